@@ -1,0 +1,101 @@
+"""The design matrix of a choice model: a formula's columns for every row in use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.choices import ChoiceData
+from econbayes.data.coding import Block, Coding, find_missing, read_columns
+from econbayes.data.columns import Locator
+from econbayes.data.formula import Formula
+from econbayes.data.scaling import dependent_columns, mean_square_root
+from econbayes.errors import ModelError, listing
+
+
+def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None) -> Flags:
+    """The rows that lack a value of the formula's. Given a `remedy`, any such row is an error."""
+    columns, locate = _inside_columns(formula, choices)
+    missing = np.zeros(len(choices.rows), dtype=bool)
+    missing[~choices.is_outside] = find_missing(columns, locate, remedy)
+    return missing
+
+
+def _inside_columns(formula: Formula, choices: ChoiceData, known: Coding | None = None) -> tuple[pd.DataFrame, Locator]:
+    inside = np.flatnonzero(~choices.is_outside)
+
+    def locate(position: int) -> str:
+        return choices.locate(inside[position])
+
+    frame = choices.in_use(formula.columns, "used in the formula").iloc[inside]
+    return read_columns(formula, frame, locate, [choices.alternative or ""], known), locate
+
+
+def centre_within_tasks(matrix: Floats, choices: ChoiceData) -> Floats:
+    # Subtracting a row first makes a column that is constant within a task exactly zero.
+    shifted = matrix - matrix[choices.task_starts][choices.task_of_row]
+    shifted -= (np.add.reduceat(shifted, choices.task_starts) / choices.task_sizes[:, None])[choices.task_of_row]
+    return shifted
+
+
+@dataclass
+class ChoiceCoding:
+    """Only differences within a task matter, so there is no intercept, and a factor always loses one level.
+
+    The outside alternative is a row of zeros, but for its constant, which is the first column. The constant is
+    left out where the formula's own columns add up to it.
+    """
+
+    coding: Coding
+    outside_constant: str | None
+
+    @classmethod
+    def learn(cls, formula: Formula, choices: ChoiceData) -> tuple[Self, Floats, Floats]:
+        """The coding, its matrix, and the root of that matrix's mean square within tasks."""
+        if not formula.terms:
+            raise ModelError(f"The formula {formula.text!r} has no terms. Name some columns, as in 'brand + price'.")
+        if choices.chosen in formula.columns:
+            raise ModelError(f"The formula uses {choices.chosen!r}, which is the choice itself. Remove it.")
+        columns, _ = _inside_columns(formula, choices)
+        constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
+        result = cls(Coding.learn(formula, columns, intercept=True), constant)
+        matrix = result.matrix(choices)
+        root = mean_square_root(centre_within_tasks(matrix, choices))
+        if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
+            result.outside_constant, matrix, root = None, matrix[:, 1:], np.linalg.qr(root[:, 1:], mode="r")
+        unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)
+        if names := [name for name, flag in zip(result.names, unvarying, strict=True) if flag]:
+            raise ModelError(
+                f"The terms {listing(names)} never differ between the alternatives of a task, so they cannot affect a "
+                "choice. Remove them, or let them act through an interaction or as covariates."
+            )
+        return result, matrix, root
+
+    @property
+    def names(self) -> list[str]:
+        return ([self.outside_constant] if self.outside_constant else []) + self.coding.names[1:]
+
+    @property
+    def blocks(self) -> list[Block]:
+        constant, *others = self.coding.blocks
+        if self.outside_constant:
+            return [replace(constant, term=self.outside_constant), *others]
+        return [replace(block, columns=[column - 1 for column in block.columns]) for block in others]
+
+    def matrix(self, choices: ChoiceData) -> Floats:
+        columns, locate = _inside_columns(self.coding.formula, choices, self.coding)
+        find_missing(columns, locate, "Fill in those values, or remove their tasks.")
+        matrix = np.zeros((len(choices.rows), len(self.coding.names)))
+        matrix[~choices.is_outside] = self.coding.matrix(columns, locate)
+        matrix[:, 0] = choices.is_outside
+        return matrix if self.outside_constant else matrix[:, 1:]
+
+    def to_record(self) -> dict[str, Any]:
+        return {"coding": self.coding.to_record(), "outside_constant": self.outside_constant}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(Coding.from_record(record["coding"]), record["outside_constant"])

@@ -1,0 +1,229 @@
+"""Choice data in long form, checked and grouped into units and tasks."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Flags, Integers
+from econbayes.data.columns import as_flags, as_labels, find_column, label_text, positions_of
+from econbayes.data.reading import Source, read_table
+from econbayes.errors import DataError, DataWarning, ModelError, suggestion, warn
+
+Missing = Literal["error", "drop"]
+DROP_TASKS = 'Correct the data, or pass missing="drop" to leave out those tasks.'
+
+
+def check_missing(missing: str) -> None:
+    if missing not in ("error", "drop"):
+        raise ModelError(f'missing must be "error" or "drop", not {missing!r}.')
+
+
+class ChoiceData:
+    """A table with one row for each alternative of each task, in any order.
+
+    Args:
+        data: A pandas or polars frame, or the path of a CSV, TSV or Parquet file.
+        unit: The column that identifies who chose. Without one, every task is a unit of its own.
+        task: The column that identifies a task within its unit.
+        alternative: The column that names the alternative. In a formula it is always a factor.
+        chosen: The column that marks the chosen row: 0/1, yes/no or true/false. Data that serve only to
+            predict or to simulate need none.
+        available: A column of the same kind that marks the rows on offer. The others count as absent.
+        outside: The label, in the `alternative` column, of choosing nothing. Its attributes are ignored and
+            may be blank, and it gets one constant.
+        missing: "drop" leaves out, and counts, whole tasks that have a missing value, no choice, several
+            choices or a repeated alternative. By default each is an error.
+
+    Attributes:
+        frame: The table as it was given.
+        dropped_tasks: How many tasks were left out.
+    """
+
+    def __init__(
+        self,
+        data: Source,
+        *,
+        unit: str | None = None,
+        task: str,
+        alternative: str | None = None,
+        chosen: str | None = None,
+        available: str | None = None,
+        outside: object = None,
+        missing: Missing = "error",
+    ) -> None:
+        check_missing(missing)
+        self.frame = read_table(data)
+        self.unit, self.task, self.alternative = unit, task, alternative
+        self.chosen, self.available, self.missing = chosen, available, missing
+        self.outside = None if outside is None else label_text(outside)
+        self.dropped_tasks = 0
+
+        self._tasks = self._read_ids(task, "task")
+        self._units = self._tasks if unit is None else self._read_ids(unit, "unit")
+        self._alternatives = (
+            None if alternative is None else as_labels(find_column(self.frame, alternative, "alternative"))
+        )
+        # `rows` are the positions in `frame` of the rows in use, by unit, task and alternative.
+        keys = [self._tasks.codes, self._units.codes]
+        self.rows: Integers = np.lexsort(keys if self._alternatives is None else [self._alternatives.codes, *keys])
+        self._group()
+        self._read_outside()
+        self._check_tasks()
+        self.report_dropped(0)
+
+    @classmethod
+    def restore(cls, frame: pd.DataFrame, roles: Mapping[str, Any], rows: Integers) -> Self:
+        """The data of a saved fit, which used only `rows`. What was dropped has been reported before."""
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            choices = cls(frame, **roles)
+        return choices.without_tasks(~np.isin(choices.rows, rows))
+
+    @property
+    def n_units(self) -> int:
+        return len(self.unit_ids)
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.task_sizes)
+
+    def __repr__(self) -> str:
+        fewest, most = self.task_sizes.min(), self.task_sizes.max()
+        units = f"{self.n_units:,} units, " if self.unit else ""
+        dropped = f" ({self.dropped_tasks:,} more tasks dropped)" if self.dropped_tasks else ""
+        return (
+            f"{units}{self.n_tasks:,} tasks of {fewest}{f' to {most}' if most > fewest else ''} alternatives{dropped}"
+        )
+
+    def roles(self) -> dict[str, Any]:
+        """The arguments that read another table of this layout."""
+        names = ("unit", "task", "alternative", "chosen", "available", "outside", "missing")
+        return {name: getattr(self, name) for name in names}
+
+    def locate(self, position: int) -> str:
+        """The unit and task of the row at this position among `rows`."""
+        row = self.rows[position]
+        unit = f"unit {label_text(self._units[row])!r}, " if self.unit else ""
+        return f"{unit}task {label_text(self._tasks[row])!r}"
+
+    def in_use(self, columns: list[str], purpose: str) -> pd.DataFrame:
+        """Some columns, at `rows`."""
+        return pd.DataFrame(
+            {name: find_column(self.frame, name, purpose).iloc[self.rows].array for name in columns},
+            index=pd.RangeIndex(len(self.rows)),
+        )
+
+    def without_tasks(self, faulty_rows: Flags) -> Self:
+        """A copy that lacks every task with one of these rows."""
+        result = copy.copy(self)
+        result._drop(self._any_in_task(faulty_rows))
+        return result
+
+    def report_dropped(self, already_reported: int) -> None:
+        if count := self.dropped_tasks - already_reported:
+            warn(f'Dropped {count:,} of {count + self.n_tasks:,} tasks, as missing="drop" asks.', DataWarning)
+
+    def _read_ids(self, name: str, role: str) -> pd.Categorical:
+        ids = as_labels(find_column(self.frame, name, role))
+        if (blank := ids.codes < 0).any():
+            raise DataError(
+                f"Column {name!r} ({role}) is empty in {blank.sum():,} rows, first in data row {np.argmax(blank) + 1:,}. "
+                f"Such a row belongs to no {role}: fill it in, or remove it."
+            )
+        return ids
+
+    def _group(self) -> None:
+        units, tasks = self._units.codes[self.rows], self._tasks.codes[self.rows]
+        self.task_starts: Integers = np.flatnonzero(np.r_[True, (units[1:] != units[:-1]) | (tasks[1:] != tasks[:-1])])
+        self.task_sizes: Integers = np.diff(self.task_starts, append=len(self.rows))
+        self.task_of_row: Integers = np.repeat(np.arange(self.n_tasks), self.task_sizes)
+        present, self.unit_of_task = np.unique(units[self.task_starts], return_inverse=True)
+        self.unit_ids: pd.Index = self._units.categories[present]
+
+    def _read_outside(self) -> None:
+        self._outside_code = -2
+        if self.outside is None:
+            return
+        if self._alternatives is None:
+            raise ModelError("outside= is a label of the alternative column, so alternative= must be given too.")
+        if (position := positions_of([self.outside], self._alternatives.categories)[0]) >= 0:
+            self._outside_code = position
+        elif self.chosen is not None:  # a table for prediction may offer no outside alternative
+            raise DataError(
+                f"Column {self.alternative!r} has no alternative {self.outside!r} (outside). "
+                f"{suggestion(self.outside, self._alternatives.categories)}"
+            )
+
+    @property
+    def unit_of_row(self) -> Integers:
+        return np.asarray(self.unit_of_task[self.task_of_row])
+
+    @property
+    def is_outside(self) -> Flags:
+        if self._alternatives is None:
+            return np.zeros(len(self.rows), dtype=bool)
+        return np.asarray(self._alternatives.codes[self.rows] == self._outside_code)
+
+    @property
+    def is_unavailable(self) -> Flags:
+        """For every row of `frame`."""
+        return np.asarray(self._offered == 0)
+
+    @property
+    def is_chosen(self) -> Flags:
+        if self.chosen is None:
+            raise DataError("These data have no choices to fit. Name their column with ChoiceData(..., chosen=).")
+        return np.asarray(self._chosen[self.rows] == 1)
+
+    def _check_tasks(self) -> None:
+        self._chosen, self._offered = np.zeros(len(self.frame)), np.ones(len(self.frame))
+        for name, role, flags in (self.chosen, "chosen", self._chosen), (self.available, "available", self._offered):
+            if name is not None:
+                flags[self.rows] = as_flags(find_column(self.frame, name, role).iloc[self.rows], self.locate)
+        self._require(np.isnan(self._offered[self.rows]), f"Column {self.available!r} is empty")
+        if (impossible := (self._chosen[self.rows] == 1) & (self._offered[self.rows] == 0)).any():
+            raise DataError(
+                f"The chosen alternative is marked as unavailable in {impossible.sum():,} tasks, first in "
+                f"{self.locate(int(np.argmax(impossible)))}. Correct column {self.available!r} or {self.chosen!r}."
+            )
+        offered = self._offered[self.rows] == 1
+        self._require(~self._any_in_task(offered)[self.task_of_row], "No alternative is available")
+        self.rows = self.rows[self._offered[self.rows] == 1]
+        self._group()
+
+        hint = "" if self.unit else " If task ids repeat from one person to the next, name the people with unit=."
+        if self._alternatives is not None:
+            self._require(self._alternatives.codes[self.rows] < 0, f"Column {self.alternative!r} is empty")
+            same = (np.diff(self._alternatives.codes[self.rows]) == 0) & (np.diff(self.task_of_row) == 0)
+            self._require(np.r_[False, same], f"An alternative is repeated in column {self.alternative!r}", hint)
+        if self.chosen is not None:
+            self._require(np.isnan(self._chosen[self.rows]), f"Column {self.chosen!r} is empty")
+            self._require(self._choices_in_task() == 0, f"No row is chosen in column {self.chosen!r}")
+            self._require(self._choices_in_task() > 1, f"Several rows are chosen in column {self.chosen!r}", hint)
+
+    def _choices_in_task(self) -> Integers:
+        return np.add.reduceat(self.is_chosen, self.task_starts, dtype=np.int64)[self.task_of_row]
+
+    def _any_in_task(self, flags: Flags) -> Flags:
+        return np.asarray(np.logical_or.reduceat(flags, self.task_starts))
+
+    def _require(self, faulty_rows: Flags, fault: str, hint: str = "") -> None:
+        faulty = self._any_in_task(faulty_rows)
+        if faulty.any() and (self.missing == "error" or faulty.all()):
+            remedy = "Correct the data." if faulty.all() else DROP_TASKS.replace("pass", "give ChoiceData")
+            raise DataError(
+                f"{fault} in {faulty.sum():,} of {self.n_tasks:,} tasks, first in "
+                f"{self.locate(int(np.argmax(faulty_rows)))}. {remedy}{hint}"
+            )
+        self._drop(faulty)
+
+    def _drop(self, tasks: Flags) -> None:
+        if tasks.all():
+            raise DataError("Every task has a missing value, so none is left. Correct the data, or use other columns.")
+        if tasks.any():
+            self.dropped_tasks += int(tasks.sum())
+            self.rows = self.rows[~tasks[self.task_of_row]]
+            self._group()

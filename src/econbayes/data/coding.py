@@ -1,0 +1,219 @@
+"""A formula tied to data: the levels and states that turn any later table into the same columns."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, Self
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import C
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.columns import Locator, as_labels, as_numbers, find_column, label_text, looks_numeric, positions_of
+from econbayes.data.expressions import MOST_COLUMNS, Expression
+from econbayes.data.formula import Formula
+from econbayes.errors import DataError, ModelError, listing
+
+
+@dataclass(frozen=True)
+class Block:
+    """Columns that are scaled together: a numeric term, or the contrasts of a factor or an interaction."""
+
+    term: str  # as in the formula
+    columns: list[int]
+    factors: frozenset[str] = frozenset()  # leaving out factors that have a column for every level
+    ingredients: frozenset[str] = frozenset()  # all its factors, and the columns that they read
+    balance: Floats = field(default_factory=lambda: np.eye(1))  # recodes the columns to orthonormal contrasts
+
+
+def read_columns(
+    formula: Formula, frame: pd.DataFrame, locate: Locator, factors: Collection[str] = (), known: "Coding | None" = None
+) -> pd.DataFrame:
+    """The formula's columns, each as floats or as a categorical, with NaN where a value is missing.
+
+    `factors` are categorical whatever they hold. With `known`, every column is of the kind that it had there.
+    """
+    columns: dict[str, Any] = {}
+    for name in formula.columns:
+        column = find_column(frame, name, "used in the formula")
+        only_wrapped = all(e.category == name for e in formula.expressions.values() if name in e.columns)
+        if name in known.categorical if known else name in factors or only_wrapped or not looks_numeric(column):
+            columns[name] = as_labels(column)
+            if not (known or only_wrapped or isinstance(column.dtype, pd.CategoricalDtype)):
+                _refuse_two_spellings(name, columns[name].categories)
+        else:
+            columns[name] = as_numbers(column, locate)
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False)
+
+
+def _refuse_two_spellings(name: str, levels: pd.Index) -> None:
+    twins = levels[levels.astype(str).str.casefold().duplicated(keep=False)]
+    if len(twins):
+        raise DataError(
+            f"Column {name!r} has levels that differ only in letter case: {listing(twins)}. "
+            f"Spell each level one way, or write C({name}) if they really differ."
+        )
+
+
+def find_missing(columns: pd.DataFrame, locate: Locator, remedy: str | None) -> Flags:
+    """The rows with a missing or infinite value. Given a `remedy`, any such row is an error that suggests it."""
+    missing = np.zeros(len(columns), dtype=bool)
+    for name, column in columns.items():
+        bad = ~np.isfinite(column.to_numpy()) if column.dtype == float else column.isna().to_numpy()
+        if remedy is not None and bad.any():
+            raise DataError(
+                f"Column {name!r} is missing or infinite in {bad.sum():,} of {len(bad):,} rows, "
+                f"first in {locate(int(np.argmax(bad)))}. {remedy}"
+            )
+        missing |= bad
+    return missing
+
+
+@dataclass
+class Coding:
+    formula: Formula
+    intercept: bool  # if so, it is the first column
+    categorical: list[str]  # the data's columns that are not numbers
+    levels: dict[str, list[Any]]  # by factor
+    state: dict[str, Any]  # of center, poly and the like
+    names: list[str] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list, repr=False)  # known only where it was learned
+
+    @classmethod
+    def learn(cls, formula: Formula, columns: pd.DataFrame, intercept: bool) -> Self:
+        """The coding of complete columns from `read_columns`."""
+        categorical = [str(name) for name, column in columns.items() if column.dtype != float]
+        coding = cls(formula, intercept, categorical, {}, {})
+        widths = {}
+        for text, expression in formula.expressions.items():
+            if expression.category or text in categorical:
+                coding.levels[text] = _levels_of(expression, columns[expression.columns[0]])
+                widths[text] = len(coding.levels[text])
+            else:
+                values = expression.evaluate(dict(columns.items()), coding.state)  # type: ignore[arg-type]
+                widths[text] = len(values) if isinstance(values, dict) else math.prod(np.shape(values)[1:])
+        _refuse_too_wide(formula, widths, coding.levels)
+        spec = coding._materialise(columns.iloc[:2], str).model_spec
+        coding.names, coding.blocks = list(spec.column_names), coding._find_blocks(spec, widths)
+        if len(coding.names) > MOST_COLUMNS + intercept:
+            raise ModelError(f"The formula gives {len(coding.names):,} columns; the limit is {MOST_COLUMNS}.")
+        return coding
+
+    def matrix(self, columns: pd.DataFrame, locate: Locator) -> Floats:
+        """The design matrix of complete columns from `read_columns`."""
+        if not len(columns):
+            return np.zeros((0, len(self.names)))
+        matrix = np.asarray(self._materialise(columns, locate), dtype=float)
+        if not np.isfinite(matrix).all():
+            row, column = np.argwhere(~np.isfinite(matrix))[0]
+            raise DataError(
+                f"The term {self.names[column]!r} is not finite in {locate(row)}, as with the log of zero. "
+                "Correct or remove such rows, or change the term."
+            )
+        return matrix
+
+    def to_record(self) -> dict[str, Any]:
+        own = {key: getattr(self, key) for key in ("intercept", "categorical", "levels", "names")}
+        return own | {"formula": self.formula.text, "state": _to_pairs(self.state)}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(**{**record, "formula": Formula(record["formula"]), "state": _from_pairs(record["state"])})
+
+    def _materialise(self, columns: pd.DataFrame, locate: Locator) -> Any:
+        values = {}
+        for text, expression in self.formula.expressions.items():
+            if text in self.levels:
+                recoded = _recode(columns[expression.columns[0]], self.levels[text], locate)
+                values[text] = C(recoded, expression.contrasts if expression.category else None)
+            else:
+                values[text] = expression.evaluate(dict(columns.items()), self.state)  # type: ignore[arg-type]
+        # Every factor is looked up among values that we computed, so formulaic evaluates no code.
+        terms = [Term([Factor("1", eval_method="literal")])] * self.intercept + [
+            Term([Factor(text, eval_method="lookup") for text in factors]) for factors in self.formula.terms.values()
+        ]
+        rows = pd.DataFrame(index=pd.RangeIndex(len(columns)))
+        try:
+            return formulaic.SimpleFormula(terms).get_model_matrix(
+                rows, context=values, output="numpy", na_action="ignore"
+            )
+        except (FormulaicError, ValueError) as error:
+            raise ModelError(f"The formula {self.formula.text!r} does not fit the data: {error}") from error
+
+    def _find_blocks(self, spec: Any, widths: Mapping[str, int]) -> list[Block]:
+        blocks, start = [], 0
+        for structure in spec.structure:
+            for scoped in structure.scoped_terms:
+                balances, factors, ingredients = [np.eye(1)], set(), set()
+                for part in scoped.factors:
+                    text = part.factor.expr
+                    ingredients |= {text, *self.formula.expressions[text].columns}
+                    factors |= {text} if part.reduced or text not in self.levels else set()
+                    balances.append(
+                        _balance(spec.encoder_state[text][1]["contrasts"]) if part.reduced else np.eye(widths[text])
+                    )
+                balance = reduce(np.kron, reversed(balances))  # the first factor varies fastest
+                columns = list(range(start, start := start + len(balance)))
+                blocks.append(Block(str(structure.term), columns, frozenset(factors), frozenset(ingredients), balance))
+        return blocks
+
+
+def _levels_of(expression: Expression, column: "pd.Series[Any]") -> list[Any]:
+    levels: list[Any] = as_labels(column).categories.tolist()
+    if expression.category and expression.levels is not None:
+        stated = expression.levels
+        if not isinstance(stated, list | tuple) or sorted(positions_of(stated, levels)) != list(range(len(levels))):
+            raise ModelError(f"The term {expression.text!r} must list each of the levels {listing(levels)} once.")
+        levels = [levels[position] for position in positions_of(stated, levels)]
+    if len(levels) < 2:
+        raise DataError(f"Column {column.name!r} has only the level {listing(levels)}. Remove it from the formula.")
+    return levels
+
+
+def _refuse_too_wide(formula: Formula, widths: Mapping[str, int], levels: Mapping[str, list[Any]]) -> None:
+    for term, factors in formula.terms.items():
+        if (width := math.prod(widths[text] for text in factors)) > MOST_COLUMNS:
+            counts = "".join(f" {text!r} has {widths[text]:,} levels." for text in factors if text in levels)
+            raise ModelError(
+                f"The term {term!r} gives about {width:,} columns; the limit is {MOST_COLUMNS}.{counts} "
+                "Remove the term, or merge levels."
+            )
+    fewest = sum(math.prod(widths[text] - (text in levels) for text in factors) for factors in formula.terms.values())
+    if fewest > MOST_COLUMNS:
+        raise ModelError(f"The formula gives at least {fewest:,} columns; the limit is {MOST_COLUMNS}.")
+
+
+def _recode(column: "pd.Series[Any]", levels: list[Any], locate: Locator) -> "pd.Series[Any]":
+    labels = as_labels(column)
+    codes = positions_of(labels.categories, levels)[labels.codes]
+    if (codes < 0).any():
+        row = int(np.argmax(codes < 0))
+        raise DataError(
+            f"Column {column.name!r} has the level {label_text(labels[row])!r} in {locate(row)}, which the fitted "
+            f"data did not have. Its levels are {listing(levels)}."
+        )
+    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels)))
+
+
+def _balance(contrasts: Any) -> Floats:
+    """B such that the factor's coding times B has orthonormal columns, once centred over the levels."""
+    coding = np.asarray(contrasts.get_coding_matrix(reduced_rank=True), dtype=float)
+    _, sizes, rotation = np.linalg.svd(coding - coding.mean(axis=0), full_matrices=False)
+    balance: Floats = rotation.T / sizes @ rotation
+    return balance
+
+
+def _to_pairs(value: Any) -> Any:
+    """JSON would turn the integer keys of a state into text."""
+    if isinstance(value, dict):
+        return {"pairs": [[key, _to_pairs(item)] for key, item in value.items()]}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _from_pairs(value: Any) -> Any:
+    return {key: _from_pairs(item) for key, item in value["pairs"]} if isinstance(value, dict) else value

@@ -1,0 +1,178 @@
+"""The Python expressions inside a formula, such as `log(price)`, checked and interpreted.
+
+Formulaic would hand them to `eval`. A formula can come from someone else's saved fit, so we interpret them
+ourselves, and nothing outside the tables below can run.
+"""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import transforms
+
+from econbayes.errors import ModelError
+
+MOST_COLUMNS = 500
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in "abs ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum sign sin sqrt square where".split()  # noqa: SIM905
+}
+_FUNCTIONS = {"I": lambda x: x} | _ELEMENTWISE | {f"np.{name}": function for name, function in _ELEMENTWISE.items()}
+# These learn a state from the fitted data, and reuse it on new data.
+_STATEFUL = {name: transforms.TRANSFORMS[name] for name in ("center", "scale", "poly", "bs", "cr", "cc")}
+_CONTRASTS = {
+    f"contr.{name}": getattr(transforms.ContrastsRegistry, name)
+    for name in ("treatment", "sum", "helmert", "poly", "diff", "SAS")
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power},
+    **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.USub: np.negative, ast.UAdd: np.positive},
+    **{ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or, ast.Invert: np.logical_not},
+    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
+    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
+}
+_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+
+
+class Expression:
+    """One factor of a formula: a column's name, or code over columns.
+
+    `columns` are the columns that it reads. `category` is the one that it wraps in `C(...)`, if any.
+    """
+
+    def __init__(self, text: str, is_name: bool) -> None:
+        self.text = text
+        self.columns: list[str] = []
+        self.category: str | None = None
+        self._quoted: dict[str, str] = {}
+        try:
+            self._tree = (
+                ast.Name(text) if is_name else ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body
+            )
+        except SyntaxError as error:
+            raise ModelError(f"The term {text!r} is not a valid expression: {error.msg}.") from None
+        if isinstance(self._tree, ast.Call) and ast.unparse(self._tree.func) == "C":
+            self._read_category(self._tree)
+        else:
+            self._check(self._tree)
+        if not self.columns:
+            raise ModelError(f"The term {text!r} uses no column. Remove it.")
+
+    def evaluate(self, columns: Mapping[str, "pd.Series[Any]"], state: dict[str, Any]) -> Any:
+        """The values, for an expression that is no `C(...)`. Stateful functions fill `state`, or else follow it."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._evaluate(self._tree, columns, state)
+        except (TypeError, ValueError, ArithmeticError, IndexError, RuntimeError) as error:
+            raise ModelError(f"The term {self.text!r} could not be computed: {error}") from error
+
+    def _alias(self, match: re.Match[str]) -> str:
+        if match[1]:
+            return match[1]
+        alias = f"_quoted_column_{len(self._quoted)}_"
+        self._quoted[alias] = match[2]
+        return f" {alias} "
+
+    def _refuse(self, node: ast.AST) -> ModelError:
+        return ModelError(
+            f"The term {self.text!r} is not allowed, because of {ast.unparse(node)!r}. A formula may use columns, "
+            f"numbers, arithmetic, comparisons, C(column) and {', '.join(['I', *_ELEMENTWISE, *_STATEFUL])}. "
+            "Compute anything else as a column first."
+        )
+
+    def _literal(self, node: ast.expr) -> Any:
+        try:
+            return ast.literal_eval(node)
+        except (ValueError, TypeError):
+            raise self._refuse(node) from None
+
+    def _arguments(self, call: ast.Call, skip: int) -> tuple[list[Any], dict[str, Any]]:
+        if any(keyword.arg is None or keyword.arg.startswith("_") for keyword in call.keywords):
+            raise self._refuse(call)
+        named = {str(keyword.arg): self._literal(keyword.value) for keyword in call.keywords}
+        return [self._literal(node) for node in call.args[skip:]], named
+
+    def _read_category(self, call: ast.Call) -> None:
+        named = dict(zip(("data", "contrasts"), call.args, strict=False)) | {k.arg: k.value for k in call.keywords}
+        if (
+            not isinstance(named.get("data"), ast.Name)
+            or len(call.args) > 2
+            or set(named) - {"data", "contrasts", "levels"}
+        ):
+            raise self._refuse(call)
+        self._check(named["data"])
+        self.category = self.columns[0]
+        self.levels = self._literal(named["levels"]) if "levels" in named else None
+        self.contrasts = None
+        if node := named.get("contrasts"):
+            contrast = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+            if ast.unparse(contrast.func) not in _CONTRASTS:
+                raise self._refuse(node)
+            positional, keywords = self._arguments(contrast, 0)
+            try:
+                self.contrasts = _CONTRASTS[ast.unparse(contrast.func)](*positional, **keywords)
+            except TypeError:
+                raise self._refuse(node) from None
+
+    def _check(self, node: ast.expr) -> None:
+        children: list[ast.expr] = []
+        match node:
+            case ast.Name(name):
+                self.columns.append(self._quoted.get(name, name))
+            case ast.Constant(int() | float()):
+                pass
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                children = [operand]
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                children = [left, right]
+            case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
+                children = [side for side in (left, right) if not isinstance(getattr(side, "value", None), str)]
+            case ast.Call(function, arguments, []) if ast.unparse(function) in _FUNCTIONS:
+                # A ufunc takes one argument too many as the place for its output.
+                if len(arguments) != getattr(_FUNCTIONS[ast.unparse(function)], "nin", len(arguments)):
+                    raise self._refuse(node)
+                children = arguments
+            case ast.Call(ast.Name(name), [first, *_]) if name in _STATEFUL:
+                positional, named = self._arguments(node, 1)
+                sizes = (
+                    [*positional[:3], named.get("df"), named.get("degree")] if name not in ("center", "scale") else []
+                )
+                if any(isinstance(size, int | float) and size > MOST_COLUMNS for size in sizes):
+                    raise ModelError(f"The term {self.text!r} asks for more than the limit of {MOST_COLUMNS} columns.")
+                children = [first]
+            case _:
+                raise self._refuse(node.func if isinstance(node, ast.Call) else node)
+        for child in children:
+            self._check(child)
+
+    def _evaluate(self, node: ast.expr, columns: Mapping[str, "pd.Series[Any]"], state: dict[str, Any]) -> Any:
+        def number(child: ast.expr) -> Any:
+            value = self._evaluate(child, columns, state)
+            if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
+                raise TypeError(f"column {value.name!r} holds categories, which can only be compared with == or !=.")
+            return np.asarray(value, dtype=float)
+
+        match node:
+            case ast.Name(name):
+                return columns[self._quoted.get(name, name)]
+            case ast.Constant(value):
+                return value
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](number(operand))
+            case ast.BinOp(left, op, right):
+                return _OPERATORS[type(op)](number(left), number(right))
+            case ast.Compare(left, [op], [right]):
+                sides = [self._evaluate(side, columns, state) for side in (left, right)]
+                result = _OPERATORS[type(op)](*(np.asarray(x) if isinstance(x, pd.Series) else x for x in sides))
+                return np.where(pd.isna(sides[0]) | pd.isna(sides[1]), np.nan, result)
+            case ast.Call(ast.Name(name), [first, *_]) if name in _STATEFUL:
+                positional, named = self._arguments(node, 1)
+                own = state.setdefault(self.text, {}).setdefault(ast.unparse(node), {})
+                return _STATEFUL[name](number(first), *positional, _state=own, **named)
+        assert isinstance(node, ast.Call)
+        return _FUNCTIONS[ast.unparse(node.func)](*map(number, node.args))

@@ -1,0 +1,69 @@
+"""The right side of a formula: parsed by formulaic, checked, and not yet tied to any data."""
+
+import math
+from typing import Any
+
+import formulaic
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode, Factor, Term
+
+from econbayes.data.expressions import MOST_COLUMNS, Expression
+from econbayes.errors import ModelError
+
+_MOST_CHARACTERS = 20_000
+
+
+class Formula:
+    """`terms` maps each term's text to the texts of its factors, and `expressions` maps those to their code."""
+
+    def __init__(self, text: str, purpose: str = "formula") -> None:
+        if not isinstance(text, str):
+            raise ModelError(f"The {purpose} must be text, such as 'brand + price', not a {type(text).__name__}.")
+        self.text = text
+        self.intercept = False
+        self.terms: dict[str, list[str]] = {}
+        self.expressions: dict[str, Expression] = {}
+        for term in _parse(text, purpose):
+            if str(term) == "1":
+                self.intercept = True
+                continue
+            self.terms[str(term)] = [factor.expr for factor in term.factors]
+            for factor in term.factors:
+                self.expressions[factor.expr] = Expression(factor.expr, factor.eval_method == Factor.EvalMethod.LOOKUP)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for expression in self.expressions.values() for column in expression.columns))
+
+
+def _parse(text: str, purpose: str) -> list[Term]:
+    if len(text) > _MOST_CHARACTERS:
+        raise ModelError(f"The {purpose} is longer than the limit of {_MOST_CHARACTERS:,} characters.")
+    try:
+        if _most_terms(DefaultFormulaParser().get_ast(text)) > 20 * MOST_COLUMNS:
+            raise ModelError(f"The {purpose} expands to more than the limit of {MOST_COLUMNS} columns.")
+        parsed = formulaic.Formula(text)
+    except (FormulaicError, SyntaxError) as error:
+        raise ModelError(f"The {purpose} {text!r} could not be read: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise ModelError(f"The {purpose} has too many parts; the limit is {MOST_COLUMNS} columns.") from None
+    if not isinstance(parsed, formulaic.SimpleFormula):
+        raise ModelError(f"The {purpose} {text!r} must be a right side only, such as 'brand + price', with no ~ or |.")
+    return list(parsed)
+
+
+def _most_terms(node: Any) -> float:
+    """A bound on the terms of a parsed formula, so that a*b*c*… is refused before it is expanded."""
+    if not isinstance(node, ASTNode):
+        return 1
+    counts = list(map(_most_terms, node.args))
+    match node.operator.symbol:
+        case ":":
+            return math.prod(counts)
+        case "*":
+            return math.prod(counts) + sum(counts)
+        case "**" | "^":
+            power = str(getattr(node.args[1], "token", ""))
+            return float(min(counts[0], 1e6) ** int(power)) if power.isdigit() and int(power) < 20 else math.inf
+    return sum(counts)

@@ -1,0 +1,89 @@
+"""Standard coordinates for a design matrix, in which default priors are stated and samplers run.
+
+They do not depend on a column's units or origin, nor on a factor's base level or contrasts.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from econbayes.arrays import Floats
+from econbayes.data.coding import Block
+from econbayes.errors import ModelError, listing
+
+_ROWS_AT_ONCE = 4096
+
+
+def mean_square_root(matrix: Floats) -> Floats:
+    """A square, triangular R with R′R = X′X / n. It is found without squaring, so large offsets cost few digits."""
+    size = matrix.shape[1]
+    root = np.zeros((size, size))
+    for start in range(0, len(matrix), _ROWS_AT_ONCE):
+        root = np.linalg.qr(np.vstack([root, matrix[start : start + _ROWS_AT_ONCE]]), mode="r")
+    return root / np.sqrt(len(matrix))
+
+
+def standardise(root: Floats, blocks: Sequence[Block], names: Sequence[str], apart: Collection[int] = ()) -> Floats:
+    """T such that X T has standard columns; the user's coefficients are then T times the standard ones.
+
+    Each block is freed of the simpler blocks that it is built from (`a` and `b` for `a:b`, an intercept for
+    all), recoded to orthonormal contrasts, and divided by one scale that gives it a mean square of 1.
+    Columns in `apart` are never mixed with the others. Collinear columns are refused.
+    """
+    transform = np.eye(len(root))
+    _refuse_collinear(root, transform, names, 1e-11)
+    for block in blocks:
+        simpler = [
+            column
+            for other in blocks
+            if _is_simpler(other, block) and (other.columns[0] in apart) == (block.columns[0] in apart)
+            for column in other.columns
+        ]
+        part = np.eye(len(root))[:, block.columns]
+        if simpler:
+            norms = np.linalg.norm(root[:, simpler], axis=0)
+            part[simpler] = (
+                -np.linalg.lstsq(root[:, simpler] / norms, root[:, block.columns], rcond=1e-14)[0] / norms[:, None]
+            )
+        part = part @ block.balance
+        transform[:, block.columns] = part * np.sqrt(len(block.columns)) / np.linalg.norm(root @ part)
+    # Columns that differ only by the rounding in a file are collinear too.
+    _refuse_collinear(root, transform, names, 1e-5)
+    return transform
+
+
+def _is_simpler(other: Block, block: Block) -> bool:
+    if other.ingredients < block.ingredients:
+        return True
+    # `a:x` with a column for every level of `a` contains `x`, and so is simpler than a later `b:x`.
+    return other.columns[0] < block.columns[0] and other.factors < block.factors and bool(other.factors)
+
+
+def dependent_columns(root: Floats, tolerance: float) -> Floats | None:
+    """Weights that combine the first collinear columns to zero, or None if there are none."""
+    norms = np.linalg.norm(root, axis=0)
+    norms[norms == 0] = 1
+    triangle = np.linalg.qr(root / norms, mode="r")
+    dependent = np.flatnonzero(np.abs(np.diag(triangle)) < tolerance)
+    if not len(dependent):
+        return None
+    last = dependent[0]
+    weights = np.zeros(root.shape[1])
+    weights[:last], weights[last] = np.linalg.solve(triangle[:last, :last], triangle[:last, last]), -1
+    return weights / norms  # type: ignore[no-any-return]
+
+
+def main_columns(direction: Floats, root: Floats, names: Sequence[str]) -> list[str]:
+    """The columns that carry a noticeable part of a combination."""
+    parts = np.abs(direction) * np.linalg.norm(root, axis=0)
+    return [name for name, part in zip(names, parts, strict=True) if part > 1e-3 * parts.max()]
+
+
+def _refuse_collinear(root: Floats, transform: Floats, names: Sequence[str], tolerance: float) -> None:
+    if empty := [name for name, column in zip(names, root.T, strict=True) if not column.any()]:
+        raise ModelError(f"The terms {listing(empty)} are zero in every row, so they cannot be estimated. Remove them.")
+    if (weights := dependent_columns(root @ transform, tolerance)) is not None:
+        raise ModelError(
+            f"The terms {listing(main_columns(transform @ weights, root, names))} are collinear: one is a combination "
+            "of the others, so their effects cannot be told apart. Remove one of them."
+        )

@@ -1,0 +1,31 @@
+"""Finds a combination of terms that predicts outcomes perfectly, which leaves it without a finite estimate."""
+
+import numpy as np
+
+from econbayes.arrays import Floats
+
+_ROWS_AT_ONCE = 500
+_TOLERANCE = 1e-6
+
+
+def find_separation(margins: Floats) -> Floats | None:
+    """A direction d with margins · d ≥ 0 in every row and > 0 in some, or None if there is none.
+
+    A row of `margins`, in standard coordinates, is what favours an observed outcome over one rival. The linear
+    program starts from a few rows and adds those that its answer violates, so it stays small on any data.
+    """
+    from scipy.optimize import linprog
+
+    objective = -margins.sum(axis=0)
+    rows = np.arange(0, len(margins), max(1, len(margins) // _ROWS_AT_ONCE))
+    while True:
+        result = linprog(objective, A_ub=-margins[rows], b_ub=np.zeros(len(rows)), bounds=(-1, 1))
+        if result.x is None:
+            return None
+        direction = np.asarray(result.x, dtype=float)
+        slack = margins @ direction
+        slack[rows] = np.maximum(slack[rows], 0)
+        violated = np.flatnonzero(slack < -_TOLERANCE)
+        if not len(violated):
+            return direction if slack.max() > 1000 * _TOLERANCE else None
+        rows = np.concatenate([rows, violated[np.argsort(slack[violated])[:_ROWS_AT_ONCE]]])

@@ -1,0 +1,61 @@
+"""The exceptions and warnings. Every message names its cause and says what to do."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+
+class Error(Exception):
+    """The base of all errors that a user's input can cause."""
+
+
+class DataError(Error, ValueError):
+    """A fault in a file, column, unit or row."""
+
+
+class ModelError(Error, ValueError):
+    """A fault in a formula, a term, a prior or a setting."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a run. `fit` holds the draws so far, or is None if there were none yet."""
+
+    def __init__(self, fit: Any) -> None:
+        super().__init__("stopped during warm-up" if fit is None else "stopped; this exception's .fit has the draws")
+        self.fit = fit
+
+
+class ConvergenceWarning(UserWarning):
+    """The draws cannot be trusted yet."""
+
+
+class DataWarning(UserWarning):
+    """The data were dropped in part, or leave a term to the prior."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the user's line however deep inside the package we are."""
+    frame, level = sys._getframe(), 1
+    while (
+        frame.f_back
+        and frame.f_globals.get("__package__", None)
+        and frame.f_globals["__package__"].startswith("econbayes")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Quoted names for a message, cut short when there are many."""
+    names = [repr(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or lists them."""
+    by_text = {str(item).strip().casefold(): item for item in known}
+    if close := difflib.get_close_matches(str(name).strip().casefold(), by_text, n=1):
+        return f"Did you mean {by_text[close[0]]!r}?"
+    return f"The choices are {listing(by_text.values(), 20)}."

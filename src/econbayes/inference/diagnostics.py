@@ -1,0 +1,80 @@
+"""Convergence diagnostics, and the verdict that they add up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Floats
+from econbayes.inference.model import Quantity
+
+R_HAT_LIMIT = 1.01
+_FEWEST_DRAWS = 8
+
+
+def diagnose(quantities: Iterable[Quantity]) -> pd.DataFrame:
+    """Rank-normalised split R-hat, and bulk and tail effective sample sizes (Vehtari et al., 2021)."""
+    rows = {quantity.name: _diagnose(quantity.draws) for quantity in quantities}
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["ess_bulk", "ess_tail", "r_hat"])
+
+
+def _diagnose(draws: Floats) -> tuple[float, float, float]:
+    from arviz_stats.base import array_stats
+
+    if draws.shape[1] < _FEWEST_DRAWS or not np.isfinite(draws).all():
+        return np.nan, np.nan, np.nan
+    if (np.ptp(draws, axis=1) == 0).any():  # ArviZ gives a constant chain its full size
+        return 0.0, 0.0, np.inf
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    several = draws if len(draws) > 1 else draws[0, : draws.shape[1] // 2 * 2].reshape(2, -1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (
+            float(array_stats.ess(draws, method="bulk", **axes)),
+            float(array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)),
+            float(array_stats.rhat(several, method="rank", **axes)),
+        )
+
+
+def shortfall(table: pd.DataFrame, ess: float) -> "pd.Series[float]":
+    """For each quantity, roughly how many times as long the run must be. At most 1 means converged."""
+    needed = np.maximum(
+        ess / table[["ess_bulk", "ess_tail"]].min(axis=1, skipna=False), (table["r_hat"] - 1) / (R_HAT_LIMIT - 1)
+    )
+    return pd.Series(needed, index=table.index).fillna(np.inf)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    converged: bool
+    text: str
+
+
+def judge(table: pd.DataFrame, ess: float, longer: str, otherwise: str) -> Verdict:
+    """`longer` says how to run longer, and `otherwise` what to do where that will not help."""
+    needed = shortfall(table, ess)
+    sizes = table[["ess_bulk", "ess_tail"]].min(axis=1, skipna=False)
+    if (needed <= 1).all():
+        return Verdict(
+            True,
+            f"Converged: the chains agree on all {len(table)} monitored quantities (R-hat at most "
+            f"{table['r_hat'].max():.3f}), with at least {sizes.min():,.0f} effective draws of each.",
+        )
+    worst = str(needed.idxmax())
+    r_hat, size = table["r_hat"][worst], sizes[worst]
+    if np.isnan(r_hat):
+        fault = f"{worst} has too few finite draws to be judged. To mend it, {longer}"
+    elif size == 0:
+        fault = f"a chain never moved in {worst}. Give it a longer warmup, or {otherwise}"
+    else:
+        fault = (
+            f"{worst} has R-hat {r_hat:.3f} (at most {R_HAT_LIMIT} is needed) and {size:,.0f} effective draws "
+            f"({ess:,.0f} are needed). To mend it, {longer}"
+        )
+        if r_hat > 1.1:
+            fault += f". If the chains still disagree, they may have settled in different modes: {otherwise}"
+    return Verdict(
+        False,
+        f"NOT CONVERGED: do not rely on these results. {(needed > 1).sum()} of {len(table)} monitored quantities "
+        f"fall short. Worst, {fault}.",
+    )

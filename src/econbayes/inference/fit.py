@@ -1,0 +1,109 @@
+"""The result of fitting a model."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+import pandas as pd
+import xarray as xr
+
+from econbayes.data.reading import Source
+from econbayes.errors import ConvergenceWarning, ModelError, warn
+from econbayes.inference import storage
+from econbayes.inference.model import Arrays, Model
+from econbayes.inference.summaries import check_prob, summarise, summarise_units, with_verdict
+from econbayes.version import __version__
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    warmup: int
+    sweeps: int
+    ess: float
+    sampling_time: float
+    converged: bool
+    verdict: str
+
+
+class Fit:
+    """Draws from a posterior, with a verdict on whether they can be trusted. `fit()` and `eb.load` make one.
+
+    Attributes:
+        model: The model that was fitted.
+        posterior: The population-level draws, in the user's units and labels. A draw's label is its sweep.
+        converged: Whether every monitored quantity met the limits on R-hat and effective sample size.
+        verdict: The same in words, with a remedy where one is needed.
+        seed: The seed that gives these draws again.
+        sweeps: How many sweeps each chain ran after warm-up.
+        sampling_time: The seconds of set-up, warm-up and sampling, without diagnostics.
+    """
+
+    def __init__(self, model: Model, run: Run, groups: Mapping[str, xr.Dataset], state: Arrays) -> None:
+        self.model, self.posterior = model, groups["posterior"]
+        self.converged, self.verdict = run.converged, run.verdict
+        self.seed, self.sweeps, self.sampling_time = run.seed, run.sweeps, run.sampling_time
+        self._run, self._groups, self._state = run, groups, state
+
+    @property
+    def unit_posterior(self) -> xr.Dataset:
+        """Draws of each unit's own parameters, at some of the sweeps in `posterior`."""
+        if "unit_posterior" not in self._groups:
+            raise ModelError(
+                f"A {type(self.model).__name__} has no parameters by unit. Fit a hierarchical model for those."
+            )
+        return self._groups["unit_posterior"]
+
+    def summary(self, prob: float = 0.95, hdi: bool = False) -> pd.DataFrame:
+        """Mean, sd, interval (`lower`, `upper`) and diagnostics of the population-level parameters.
+
+        Intervals hold `prob` of the posterior. They have equal tails, or with `hdi` are the shortest possible.
+        """
+        self._warn_unless_converged()
+        return with_verdict(summarise(list(self.model.quantities(self.posterior)), prob, hdi), self.verdict)
+
+    def unit_summary(self, prob: float = 0.95, hdi: bool = False) -> pd.DataFrame:
+        """The same for each unit and term. Means and sds use every sweep; intervals use the stored draws."""
+        self._warn_unless_converged()
+        return with_verdict(summarise_units(self.unit_posterior, self._groups["unit_moments"], prob, hdi), self.verdict)
+
+    def predict(
+        self, data: Source | None = None, prob: float = 0.95, *, unit_data: Source | None = None
+    ) -> pd.DataFrame:
+        """For each row of `data`, in its order, the `mean` of the choice probability and its interval.
+
+        `data` is a frame, a path or a `ChoiceData`; by default, the fitted data. A unit that was in the fit uses its
+        own draws. Any other is drawn from the population, at its covariates in `data` or `unit_data`.
+        """
+        check_prob(prob)
+        self._warn_unless_converged()
+        return self.model.predict(self, data, prob, unit_data)
+
+    def to_datatree(self) -> xr.DataTree:
+        """The draws in ArviZ's schema."""
+        source = {"inference_library": "econbayes", "inference_library_version": __version__}
+        return xr.DataTree.from_dict({name: group.assign_attrs(source) for name, group in self._groups.items()})
+
+    def save(self, path: str | os.PathLike[str], data: bool = True) -> None:
+        """Write one netCDF file, which `eb.load` and ArviZ open. A failed write leaves any old file as it was.
+
+        `data=False` leaves out the table and the sampler's state. Unit ids and their draws remain.
+        """
+        record = {"model": type(self.model).__name__, "specification": self.model.to_record(), "run": asdict(self._run)}
+        storage.write(
+            path, self.to_datatree(), record, self.model.tables() if data else {}, self._state if data else {}
+        )
+
+    def __repr__(self) -> str:
+        table = summarise(list(self.model.quantities(self.posterior)), 0.95, hdi=False)
+        run = (
+            f"{self.posterior.sizes['chain']} chains of {self.sweeps:,} sweeps after {self._run.warmup:,} of warm-up, "
+            f"in {self.sampling_time:.1f} s, with seed {self.seed}. Intervals are 95%."
+        )
+        counts = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
+        text = table.to_string(float_format="{:.4g}".format, formatters=counts)  # type: ignore[call-overload]
+        return f"{self.model.title()}\n{run}\n\n{self.verdict}\n\n{text}"
+
+    def _warn_unless_converged(self) -> None:
+        if not self.converged:
+            warn(self.verdict, ConvergenceWarning)

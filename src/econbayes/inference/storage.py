@@ -1,0 +1,123 @@
+"""The saved fit: one netCDF file with no pickle in it. docs/saved-fits.md describes the format."""
+
+import json
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from econbayes.data.columns import as_labels, label_array
+from econbayes.errors import DataError
+from econbayes.inference.model import Arrays
+
+FORMAT_VERSION = 1
+
+
+class Contents(NamedTuple):
+    groups: dict[str, xr.Dataset]
+    record: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+    state: Arrays
+
+
+def check_target(path: str | os.PathLike[str]) -> Path:
+    """Refuse a place where no file can be written."""
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise DataError(f"{str(path)!r} is not an ordinary file. Give a file's name, such as 'fit.nc'.")
+    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise DataError(f"{str(path)!r} cannot be written, because its folder is missing or read-only.")
+    return target
+
+
+def write(
+    path: str | os.PathLike[str],
+    tree: xr.DataTree,
+    record: Mapping[str, Any],
+    tables: Mapping[str, pd.DataFrame],
+    state: Arrays,
+) -> None:
+    target = check_target(path)
+    for name, table in tables.items():
+        tree[f"table_{name}"] = xr.DataTree(_table_to_dataset(table))
+    if state:
+        variables = {
+            name: (("chain", *(f"{name}_{i}" for i in range(1, array.ndim))), array) for name, array in state.items()
+        }
+        tree["sampler_state"] = xr.DataTree(xr.Dataset(variables))
+    tree.attrs = {"econbayes_format": FORMAT_VERSION, "econbayes": json.dumps(record)}
+    checksums = {
+        node.path: {
+            name: {"fletcher32": True}
+            for name, array in node.data_vars.items()
+            if array.size and array.dtype.kind in "iuf"
+        }
+        for node in tree.subtree
+    }
+    # The file is made in memory, since HDF5 does not survive a failed write, and renamed once it is on disk.
+    content = tree.to_netcdf(engine="h5netcdf", encoding=checksums)
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise DataError(f"{str(path)!r} could not be written: {error.strerror}. Save the fit elsewhere.") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    source = Path(path).expanduser()
+    if not source.is_file():
+        raise DataError(f"There is no file {str(path)!r}.")
+    with xr.open_datatree(source.resolve(), engine="h5netcdf") as tree:
+        if "econbayes_format" not in tree.attrs:
+            raise DataError(f"{source.name} is a netCDF file, but not a fit that econbayes saved.")
+        if tree.attrs["econbayes_format"] > FORMAT_VERSION:
+            raise DataError(
+                f"{source.name} has format {tree.attrs['econbayes_format']}, from a later econbayes. Upgrade to open it."
+            )
+        groups = {name: node.to_dataset().load().drop_encoding() for name, node in tree.children.items()}
+        record = json.loads(tree.attrs["econbayes"])
+    tables = {name[6:]: _dataset_to_table(groups.pop(name)) for name in list(groups) if name.startswith("table_")}
+    state = {str(name): array.values for name, array in groups.pop("sampler_state", xr.Dataset()).items()}
+    return Contents(groups, record, tables, state)
+
+
+def _table_to_dataset(table: pd.DataFrame) -> xr.Dataset:
+    """Columns go by position, since netCDF cannot hold every name. Text is stored as codes and labels."""
+    variables: dict[str, Any] = {}
+    for position, (name, column) in enumerate(table.items()):
+        attrs = {"name": json.dumps(name)}
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufb":
+            values = column.to_numpy()
+        else:
+            labels = as_labels(column)
+            values = labels.codes
+            variables[f"labels_{position}"] = (f"label_{position}", label_array(labels.categories))
+            keeps_order = isinstance(column.dtype, pd.CategoricalDtype) or not labels.categories.is_monotonic_increasing
+            attrs["kind"] = "categorical" if keeps_order else "plain"
+        variables[f"column_{position}"] = ("row", values, attrs)
+    return xr.Dataset(variables)
+
+
+def _dataset_to_table(dataset: xr.Dataset) -> pd.DataFrame:
+    columns: dict[str, Any] = {}
+    for position in range(sum(str(name).startswith("column_") for name in dataset)):
+        column = dataset[f"column_{position}"]
+        values: Any = column.values
+        if "kind" in column.attrs:
+            values = pd.Categorical.from_codes(values, pd.Index(dataset[f"labels_{position}"].values.tolist()))
+            values = values if column.attrs["kind"] == "categorical" else np.asarray(values)
+        columns[json.loads(column.attrs["name"])] = values
+    return pd.DataFrame(columns)

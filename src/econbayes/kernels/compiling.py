@@ -1,0 +1,57 @@
+"""The decorators that compile a function with Numba, and the cache that keeps the result."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching, event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Division by zero gives infinity or NaN, which every accept test rejects.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that only compiled code calls.
+
+    It gets no wrapper for Python, which would take longer to compile than most kernels do. Called
+    from Python, it runs as plain Python.
+    """
+    return cast(Function, numba.extending.register_jitable(**_OPTIONS)(function))
+
+
+def entry_point(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code on disk where a folder is writable."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
+        cache = caching.FunctionCache(function)
+        # Numba looks only at the function's own file, and would run stale code after a change to a callee.
+        cache._cache_file._source_stamp = (cache._cache_file._source_stamp, _kernels_digest())
+        dispatcher._cache = cache
+    return cast(Function, dispatcher)
+
+
+@functools.cache
+def _kernels_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+@contextmanager
+def watch_compiler(on_start: Callable[[], None]) -> Iterator[None]:
+    """Call `on_start` whenever a function is not in the cache and has to be compiled."""
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            on_start()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

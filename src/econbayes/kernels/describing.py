@@ -1,0 +1,84 @@
+"""One draw of a population, in the user's units, with the summaries that no relabelling can change."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats
+from econbayes.kernels.compiling import kernel
+from econbayes.kernels.linalg import cholesky, copy_matrix, gram, invert_lower, product
+from econbayes.kernels.population import Population
+
+QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+_SCORES = tuple(NormalDist().inv_cdf(level) for level in QUANTILES)
+
+
+class PopulationDraws(NamedTuple):
+    """Each array's first axis is the draw. All terms are included; a common one has no spread."""
+
+    coef: Floats
+    coef_sd: Floats
+    coef_cov: Floats
+    coef_quantile: Floats
+    covariate_effect: Floats
+    weights: Floats
+    component_mean: Floats
+    component_cov: Floats
+
+
+@kernel
+def _mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float, score: float) -> float:
+    """By Newton's method, kept inside a bracket: the answer lies between the components' own quantiles."""
+    low, high, x, narrowest = np.inf, -np.inf, 0.0, np.inf
+    for c in range(len(weights)):
+        own = means[c] + score * sds[c]
+        low, high, x, narrowest = min(low, own), max(high, own), x + weights[c] * own, min(narrowest, sds[c])
+    if not high > low or narrowest == 0:
+        return low
+    for _ in range(100):
+        excess, density = -level, 0.0
+        for c in range(len(weights)):
+            z = (x - means[c]) / sds[c]
+            excess += weights[c] * 0.5 * math.erfc(-z / math.sqrt(2.0))
+            density += weights[c] * math.exp(-z * z / 2) / (sds[c] * math.sqrt(2 * math.pi))
+        step = excess / density
+        if abs(step) < 1e-4 * narrowest:  # the error after this step is about its square
+            return x - step
+        low, high = (low, x) if excess > 0 else (x, high)
+        x = x - step if low < x - step < high else (low + high) / 2
+    return x
+
+
+@kernel
+def record_population(
+    population: Population, to_terms: Floats, to_covariates: Floats, out: PopulationDraws, draw: int
+) -> None:
+    """A row of standard coefficients times `to_terms` is a row of the user's; `to_covariates` acts from the left."""
+    (n_components, size), n_terms = population.mean.shape, len(to_terms)
+    weights, coef, cov = population.weights, out.coef[draw], out.coef_cov[draw]
+    shared = product(population.shared, to_terms)
+    copy_matrix(out.covariate_effect[draw], product(to_covariates, shared[1:]))
+    means = product(population.mean, to_terms)
+    for c in range(n_components):
+        own = gram(product(invert_lower(cholesky(population.precision[c])), to_terms[:size]))
+        copy_matrix(out.component_cov[draw, c], own)
+        out.weights[draw, c] = weights[c]
+        for k in range(n_terms):
+            out.component_mean[draw, c, k] = means[c, k] + shared[0, k]
+            coef[k] += weights[c] * means[c, k]
+    for c in range(n_components):
+        for i in range(n_terms):
+            for j in range(n_terms):
+                cov[i, j] += weights[c] * (
+                    out.component_cov[draw, c, i, j] + (means[c, i] - coef[i]) * (means[c, j] - coef[j])
+                )
+    centres, sds = np.zeros(n_components), np.zeros(n_components)
+    for k in range(n_terms):
+        coef[k] += shared[0, k]
+        out.coef_sd[draw, k] = math.sqrt(cov[k, k])
+        for c in range(n_components):
+            centres[c], sds[c] = out.component_mean[draw, c, k], math.sqrt(out.component_cov[draw, c, k, k])
+        for q in range(len(QUANTILES)):
+            out.coef_quantile[draw, q, k] = _mixture_quantile(weights, centres, sds, QUANTILES[q], _SCORES[q])

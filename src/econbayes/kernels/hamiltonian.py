@@ -1,0 +1,67 @@
+"""The parts of a Hamiltonian step, for a position that is a matrix whose rows share one metric L L′.
+
+The momentum is held as L⁻¹ times the usual one, so it is standard normal. Where the metric equals the
+posterior's precision, a trajectory of length π/2 ends at an independent draw.
+"""
+
+import math
+
+from econbayes.arrays import Floats
+from econbayes.kernels.compiling import kernel
+from econbayes.kernels.linalg import solve_lower, solve_upper
+from econbayes.kernels.random import Stream, draw_uniform
+
+QUARTER_TURN = math.pi / 2
+
+
+@kernel
+def kick(momentum: Floats, root: Floats, force: Floats, size: float) -> None:
+    """momentum += size · L⁻¹ force, over the length of `momentum`. `force` is overwritten."""
+    solve_lower(root, force)
+    for k in range(len(momentum)):
+        momentum[k] += size * force[k]
+
+
+@kernel
+def drift(position: Floats, root: Floats, momentum: Floats, size: float) -> None:
+    """position += size · L′⁻¹ momentum, over the length of `momentum`."""
+    velocity = momentum.copy()
+    solve_upper(root, velocity)
+    for k in range(len(momentum)):
+        position[k] += size * velocity[k]
+
+
+@kernel
+def kick_share(leap: int, n_leaps: int) -> float:
+    """The leapfrog's first and last kicks are half as long as the others."""
+    return 0.5 if leap == 0 or leap == n_leaps else 1.0
+
+
+@kernel
+def count_leaps(step: float, most: int) -> int:
+    """How many leaps of this size make about a quarter turn."""
+    return int(max(2.0, min(QUARTER_TURN / step + 0.5, float(most))))
+
+
+@kernel
+def jitter(stream: Stream, step: float) -> float:
+    """A step near `step`. A fixed size could resonate, or always be too long for a narrow corner."""
+    return step * (0.7 + 0.6 * draw_uniform(stream))
+
+
+@kernel
+def acceptance(log_ratio: float) -> float:
+    """The Metropolis probability of accepting; zero for NaN."""
+    return 1.0 if log_ratio >= 0 else math.exp(log_ratio) if log_ratio < 0 else 0.0
+
+
+@kernel
+def tuning_gain(sweep: int, warmup: int) -> float:
+    """How far a step size follows one sweep's acceptance. It is zero after warm-up, so the chain is then Markov."""
+    return 1 / math.sqrt(sweep + 1.0) if sweep < warmup else 0.0
+
+
+@kernel
+def tune_step(step: float, accepted: float, gain: float) -> float:
+    """Steer towards accepting three proposals in four, but no further than two leaps to a quarter turn."""
+    return min(step * math.exp(gain * (accepted - 0.75)), QUARTER_TURN / 2)

@@ -1,0 +1,224 @@
+"""Interweaving: Hamiltonian steps for the population that hold each unit's deviation from it fixed.
+
+The Gibbs steps hold the units' coefficients fixed, and crawl where the data say little about each unit.
+These moves are quick exactly there. They reach the units only through the operations of `carrying`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats, Singles
+from econbayes.kernels.carrying import Trial, carry_units, commit_trial, hold_deviations, sum_information
+from econbayes.kernels.compiling import kernel
+from econbayes.kernels.hamiltonian import acceptance, count_leaps, drift, jitter, kick, kick_share, tune_step
+from econbayes.kernels.linalg import (
+    add_matrix,
+    add_normal_force,
+    cholesky,
+    copy_matrix,
+    gram,
+    inner,
+    invert_lower,
+    log_determinant,
+    product,
+    transpose,
+)
+from econbayes.kernels.logit import Panel
+from econbayes.kernels.logit_units import Likelihood
+from econbayes.kernels.population import (
+    Population,
+    PopulationPrior,
+    add_mean_evidence,
+    mean_prior_precision,
+    scale_root,
+    shared_prior_block,
+)
+from econbayes.kernels.random import draw_uniform, fill_normal
+from econbayes.kernels.units import Units, precision_roots
+
+_MOST_LEAPS = 4
+
+
+class WeaveTuning(NamedTuple):
+    steps: Floats  # of the components' move, and of the shared coefficients'
+    precision: Floats  # the average of R Σ⁻¹ R′, where R′R is the inverse-Wishart's scale
+
+
+@kernel
+def average_precision(population: Population, prior: PopulationPrior, tuning: WeaveTuning, share: float) -> None:
+    root = scale_root(population, prior)
+    add_matrix(tuning.precision, tuning.precision, -share)
+    for c in range(len(population.weights)):
+        relative = product(product(root, population.precision[c]), transpose(root))
+        add_matrix(tuning.precision, relative, share * population.weights[c])
+
+
+@kernel
+def _typical_precision(population: Population, prior: PopulationPrior, tuning: WeaveTuning) -> Floats:
+    """A guess at Σ⁻¹ that follows the current scales. A metric must not depend on Σ itself, which is moving."""
+    root = scale_root(population, prior)
+    inverse = product(gram(invert_lower(cholesky(gram(root)))), transpose(root))
+    return product(product(inverse, tuning.precision), transpose(inverse))
+
+
+@kernel
+def _add_component_prior(
+    force: Floats, position: Floats, prior: PopulationPrior, centre: Floats, prior_scale: Floats, precision: Floats
+) -> float:
+    """Add the prior's force on `position` = (F′; μ′), where Σ = F F′. Writes Σ⁻¹, and returns the log density.
+
+    The density of an unrestricted square F is that of Σ times |det F|.
+    """
+    size = len(centre)
+    factor, mean, scale = position[:size], position[size], prior_scale.copy()
+    root = cholesky(gram(factor))
+    copy_matrix(precision, gram(invert_lower(root)))
+    power = add_mean_evidence(scale, prior, centre, mean) + size
+    inverse = product(factor, precision)
+    add_matrix(force, product(product(inverse, scale), precision), 1.0)
+    add_matrix(force, inverse, -power)
+    density = add_normal_force(force[size], mean_prior_precision(prior, precision), centre, mean)
+    return density - power * log_determinant(root) - inner(prior_scale, precision) / 2
+
+
+@kernel
+def weave_components(
+    panel: Panel,
+    units: Units,
+    likelihood: Likelihood,
+    information: Singles,
+    trial: Trial,
+    population: Population,
+    prior: PopulationPrior,
+    tuning: WeaveTuning,
+    gain: float,
+) -> float:
+    """Move each component's μ and F with βᵢ = μ + F zᵢ + Δ′wᵢ and zᵢ fixed. Returns the mean acceptance rate.
+
+    The components are independent given the rest, so each is accepted or rejected on its own. All columns of
+    F share one metric. The move therefore commutes with rotations of F, and any square root may start it.
+    """
+    n_components, size = population.mean.shape
+    stream, roots = population.stream, precision_roots(population)
+    hold_deviations(units, population, roots, trial)
+    summed = sum_information(units, information, n_components)
+    prior_scale, typical = gram(scale_root(population, prior)), _typical_precision(population, prior, tuning)
+
+    shape = (n_components, size + 1, size)
+    start, shift, momentum = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+    metrics = np.zeros((n_components, 2, size, size))  # the roots for F's columns, and for μ
+    steps, log_ratio = np.zeros(n_components), np.zeros(n_components)
+    for c in range(n_components):
+        copy_matrix(start[c], invert_lower(roots[c]))
+        for k in range(size):
+            start[c, size, k] = population.mean[c, k]
+        add_matrix(metrics[c, 0], typical, 2 * (prior.df + size))
+        add_matrix(metrics[c, 1], mean_prior_precision(prior, typical), 1.0)
+        for part in range(2):
+            add_matrix(metrics[c, part], summed[c], 1.0)
+            copy_matrix(metrics[c, part], cholesky(metrics[c, part]))
+        fill_normal(stream, momentum[c])
+        steps[c], log_ratio[c] = jitter(stream, tuning.steps[0]), inner(momentum[c], momentum[c]) / 2
+
+    n_leaps, precision = count_leaps(tuning.steps[0], _MOST_LEAPS), population.precision.copy()
+    for leap in range(n_leaps + 1):
+        force, gains = carry_units(panel, units, likelihood, trial, trial.deviations, shift, leap, n_leaps)
+        for c in range(n_components):
+            position = start[c].copy()
+            add_matrix(position, shift[c], 1.0)
+            density = _add_component_prior(force[c], position, prior, population.centre, prior_scale, precision[c])
+            for row in range(size + 1):
+                kick(momentum[c, row], metrics[c, row // size], force[c, row], kick_share(leap, n_leaps) * steps[c])
+                if leap < n_leaps:
+                    drift(shift[c, row], metrics[c, row // size], momentum[c, row], steps[c])
+            if leap == 0:
+                log_ratio[c] -= density
+            elif leap == n_leaps:
+                log_ratio[c] += density + gains[c] - inner(momentum[c], momentum[c]) / 2
+
+    accepted, rate = np.empty(n_components, np.bool_), 0.0
+    for c in range(n_components):
+        rate += population.weights[c] * acceptance(log_ratio[c])
+        accepted[c] = draw_uniform(stream) < acceptance(log_ratio[c])
+        if accepted[c]:
+            copy_matrix(population.precision[c], precision[c])
+            for k in range(size):
+                population.mean[c, k] += shift[c, size, k]
+    commit_trial(units, likelihood, trial, accepted)
+    tuning.steps[0] = tune_step(tuning.steps[0], rate, gain)
+    return rate
+
+
+@kernel
+def _add_shared_prior(force: Floats, shift: Floats, population: Population, prior: PopulationPrior) -> float:
+    """Add the prior's force on a shift of the shared coefficients and of all means, and return the log density."""
+    (n_rows, n_terms), size = shift.shape, len(population.centre)
+    point, pull, mean = np.zeros(n_rows * n_terms), np.zeros(n_rows * n_terms), np.zeros(size)
+    for at in range(size, n_rows * n_terms):
+        point[at] = population.shared[at // n_terms, at % n_terms] + shift[at // n_terms, at % n_terms]
+    density = add_normal_force(pull, prior.shared_precision, prior.shared_mean, point)
+    for at in range(size, n_rows * n_terms):
+        force[at // n_terms, at % n_terms] += pull[at]
+    for c in range(len(population.weights)):
+        for k in range(size):
+            mean[k] = population.mean[c, k] + shift[0, k]
+        precision = mean_prior_precision(prior, population.precision[c])
+        density += add_normal_force(force[0], precision, population.centre, mean)
+    return density
+
+
+@kernel
+def weave_shared(
+    panel: Panel,
+    units: Units,
+    likelihood: Likelihood,
+    information: Singles,
+    trial: Trial,
+    population: Population,
+    prior: PopulationPrior,
+    tuning: WeaveTuning,
+    gain: float,
+) -> float:
+    """Move the common coefficients and Δ with βᵢ − μ − Δ′wᵢ fixed. Returns the acceptance rate.
+
+    All means move too, by one shift, since the data confound a common term with the means of the others.
+    """
+    (n_rows, n_terms), size = population.shared.shape, len(population.centre)
+    stream, summed = population.stream, sum_information(units, information, np.int64(1))[0]
+    shift, momentum = np.zeros((1, n_rows, n_terms)), np.zeros((n_rows, n_terms))
+    metrics = np.zeros((n_rows, n_terms, n_terms))
+    fill_normal(stream, momentum)
+    for c in range(len(population.weights)):
+        add_matrix(metrics[0], mean_prior_precision(prior, population.precision[c]), 1.0)
+    for row in range(n_rows):
+        add_matrix(metrics[row], shared_prior_block(population, prior, row, n_terms), 1.0)
+        add_matrix(metrics[row], summed, 1.0)
+        copy_matrix(metrics[row], cholesky(metrics[row]))
+
+    step, n_leaps = jitter(stream, tuning.steps[1]), count_leaps(tuning.steps[1], _MOST_LEAPS)
+    log_ratio = inner(momentum, momentum) / 2
+    for leap in range(n_leaps + 1):
+        force, gains = carry_units(panel, units, likelihood, trial, units.regressors, shift, leap, n_leaps)
+        density = _add_shared_prior(force[0], shift[0], population, prior)
+        for row in range(n_rows):
+            moving = momentum[row, : size if row else n_terms]  # covariates have no effect on common terms
+            kick(moving, metrics[row], force[0, row], kick_share(leap, n_leaps) * step)
+            if leap < n_leaps:
+                drift(shift[0, row], metrics[row], moving, step)
+        if leap == 0:
+            log_ratio -= density
+        elif leap == n_leaps:
+            log_ratio += density + gains[0] - inner(momentum, momentum) / 2
+
+    accepted = np.empty(1, np.bool_)
+    accepted[0] = draw_uniform(stream) < acceptance(log_ratio)
+    if accepted[0]:
+        for k in range(size):
+            for c in range(len(population.weights)):
+                population.mean[c, k] += shift[0, 0, k]
+            shift[0, 0, k] = 0.0
+        add_matrix(population.shared, shift[0], 1.0)
+    commit_trial(units, likelihood, trial, accepted)
+    tuning.steps[1] = tune_step(tuning.steps[1], acceptance(log_ratio), gain)
+    return acceptance(log_ratio)

@@ -1,0 +1,288 @@
+"""Portable SIMD for Numba: `WIDTH` numbers, one per unit, as one LLVM vector.
+
+`lanes(array)` views a C-ordered array whose last axis has length `WIDTH`. Indexing the other axes reads
+or writes a `Lanes` value, which does arithmetic like a number. LLVM splits each operation over the
+registers that the processor has, so nothing here is particular to x86 or Arm.
+
+Mixed operands take the wider precision of the vectors among them; a plain number never widens a vector.
+Indices are neither checked nor wrapped. All of this exists in compiled code only.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from econbayes.arrays import Array
+
+WIDTH = 16
+
+
+class Mask(Protocol):
+    """One truth value per lane."""
+
+    def __and__(self, other: Self) -> Self: ...
+
+
+class Lanes(Protocol):
+    """One number per lane."""
+
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __truediv__(self, other: Self | float) -> Self: ...
+    def __radd__(self, other: float) -> Self: ...
+    def __rsub__(self, other: float) -> Self: ...
+    def __rmul__(self, other: float) -> Self: ...
+    def __rtruediv__(self, other: float) -> Self: ...
+    def __lt__(self, other: Self | float) -> Mask: ...
+    def __ge__(self, other: Self | float) -> Mask: ...
+
+
+class LaneArray(Protocol):
+    """An array of `Lanes`."""
+
+    def __getitem__(self, index: int | tuple[int, ...]) -> Lanes: ...
+    def __setitem__(self, index: int | tuple[int, ...], value: Lanes | float) -> None: ...
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic] = np.float64) -> Array:
+    """Zeros of shape `(*shape, WIDTH)`, placed so that no vector straddles two cache lines."""
+    size = math.prod(shape) * WIDTH * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(*shape, WIDTH)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+class _ViewType(types.Type):  # type: ignore[misc]
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        super().__init__(f"LaneArray({array})")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _VectorType) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), WIDTH))
+
+
+class _ViewModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _ViewType) -> None:
+        super().__init__(manager, kind, [("array", kind.array)])
+
+
+register_model(_VectorType)(_VectorModel)
+register_model(_ViewType)(_ViewModel)
+_SINGLE, _DOUBLE, _MASK = _VectorType(types.float32), _VectorType(types.float64), _VectorType(types.boolean)
+_CONTRACT = ("contract",)  # allows fused multiply-add, and no other liberty with rounding
+
+
+def _widest(*kinds: Any) -> Any:
+    """The vector type in which operands of these types are combined, or None if this is no vector operation."""
+    if not all(kind in (_SINGLE, _DOUBLE) or isinstance(kind, types.Number) for kind in kinds):
+        return None
+    return _DOUBLE if _DOUBLE in kinds else _SINGLE if _SINGLE in kinds else None
+
+
+def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    vector = context.get_value_type(target)
+    if source == target:
+        return value
+    if isinstance(source, _VectorType):
+        return (builder.fpext if target == _DOUBLE else builder.fptrunc)(value, vector)
+    number, index = context.cast(builder, value, source, target.dtype), ir.IntType(32)
+    first = builder.insert_element(vector(ir.Undefined), number, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    return [_convert(context, builder, value, kind, _widest(*kinds)) for kind, value in zip(kinds, values, strict=True)]
+
+
+def _constant(vector: Any, number: float) -> Any:
+    return vector([number] * WIDTH)
+
+
+def _define(key: Any, typer: Callable[..., Any], emit: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
+    """Teach Numba an operation. Its instructions are emitted in place, so it adds no function to compile."""
+    type_callable(key)(lambda _: typer)
+    for pattern in patterns:
+        lower_builtin(key, *pattern)(emit)
+
+
+def _function(name: str, typer: Callable[..., Any], emit: Callable[..., Any]) -> Any:
+    def function(*_: object) -> None:
+        raise TypeError(f"{name} exists in compiled code only")
+
+    function.__name__ = function.__qualname__ = name
+    _define(function, typer, emit, (types.VarArg(types.Any),))
+    return function
+
+
+def _elementwise(instructions: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return instructions(builder, *_operands(context, builder, signature.args, values))
+
+    return emit
+
+
+def _define_operators() -> None:
+    pairs = (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)
+    for name, instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+        emit = _elementwise(lambda builder, a, b, op=instruction: getattr(builder, op)(a, b, flags=_CONTRACT))
+        for key in getattr(operator, name), getattr(operator, "i" + name):
+            _define(key, lambda a, b: _widest(a, b), emit, *pairs)
+    for key, symbol in (operator.lt, "<"), (operator.ge, ">="):
+        emit = _elementwise(lambda builder, a, b, op=symbol: builder.fcmp_ordered(op, a, b))
+        _define(key, lambda a, b: _MASK if _widest(a, b) else None, emit, *pairs)
+    _define(operator.and_, lambda a, b: _MASK if a == b == _MASK else None, lambda _, b, s, x: b.and_(*x), pairs[0])
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    view, index = signature.args[:2]
+    array = context.make_array(view.array)(context, builder, builder.extract_value(values[0], 0))
+    if isinstance(index, types.BaseTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), index, strict=True))
+    else:
+        parts = [(values[1], index)]
+    offset = context.get_constant(types.intp, 0)
+    for (value, kind), length in zip(parts, cgutils.unpack_tuple(builder, array.shape)[:-1], strict=True):
+        offset = builder.add(builder.mul(offset, length), context.cast(builder, value, kind, types.intp))
+    vector = context.get_value_type(_VectorType(view.array.dtype))
+    return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [offset])
+
+
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(_address(context, builder, signature, values), align=4)
+
+
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    value = _convert(context, builder, values[2], signature.args[2], _VectorType(signature.args[0].array.dtype))
+    builder.store(value, _address(context, builder, signature, values), align=4)
+    return context.get_dummy_value()
+
+
+def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    view = cgutils.create_struct_proxy(signature.return_type)(context, builder)
+    view.array = values[0]
+    return impl_ret_borrowed(context, builder, signature.return_type, view._getvalue())
+
+
+def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return _convert(context, builder, values[0], signature.args[0], signature.return_type)
+
+
+def _where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+
+
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _llvm_function(name: str) -> Callable[..., Any]:
+    def instructions(builder: Any, x: Any) -> Any:
+        symbol = f"llvm.{name}.v{WIDTH}{x.type.element.intrinsic_name}"
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), symbol), [x]
+        )
+
+    return _elementwise(instructions)
+
+
+def _total(builder: Any, x: Any) -> Any:
+    index, half = ir.IntType(32), WIDTH // 2
+    while half:
+        x = builder.fadd(x, builder.shuffle_vector(x, x, ir.VectorType(index, WIDTH)([i ^ half for i in range(WIDTH)])))
+        half //= 2
+    return builder.extract_element(x, index(0))
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    """exp(x) = 2ⁿ · 2ʳ, with n the nearest whole number to x / log 2, and a Taylor polynomial for 2ʳ."""
+    bits, fraction, bias, degree, limit = (
+        (64, 52, 1023, 12, 700.0) if x.type.element == ir.DoubleType() else (32, 23, 127, 4, 40.0)
+    )
+    vector, whole = x.type, ir.VectorType(ir.IntType(bits), WIDTH)
+    x = _maximum(builder, _constant(vector, -limit), _minimum(builder, _constant(vector, limit), x))
+    power = builder.fmul(x, _constant(vector, 1 / math.log(2)))
+    # Adding this number rounds to a whole number, and leaves n + bias in the lowest bits.
+    rounder = _constant(vector, 1.5 * 2**fraction + bias)
+    rounded = builder.fadd(power, rounder)
+    rest = builder.fsub(power, builder.fsub(rounded, rounder))
+    terms = [_constant(vector, math.log(2) ** order / math.factorial(order)) for order in range(degree + 1)]
+    series = terms.pop()
+    while terms:
+        series = builder.fadd(builder.fmul(series, rest, flags=_CONTRACT), terms.pop(), flags=_CONTRACT)
+    scale = builder.shl(builder.bitcast(rounded, whole), _constant(whole, fraction))
+    return builder.fmul(series, builder.bitcast(scale, vector))
+
+
+def _exponent(builder: Any, x: Any) -> Any:
+    whole = ir.VectorType(ir.IntType(64), WIDTH)
+    biased = builder.lshr(builder.bitcast(x, whole), _constant(whole, 52))
+    # The same bits, under the exponent of 2⁵², are the number 2⁵² + biased.
+    shifted = builder.bitcast(builder.or_(biased, _constant(whole, 1075 << 52)), x.type)
+    return builder.fsub(shifted, _constant(x.type, 2.0**52 + 1023))
+
+
+def _mantissa(builder: Any, x: Any) -> Any:
+    whole = ir.VectorType(ir.IntType(64), WIDTH)
+    fraction = builder.and_(builder.bitcast(x, whole), _constant(whole, (1 << 52) - 1))
+    return builder.bitcast(builder.or_(fraction, _constant(whole, 1023 << 52)), x.type)
+
+
+def _equal(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fcmp_ordered("==", a, b)
+
+
+_define_operators()
+_define(
+    operator.getitem,
+    lambda view, index: _VectorType(view.array.dtype) if isinstance(view, _ViewType) else None,
+    _load,
+    (_ViewType, types.Any),
+)
+_define(
+    operator.setitem,
+    lambda view, index, value: types.none if isinstance(view, _ViewType) else None,
+    _store,
+    (_ViewType, types.Any, types.Any),
+)
+
+_Unary = Callable[[Lanes], Lanes]
+_Binary = Callable[[Lanes | float, Lanes | float], Lanes]
+
+lanes: Callable[[Array], LaneArray] = _function("lanes", lambda a: _ViewType(a) if a.layout == "C" else None, _view)
+single: Callable[[Lanes | float], Lanes] = _function("single", lambda x: _SINGLE, _cast)
+double: Callable[[Lanes | float], Lanes] = _function("double", lambda x: _DOUBLE, _cast)
+where: Callable[[Mask, Lanes | float, Lanes | float], Lanes] = _function("where", lambda m, a, b: _widest(a, b), _where)
+equal: Callable[[Lanes, Lanes | float], Mask] = _function("equal", lambda a, b: _MASK, _elementwise(_equal))
+# Where either operand is NaN, these two give the second.
+maximum: _Binary = _function("maximum", lambda a, b: _widest(a, b), _elementwise(_maximum))
+minimum: _Binary = _function("minimum", lambda a, b: _widest(a, b), _elementwise(_minimum))
+sqrt: _Unary = _function("sqrt", lambda x: x, _llvm_function("sqrt"))
+log: _Unary = _function("log", lambda x: x, _llvm_function("log"))
+# In double precision exact to rounding within ±700; in single precision to 1e-4 within ±40. Constant beyond.
+exp: _Unary = _function("exp", lambda x: x, _elementwise(_exp))
+# A positive double is mantissa · 2^exponent, with the mantissa in [1, 2).
+exponent: _Unary = _function("exponent", lambda x: x if x == _DOUBLE else None, _elementwise(_exponent))
+mantissa: _Unary = _function("mantissa", lambda x: x if x == _DOUBLE else None, _elementwise(_mantissa))
+# The sum over the lanes, always in the same order.
+total: Callable[[Lanes], float] = _function("total", lambda x: x.dtype, _elementwise(_total))

@@ -1,0 +1,142 @@
+"""The logit likelihood of a block of units, one unit per lane.
+
+With d the attributes of a rejected alternative minus those of the chosen one, a task's likelihood is
+1 / (1 + Σ exp(d′β)). The force, its log's gradient, is rough and in single precision: it only steers
+proposals. The log likelihood, which decides on them, is in double precision and cannot overflow.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats, Integers, Singles
+from econbayes.kernels.compiling import kernel
+from econbayes.kernels.lanes import WIDTH, Lanes, double, exp, exponent, lanes, log, mantissa, maximum, single
+
+ROW_GROUP = 4  # rows that share one load of a coefficient; a block's rows are padded to a multiple
+
+
+class Panel(NamedTuple):
+    """Choices in blocks of `WIDTH` units. A slot holds one task of each unit in the block."""
+
+    differences: Singles  # (row, term, lane)
+    offset: Singles  # (row, lane): added to the utility; −∞ where the lane has no such row
+    slot_rows: Integers  # slot s has the rows from slot_rows[s] up to slot_rows[s + 1]
+    block_slots: Integers  # likewise, the slots of each block
+    most_rows: int  # in any one block
+
+
+class Workspace(NamedTuple):
+    coef: Singles  # (term, lane)
+    probability: Singles  # (row of the block, lane)
+    utility: Floats  # (row of the block, lane)
+
+
+@kernel
+def new_workspace(panel: Panel) -> Workspace:
+    return Workspace(
+        np.empty((panel.differences.shape[1], WIDTH), np.float32),
+        np.empty((panel.most_rows, WIDTH), np.float32),
+        np.empty((panel.most_rows, WIDTH)),
+    )
+
+
+@kernel
+def compute_force(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> None:
+    """Write the force at `coef` to `out`, and leave the rejected rows' probabilities in the workspace."""
+    x, offset, probability = lanes(panel.differences), lanes(panel.offset), lanes(work.probability)
+    exact, rounded, force = lanes(coef), lanes(work.coef), lanes(out)
+    n_terms = len(coef)
+    first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
+    first, end = panel.slot_rows[first_slot], panel.slot_rows[end_slot]
+    for k in range(n_terms):
+        rounded[k] = exact[k]
+        force[k] = 0.0
+    for row in range(first, end, ROW_GROUP):
+        u0, u1, u2, u3 = offset[row], offset[row + 1], offset[row + 2], offset[row + 3]
+        for k in range(n_terms):
+            value = rounded[k]
+            u0 += x[row, k] * value
+            u1 += x[row + 1, k] * value
+            u2 += x[row + 2, k] * value
+            u3 += x[row + 3, k] * value
+        at = row - first
+        probability[at], probability[at + 1], probability[at + 2], probability[at + 3] = u0, u1, u2, u3
+    for slot in range(first_slot, end_slot):
+        low, high = panel.slot_rows[slot] - first, panel.slot_rows[slot + 1] - first
+        odds = single(1.0)
+        for at in range(low, high):
+            weight = exp(probability[at])
+            probability[at] = weight
+            odds += weight
+        share = 1.0 / odds
+        for at in range(low, high):
+            probability[at] *= share
+    for row in range(first, end, ROW_GROUP):
+        at = row - first
+        p0, p1, p2, p3 = probability[at], probability[at + 1], probability[at + 2], probability[at + 3]
+        for k in range(n_terms):
+            force[k] = force[k] - x[row, k] * p0 - x[row + 1, k] * p1 - x[row + 2, k] * p2 - x[row + 3, k] * p3
+
+
+@kernel
+def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace) -> Lanes:
+    x, offset, utility, beta = lanes(panel.differences), lanes(panel.offset), lanes(work.utility), lanes(coef)
+    first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
+    first, end = panel.slot_rows[first_slot], panel.slot_rows[end_slot]
+    for row in range(first, end, 2):
+        u0, u1 = double(offset[row]), double(offset[row + 1])
+        for k in range(len(coef)):
+            u0 += x[row, k] * beta[k]
+            u1 += x[row + 1, k] * beta[k]
+        utility[row - first], utility[row - first + 1] = u0, u1
+    # The product of the tasks' odds is kept as fraction · exp(logarithm), so that one log serves them all.
+    fraction, logarithm = double(1.0), double(0.0)
+    for slot in range(first_slot, end_slot):
+        low, high = panel.slot_rows[slot] - first, panel.slot_rows[slot + 1] - first
+        largest = double(0.0)
+        for at in range(low, high):
+            largest = maximum(largest, utility[at])
+        # Once a utility passes 600, the 1 in the odds is lost to rounding, so it need not be scaled with the rest.
+        excess = maximum(0.0, largest - 600.0)
+        odds = double(1.0)
+        for at in range(low, high):
+            odds += exp(utility[at] - excess)
+        odds *= fraction
+        # Zero times the odds keeps a NaN, which splitting them would lose.
+        logarithm += excess + exponent(odds) * math.log(2.0) + 0.0 * odds
+        fraction = mantissa(odds)
+    return 0.0 - logarithm - log(fraction)
+
+
+@kernel
+def compute_information(panel: Panel, block: int, work: Workspace, out: Floats) -> None:
+    """Write the lower triangle of minus the Hessian, at the coefficients of the last `compute_force`.
+
+    It is the covariance of the attributes under the choice probabilities, summed over tasks. Summing
+    squared deviations keeps it positive semi-definite however rough the probabilities are.
+    """
+    x, probability, information = lanes(panel.differences), lanes(work.probability), lanes(out)
+    n_terms = len(out)
+    mean, deviation = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((n_terms, WIDTH)))
+    first = panel.slot_rows[panel.block_slots[block]]
+    for i in range(n_terms):
+        for j in range(i + 1):
+            information[i, j] = 0.0
+    for slot in range(panel.block_slots[block], panel.block_slots[block + 1]):
+        low, high = panel.slot_rows[slot], panel.slot_rows[slot + 1]
+        for k in range(n_terms):
+            average = single(0.0)
+            for row in range(low, high):
+                average += x[row, k] * probability[row - first]
+            mean[k] = average
+        remaining = double(1.0)
+        for row in range(low, high + 1):  # the last pass is the chosen row, whose differences are zero
+            weight = double(probability[row - first]) if row < high else maximum(remaining, 0.0)
+            remaining -= weight
+            for i in range(n_terms):
+                deviation[i] = (double(x[row, i]) if row < high else double(0.0)) - mean[i]
+                weighted = weight * deviation[i]
+                for j in range(i + 1):
+                    information[i, j] += weighted * deviation[j]

@@ -1,0 +1,240 @@
+"""The moves of single units in the hierarchical logit, as operations on a shard.
+
+Both rest on a Gaussian approximation of each unit's log likelihood, slope′β − β′Hβ/2, which is averaged during
+warm-up and then frozen. It only shapes proposals; the true likelihood accepts or rejects them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats, Singles
+from econbayes.kernels.compiling import kernel
+from econbayes.kernels.hamiltonian import QUARTER_TURN, count_leaps, kick_share
+from econbayes.kernels.lane_linalg import backward, factorise, forward
+from econbayes.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    Mask,
+    double,
+    equal,
+    exp,
+    exponent,
+    lanes,
+    log,
+    mantissa,
+    maximum,
+    minimum,
+    total,
+    where,
+)
+from econbayes.kernels.linalg import add_normal_force
+from econbayes.kernels.logit import Panel, compute_force, compute_information, log_likelihood, new_workspace
+from econbayes.kernels.population import Population
+from econbayes.kernels.random import fill_normal, fill_uniform
+from econbayes.kernels.units import Units, fill_offsets, log_heights, pick_label, precision_roots
+
+LONGEST_STEP = QUARTER_TURN / 3
+_MOST_LEAPS = 8
+_TARGET_ACCEPTANCE = 0.8
+
+
+class Likelihood(NamedTuple):
+    """Each unit's log likelihood and force at some coefficients."""
+
+    value: Floats  # (block, lane)
+    force: Singles  # (block, term, lane)
+
+
+class UnitTuning(NamedTuple):
+    information: Singles  # (block, term, term, lane): H
+    slope: Singles  # (block, term, lane)
+    step: Floats  # (block, lane)
+
+
+@kernel
+def evaluate_units(panel: Panel, units: Units, likelihood: Likelihood) -> None:
+    work, value = new_workspace(panel), lanes(likelihood.value)
+    for block in range(len(units.coef)):
+        compute_force(panel, block, units.coef[block], work, likelihood.force[block])
+        value[block] = log_likelihood(panel, block, units.coef[block], work)
+
+
+@kernel
+def average_approximation(panel: Panel, units: Units, tuning: UnitTuning, share: float) -> None:
+    """Move each unit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
+    n_terms = units.coef.shape[1]
+    work, coef = new_workspace(panel), lanes(units.coef)
+    information, slope = lanes(tuning.information), lanes(tuning.slope)
+    force, curvature = np.empty((n_terms, WIDTH), np.float32), np.empty((n_terms, n_terms, WIDTH))
+    for block in range(len(units.coef)):
+        compute_force(panel, block, units.coef[block], work, force)
+        compute_information(panel, block, work, curvature)
+        for i in range(n_terms):
+            linear = double(lanes(force)[i])
+            for j in range(n_terms):
+                entry = lanes(curvature)[max(i, j), min(i, j)]
+                information[block, i, j] += share * (entry - information[block, i, j])
+                linear += entry * coef[block, j]
+            slope[block, i] += share * (linear - slope[block, i])
+
+
+@kernel
+def accept_units(
+    units: Units, likelihood: Likelihood, block: int, accepted: Mask, coef: Floats, force: Singles, value: Lanes
+) -> None:
+    """Take the proposed coefficients, with their force and log likelihood, in the accepted lanes."""
+    old_coef, old_force, old_value = lanes(units.coef), lanes(likelihood.force), lanes(likelihood.value)
+    new_coef, new_force = lanes(coef), lanes(force)
+    old_value[block] = where(accepted, value, old_value[block])
+    for k in range(len(coef)):
+        old_coef[block, k] = where(accepted, new_coef[k], old_coef[block, k])
+        old_force[block, k] = where(accepted, new_force[k], old_force[block, k])
+
+
+@kernel
+def move_units(
+    panel: Panel, units: Units, likelihood: Likelihood, tuning: UnitTuning, population: Population, gain: float
+) -> float:
+    """One Hamiltonian step for every unit, with the metric H + Σ⁻¹. Returns the sum of the acceptance rates."""
+    n_terms, size = units.coef.shape[1], len(population.centre)
+    work = new_workspace(panel)
+    coef, label, information = lanes(units.coef), lanes(units.label), lanes(tuning.information)
+    old_force, old_value, steps = lanes(likelihood.force), lanes(likelihood.value), lanes(tuning.step)
+    proposal, new_force = np.empty((n_terms, WIDTH)), np.empty((n_terms, WIDTH), np.float32)
+    normals, uniforms = np.empty((size, WIDTH)), np.empty((2, WIDTH))
+    position, force, momentum, uniform = lanes(proposal), lanes(new_force), lanes(normals), lanes(uniforms)
+    precision, root = lanes(np.empty((size, size, WIDTH))), lanes(np.empty((size, size, WIDTH)))
+    mean, deviation = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((size, WIDTH)))
+    change = lanes(np.empty((size, WIDTH)))
+    accepted = double(0.0)
+    for block in range(len(units.coef)):
+        fill_offsets(units, block, population.shared, mean)
+        for i in range(size):
+            entry = double(population.mean[0, i])
+            for c in range(1, len(population.weights)):
+                entry = where(equal(label[block], c), population.mean[c, i], entry)
+            mean[i] += entry
+            for j in range(i + 1):
+                entry = double(population.precision[0, i, j])
+                for c in range(1, len(population.weights)):
+                    entry = where(equal(label[block], c), population.precision[c, i, j], entry)
+                precision[i, j] = precision[j, i] = entry
+                root[i, j] = entry + information[block, i, j]
+        factorise(root, size)
+        for k in range(n_terms):
+            position[k], force[k] = coef[block, k], old_force[block, k]
+        fill_normal(units.streams[block], normals)
+        fill_uniform(units.streams[block], uniforms)
+        n_leaps = count_leaps(total(steps[block]) / WIDTH, _MOST_LEAPS)
+        step = minimum(steps[block], 1.1 * QUARTER_TURN / n_leaps) * (0.8 + 0.4 * uniform[0])
+
+        log_ratio = 0.0 - old_value[block]
+        for leap in range(n_leaps + 1):
+            if leap:
+                backward(root, momentum, change, size)
+                for k in range(size):
+                    position[k] += step * change[k]
+                compute_force(panel, block, proposal, work, new_force)
+            for k in range(size):
+                deviation[k] = position[k] - mean[k]
+            energy = double(0.0)  # twice the kinetic energy and the population's part of the potential
+            for i in range(size):
+                pull = double(0.0)
+                for j in range(size):
+                    pull += precision[i, j] * deviation[j]
+                change[i] = force[i] - pull
+                energy += pull * deviation[i]
+            forward(root, change, change, size)
+            for k in range(size):
+                before = momentum[k]
+                momentum[k] = before + kick_share(leap, n_leaps) * step * change[k]
+                energy += momentum[k] * momentum[k] if leap else before * before
+            if leap == 0:
+                log_ratio += 0.5 * energy
+            elif leap == n_leaps:
+                log_ratio -= 0.5 * energy
+
+        value = log_likelihood(panel, block, proposal, work)
+        chance = minimum(1.0, exp(maximum(log_ratio + value, -700.0)))
+        accept_units(units, likelihood, block, uniform[1] < chance, proposal, new_force, value)
+        accepted += where(label[block] >= 0.0, chance, 0.0)
+        if gain > 0:
+            steps[block] = minimum(steps[block] * exp(gain * (chance - _TARGET_ACCEPTANCE)), LONGEST_STEP)
+    return total(accepted)
+
+
+@kernel
+def jump_units(panel: Panel, units: Units, likelihood: Likelihood, tuning: UnitTuning, population: Population) -> float:
+    """Propose a component and coefficients together for every unit. Returns how many units changed component.
+
+    Under the Gaussian approximation, the component is drawn with the coefficients integrated out, and the
+    coefficients keep their standardised residual. All then cancels from the Metropolis ratio but the
+    approximation's error at the new coefficients and at the old.
+    """
+    n_terms, size, n_components = units.coef.shape[1], len(population.centre), len(population.weights)
+    work = new_workspace(panel)
+    coef, label, old_value = lanes(units.coef), lanes(units.label), lanes(likelihood.value)
+    information, slope = lanes(tuning.information), lanes(tuning.slope)
+    heights, pulls = log_heights(population, precision_roots(population)), np.zeros((n_components, size))
+    for c in range(n_components):
+        heights[c] += add_normal_force(pulls[c], population.precision[c], population.mean[c], np.zeros(size))
+    proposal, new_force = np.empty((n_terms, WIDTH)), np.empty((n_terms, WIDTH), np.float32)
+    roots, centres = np.empty((n_components, size, size, WIDTH)), np.empty((n_components, size, WIDTH))
+    uniforms = np.empty((2, WIDTH))
+    position, uniform, log_weights = lanes(proposal), lanes(uniforms), lanes(np.empty((n_components, WIDTH)))
+    offset, linear = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((size, WIDTH)))
+    residual, moved = lanes(np.empty((size, WIDTH))), lanes(np.empty((size, WIDTH)))
+    changed = double(0.0)
+    for block in range(len(units.coef)):
+        fill_offsets(units, block, population.shared, offset)
+        for i in range(size):
+            entry = double(slope[block, i])
+            for j in range(n_terms):
+                entry -= information[block, i, j] * offset[j]
+            linear[i], residual[i] = entry, 0.0
+        for c in range(n_components):
+            # In component c, L′(β − offset) is approximately N(centre, I).
+            root, centre = lanes(roots[c]), lanes(centres[c])
+            for i in range(size):
+                centre[i] = linear[i] + pulls[c, i]
+                for j in range(i + 1):
+                    root[i, j] = double(information[block, i, j]) + population.precision[c, i, j]
+            factorise(root, size)
+            forward(root, centre, centre, size)
+            log_weight, volume = double(heights[c]), double(1.0)
+            for i in range(size):
+                volume *= root[i, i]
+                log_weight += 0.5 * centre[i] * centre[i] + exponent(volume) * math.log(2.0)
+                volume = mantissa(volume)
+                entry = (coef[block, i] - offset[i]) / root[i, i] - centre[i]
+                for j in range(i + 1, size):
+                    entry += root[j, i] * (coef[block, j] - offset[j])
+                residual[i] = where(equal(label[block], c), entry, residual[i])
+            log_weights[c] = log_weight + log(volume)
+
+        fill_uniform(units.streams[block], uniforms)
+        new_label = pick_label(log_weights, n_components, uniform[0])
+        for k in range(n_terms):
+            position[k] = coef[block, k]
+        for c in range(n_components):
+            for k in range(size):
+                moved[k] = residual[k] + lanes(centres)[c, k]
+            backward(lanes(roots[c]), moved, moved, size)
+            for k in range(size):
+                position[k] = where(equal(new_label, c), moved[k] + offset[k], position[k])
+
+        value = log_likelihood(panel, block, proposal, work)
+        compute_force(panel, block, proposal, work, new_force)
+        log_ratio = value - old_value[block]
+        for i in range(size):
+            entry = double(slope[block, i])
+            for j in range(n_terms):
+                entry -= 0.5 * information[block, i, j] * (position[j] + coef[block, j])
+            log_ratio -= entry * (position[i] - coef[block, i])
+        accepted = (uniform[1] < exp(log_ratio)) & (label[block] >= 0.0)
+        accept_units(units, likelihood, block, accepted, proposal, new_force, value)
+        changed += where(accepted, where(equal(new_label, label[block]), 0.0, double(1.0)), 0.0)
+        label[block] = where(accepted, new_label, label[block])
+    return total(changed)

@@ -1,0 +1,62 @@
+"""Lays units side by side in lanes, and takes them out again."""
+
+import numpy as np
+
+from econbayes.arrays import Array, Flags, Floats, Integers
+from econbayes.kernels.lanes import WIDTH, aligned_zeros
+from econbayes.kernels.logit import ROW_GROUP, Panel
+
+# Units are sorted by length within runs of this many, so a run can be laid out without seeing the others.
+_RUN = 4096
+
+
+class Seating:
+    """Where each unit sits. Units of similar length share a block, so that few rows are padding."""
+
+    def __init__(self, lengths: Array) -> None:
+        order = np.lexsort([-lengths, np.arange(len(lengths)) // _RUN])
+        self.block, self.lane = np.divmod(np.argsort(order), WIDTH)
+        self.n_blocks = -(-len(lengths) // WIDTH)
+
+    def to_lanes(self, values: Array, empty: float = 0.0) -> Floats:
+        """From (unit, ...) to (block, ..., lane)."""
+        result = aligned_zeros((self.n_blocks, *values.shape[1:]))
+        result[...] = empty
+        result[self.block, ..., self.lane] = values
+        return result
+
+    def from_lanes(self, values: Array) -> Array:
+        """From (..., block, term, lane) to (..., unit, term)."""
+        return np.moveaxis(values, -1, -2)[..., self.block, self.lane, :]
+
+
+def rejected_differences(matrix: Floats, chosen: Flags, task_of_row: Integers) -> Floats:
+    """Each rejected row minus the chosen row of its task."""
+    differences = matrix[~chosen]
+    differences -= matrix[chosen][task_of_row[~chosen]]
+    return differences
+
+
+def pack_choices(differences: Floats, n_rejected: Integers, unit_of_task: Integers) -> tuple[Panel, Seating]:
+    """Pack differences, which are in the order of their tasks; `n_rejected` counts each task's."""
+    seating = Seating(np.bincount(unit_of_task, n_rejected))
+    n_tasks = np.bincount(unit_of_task)
+    # A unit's largest task takes its block's first slot, and so on down.
+    order = np.lexsort([-n_rejected, unit_of_task])
+    rank = np.argsort(order) - (np.cumsum(n_tasks) - n_tasks)[unit_of_task]
+    n_slots = np.zeros(seating.n_blocks, np.int64)
+    np.maximum.at(n_slots, seating.block, n_tasks)
+    block_slots = np.r_[0, np.cumsum(n_slots)]
+    slot = block_slots[seating.block[unit_of_task]] + rank
+    n_rows = np.zeros(block_slots[-1], np.int64)
+    np.maximum.at(n_rows, slot, n_rejected)
+    n_rows[block_slots[1:] - 1] += -np.add.reduceat(n_rows, block_slots[:-1]) % ROW_GROUP
+    slot_rows = np.r_[0, np.cumsum(n_rows)]
+
+    row = np.arange(len(differences)) + np.repeat(slot_rows[slot] - (np.cumsum(n_rejected) - n_rejected), n_rejected)
+    lane = np.repeat(seating.lane[unit_of_task], n_rejected)
+    packed = aligned_zeros((slot_rows[-1], differences.shape[1]), np.float32)
+    offset = aligned_zeros((slot_rows[-1],), np.float32)
+    offset[...] = -np.inf
+    packed[row, :, lane], offset[row, lane] = differences, 0
+    return Panel(packed, offset, slot_rows, block_slots, int(np.diff(slot_rows[block_slots]).max())), seating

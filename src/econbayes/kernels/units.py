@@ -1,0 +1,158 @@
+"""A shard of units, and the operations on it that need no likelihood.
+
+Each operation visits the blocks in order, draws from the block's own stream, and returns only sums.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats
+from econbayes.kernels.compiling import kernel
+from econbayes.kernels.lanes import WIDTH, LaneArray, Lanes, double, equal, exp, lanes, maximum, total, where
+from econbayes.kernels.linalg import cholesky, log_determinant
+from econbayes.kernels.population import Population
+from econbayes.kernels.random import Stream, fill_uniform
+
+
+class Units(NamedTuple):
+    coef: Floats  # (block, term, lane); every lane holds the same value of a common term
+    label: Floats  # (block, lane): the component, or −1 in a lane that holds no unit
+    regressors: Floats  # (block, 1 + covariate, lane): a one, then the covariates
+    streams: Stream  # (block, word)
+
+
+@kernel
+def total_by_lane(sums: Floats) -> Floats:
+    """Add up the lanes of a (group, row, column, lane) array."""
+    source = lanes(sums)
+    result = np.zeros((sums.shape[0], sums.shape[1], sums.shape[2]))
+    for group in range(sums.shape[0]):
+        for i in range(sums.shape[1]):
+            for j in range(sums.shape[2]):
+                result[group, i, j] = total(source[group, i, j])
+    return result
+
+
+@kernel
+def sum_moments(units: Units, n_components: int, n_varying: int) -> Floats:
+    """Each component's sum of (β, 1, w)(β, 1, w)′: all that the population's Gibbs steps need."""
+    size = n_varying + units.regressors.shape[1]
+    coef, regressors, label = lanes(units.coef), lanes(units.regressors), lanes(units.label)
+    by_lane = np.zeros((n_components, size, size, WIDTH))
+    sums, stacked = lanes(by_lane), lanes(np.empty((size, WIDTH)))
+    for block in range(len(units.coef)):
+        for c in range(n_components):
+            for i in range(size):
+                value = coef[block, i] if i < n_varying else regressors[block, i - n_varying]
+                value = where(equal(label[block], c), value, 0.0)
+                stacked[i] = value
+                for j in range(i + 1):
+                    sums[c, i, j] += value * stacked[j]
+    moments = total_by_lane(by_lane)
+    for c in range(n_components):
+        for i in range(size):
+            for j in range(i):
+                moments[c, j, i] = moments[c, i, j]
+    return moments
+
+
+@kernel
+def fill_offsets(units: Units, block: int, shared: Floats, out: LaneArray) -> None:
+    """The part of the coefficients that no component affects: Δ′w, and the common coefficients."""
+    regressors = lanes(units.regressors)
+    for k in range(shared.shape[1]):
+        offset = double(0.0)
+        for row in range(len(shared)):
+            offset += regressors[block, row] * shared[row, k]
+        out[k] = offset
+
+
+@kernel
+def standardise(residual: LaneArray, mean: Floats, root: Floats, out: LaneArray) -> Lanes:
+    """out ← L′(residual − μ), where L L′ = Σ⁻¹. Returns its squared length."""
+    length = double(0.0)
+    for i in range(len(mean)):
+        value = double(0.0)
+        for j in range(i, len(mean)):
+            value += (residual[j] - mean[j]) * root[j, i]
+        out[i] = value
+        length += value * value
+    return length
+
+
+@kernel
+def fill_residuals(units: Units, block: int, shared: Floats, out: LaneArray) -> None:
+    """β − Δ′w."""
+    coef = lanes(units.coef)
+    fill_offsets(units, block, shared, out)
+    for k in range(shared.shape[1]):
+        out[k] = coef[block, k] - out[k]
+
+
+@kernel
+def precision_roots(population: Population) -> Floats:
+    roots = population.precision.copy()
+    for c in range(len(roots)):
+        root = cholesky(roots[c])
+        for i in range(len(root)):
+            for j in range(len(root)):
+                roots[c, i, j] = root[i, j]
+    return roots
+
+
+@kernel
+def pick_label(log_weights: LaneArray, n_components: int, uniform: Lanes) -> Lanes:
+    """A component for each lane, with probability ∝ exp(log_weights), which is overwritten."""
+    largest = log_weights[0]
+    for c in range(1, n_components):
+        largest = maximum(largest, log_weights[c])
+    cumulative = double(0.0)
+    for c in range(n_components):
+        cumulative += exp(log_weights[c] - largest)
+        log_weights[c] = cumulative
+    label = double(0.0)
+    for c in range(n_components - 1):
+        label = where(log_weights[c] < uniform * cumulative, c + 1.0, label)
+    return label
+
+
+@kernel
+def log_heights(population: Population, roots: Floats) -> Floats:
+    """The log of each component's weight times its density at its own mean, up to a constant."""
+    heights = np.zeros(len(roots))
+    for c in range(len(roots)):
+        heights[c] = np.log(population.weights[c]) + log_determinant(roots[c])
+    return heights
+
+
+@kernel
+def draw_labels(units: Units, population: Population) -> None:
+    """Each unit's component, given its coefficients."""
+    n_components, n_terms = len(population.weights), units.coef.shape[1]
+    roots = precision_roots(population)
+    heights = log_heights(population, roots)
+    residual, standard = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((n_terms, WIDTH)))
+    log_weights, uniform, label = lanes(np.empty((n_components, WIDTH))), np.empty((1, WIDTH)), lanes(units.label)
+    for block in range(len(units.coef)):
+        fill_residuals(units, block, population.shared, residual)
+        for c in range(n_components):
+            log_weights[c] = heights[c] - 0.5 * standardise(residual, population.mean[c], roots[c], standard)
+        fill_uniform(units.streams[block], uniform)
+        label[block] = where(label[block] >= 0.0, pick_label(log_weights, n_components, lanes(uniform)[0]), -1.0)
+
+
+@kernel
+def record_units(units: Units, to_terms: Floats, sums: Floats, draws: Floats, draw: int) -> None:
+    """Add the coefficients in the user's units, and their squares, to `sums`. Store them too, if `draw` ≥ 0."""
+    coef, running, stored = lanes(units.coef), lanes(sums), lanes(draws)
+    for block in range(len(units.coef)):
+        for i in range(len(to_terms)):
+            value = double(0.0)
+            for j in range(len(to_terms)):
+                if to_terms[j, i] != 0:
+                    value += coef[block, j] * to_terms[j, i]
+            running[0, block, i] += value
+            running[1, block, i] += value * value
+            if draw >= 0:
+                stored[draw, block, i] = value

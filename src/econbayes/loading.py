@@ -1,0 +1,33 @@
+"""Rebuilds a model and its fit from a saved file."""
+
+import os
+from pathlib import Path
+
+from econbayes.errors import DataError, Error
+from econbayes.inference import storage
+from econbayes.inference.fit import Fit, Run
+from econbayes.inference.model import Model
+from econbayes.models.hierarchical_logit import HierarchicalLogit
+from econbayes.models.multinomial_logit import MultinomialLogit
+
+_MODELS: dict[str, type[Model]] = {model.__name__: model for model in (HierarchicalLogit, MultinomialLogit)}
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a fit that `Fit.save` wrote. Nothing in the file is run as code."""
+    try:
+        groups, record, tables, state = storage.read(path)
+        if record["model"] not in _MODELS:
+            raise DataError(
+                f"{Path(path).name} holds a {record['model']!r}, which this econbayes lacks. Upgrade to open it."
+            )
+        model = object.__new__(_MODELS[record["model"]])
+        coords = {str(name): labels.values for group in groups.values() for name, labels in group.coords.items()}
+        model.restore(record["specification"], tables, coords)
+        return Fit(model, Run(**record["run"]), groups, state)
+    except Error:
+        raise
+    except (OSError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise DataError(
+            f"{Path(path).name} is not a saved fit, or is damaged or cut short ({error}). Copy it again, or refit."
+        ) from error

@@ -1,0 +1,101 @@
+"""The multinomial logit, with one set of coefficients for everybody."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from econbayes.arrays import Floats
+from econbayes.data.choices import ChoiceData, Missing
+from econbayes.data.columns import label_array
+from econbayes.data.formula import Formula
+from econbayes.data.reading import Source
+from econbayes.data.scaling import standardise
+from econbayes.errors import ModelError
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import Arrays, Chain, Layout, Quantity, quantities_of
+from econbayes.models.choice import COEF_SD, PREDICTIVE_DRAWS, ChoiceModel
+from econbayes.models.multinomial_logit_sampler import PooledChain, PooledTarget
+from econbayes.models.truth import read_truth
+from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
+
+
+class MultinomialLogit(ChoiceModel):
+    """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β), and β is the same for every unit.
+
+    The sampler takes Hamiltonian steps whose metric is the posterior's curvature at its mode.
+
+    Args:
+        formula: A right side, such as "brand + price". There is no intercept, and a factor loses one level.
+        choices: The data.
+        prior: May map "coef" to a `Normal` or to `Flat`. By default each coefficient, times its column's sd
+            within tasks, is N(0, 5²).
+        missing: "drop" leaves out tasks that lack a value of the formula's. By default, as in `choices`.
+    """
+
+    default_warmup = 300
+
+    def __init__(
+        self,
+        formula: str,
+        choices: ChoiceData,
+        *,
+        prior: Mapping[str, object] | None = None,
+        missing: Missing | None = None,
+    ) -> None:
+        parsed, stated = Formula(formula), check_keys(prior, ["coef"])
+        root = self._learn(parsed, self._keep_complete(parsed, choices, missing))
+        self._transform = standardise(root, self._coding.blocks, self.terms)
+        default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
+        self._prior = resolve_normal("coef", stated.get("coef"), default, self._term_keys())
+        if self._prior.conjugate:
+            raise ModelError(
+                "A pooled logit has no covariance for a conjugate prior to multiply. Remove conjugate=True."
+            )
+        self.choices.report_dropped(choices.dropped_tasks)
+        self._check_separation(root, self._prior.flat)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout({"term": label_array(self.terms)}, {"coef": ("term",)}, {"acceptance_rate": ()})
+
+    def prior_table(self) -> pd.DataFrame:
+        return pd.DataFrame({"coef: mean": self._prior.mean, "coef: sd": self._prior.sd}, index=self.terms)
+
+    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        target = PooledTarget.build(
+            self._differences(), self.choices.task_sizes - 1, *self._prior.standard(self._transform)
+        )
+        return [PooledChain(target, self._transform, seed, warmup) for seed in seeds]
+
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        return quantities_of(posterior["coef"])
+
+    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
+        if unit_data is not None:
+            raise ModelError("A pooled logit has no covariates, so it takes no unit_data.")
+        coef = fit.posterior["coef"].values.reshape(-1, len(self.terms))
+        choices = self._choices_to_predict(data)
+        result = self._blank_prediction(choices)
+        self._fill_prediction(
+            result, choices, self._coding.matrix(choices), coef[:: -(-len(coef) // PREDICTIVE_DRAWS)], prob
+        )
+        return result
+
+    def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
+        return read_truth(given, self.layout) or {"coef": self._prior.draw(rng)}
+
+    def _row_coefficients(self, parameters: Arrays) -> Floats:
+        return parameters["coef"]
+
+    def _label_parameters(self, parameters: Arrays) -> xr.Dataset:
+        return self.layout.label(parameters, self.layout.posterior)
+
+    def to_record(self) -> dict[str, Any]:
+        return super().to_record() | {"prior": self._prior.to_record()}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        super().restore(record, tables, coords)
+        self._prior = ResolvedNormal.from_record(record["prior"])

@@ -1,0 +1,122 @@
+"""The population layer in standard coordinates, as the kernels need it, and the way back to the user's."""
+
+import numpy as np
+
+from econbayes.arrays import Array, Floats
+from econbayes.inference.model import Arrays
+from econbayes.kernels.describing import QUANTILES, PopulationDraws
+from econbayes.kernels.packing import Seating
+from econbayes.kernels.population import Population, PopulationPrior
+from econbayes.kernels.random import new_streams
+from econbayes.kernels.units import Units
+from econbayes.models.population import PopulationModel
+
+
+class Coordinates:
+    """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
+
+    def __init__(self, model: PopulationModel, transform: Floats, covariates: Floats, seating: Seating) -> None:
+        self.model, self.seating, self.size = model, seating, len(model.varying)
+        self.order = np.r_[model.varying, model.common]
+        self.to_terms = np.ascontiguousarray(transform[:, self.order].T)  # acts on rows of coefficients
+        self._from_terms = np.linalg.inv(self.to_terms)
+        self._varying = np.ascontiguousarray(transform[np.ix_(model.varying, model.varying)])
+        whitened, root = np.linalg.qr(covariates / np.sqrt(len(covariates)))
+        self.to_covariates: Floats = np.ascontiguousarray(np.linalg.inv(root), dtype=float)
+        self._regressors = seating.to_lanes(
+            np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
+        )
+        self.prior = self._standard_prior(transform)
+
+    def _standard_prior(self, transform: Floats) -> PopulationPrior:
+        model, size, n_terms = self.model, self.size, len(transform)
+        mean, precision = model.coef.standard(self.to_terms.T)
+        own = np.ascontiguousarray(precision[:size, :size])
+        # The shared coefficients are a matrix with γ at the end of row 0, and Δ at the start of the others.
+        entries = np.arange((1 + len(model.covariates)) * n_terms).reshape(-1, n_terms)
+        shared_mean, shared_precision = np.zeros(entries.size), np.zeros((entries.size, entries.size))
+        common, effects = entries[0, size:], entries[1:, :size].ravel()
+        shared_mean[common], shared_precision[np.ix_(common, common)] = mean[size:], precision[size:, size:]
+        if model.covariates:
+            effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying))
+            shared_mean[effects], shared_precision[np.ix_(effects, effects)] = effect_prior
+        return PopulationPrior(
+            concentration=model.concentration.astype(float),
+            mean_precision=model.spread.standard(self._varying)[1]
+            if model.spread
+            else own * (not model.coef.conjugate),
+            conjugacy=model.conjugacy,
+            centre_mean=mean[:size].copy(),
+            centre_precision=own if model.spread else np.zeros((0, 0)),
+            df=float(model.coef_cov.df),
+            basis=np.ascontiguousarray(np.linalg.solve(self._varying, model.coef_cov.root).T, dtype=float),
+            group=model.coef_cov.group.astype(np.int64),
+            rate=model.coef_cov.rate.astype(float),
+            shared_mean=shared_mean,
+            shared_precision=shared_precision,
+        )
+
+    def start(self, seed: np.random.SeedSequence) -> tuple[Population, Units]:
+        """A population and its units, scattered more widely than an ordinary posterior."""
+        own, blocks, scatter = seed.spawn(3)
+        rng, size, n_components = np.random.default_rng(scatter), self.size, self.model.components
+        n_units, n_terms = len(self.seating.block), len(self.order)
+        centre = rng.uniform(-0.5, 0.5, n_terms)
+        mean = centre[:size] + rng.normal(0, 0.4, (n_components, size))
+        sd = np.exp(rng.uniform(-1.2, 0.2, size))
+        label = rng.integers(n_components, size=n_units)
+        coef = np.tile(centre, (n_units, 1))
+        coef[:, :size] = mean[label] + sd * rng.standard_normal((n_units, size))
+        shared = np.zeros((1 + len(self.model.covariates), n_terms))
+        shared[0, size:] = centre[size:]
+        population = Population(
+            weights=np.full(n_components, 1 / n_components),
+            mean=mean,
+            precision=np.tile(np.diag(sd**-2.0), (n_components, 1, 1)),
+            centre=centre[:size].copy() if self.model.spread else self.prior.centre_mean.copy(),
+            scales=0.5 / self.prior.rate[self.prior.group] if len(self.prior.rate) else np.ones(size),
+            shared=shared,
+            stream=new_streams(own, 1)[0],
+        )
+        streams = new_streams(blocks, self.seating.n_blocks)
+        return population, Units(
+            self.seating.to_lanes(coef), self.seating.to_lanes(label, -1), self._regressors, streams
+        )
+
+    def place(self, parameters: Arrays, population: Population, units: Units) -> None:
+        size, varying = self.size, self.model.varying
+        mean = parameters["component_mean"] @ self._from_terms
+        population.weights[:], population.scales[:] = parameters["weights"], parameters["scales"]
+        population.mean[:], population.shared[0, size:] = mean[:, :size], mean[0, size:]
+        population.shared[1:] = np.linalg.solve(self.to_covariates, parameters["covariate_effect"] @ self._from_terms)
+        population.centre[:] = np.linalg.solve(self._varying, parameters["centre"])
+        cov = parameters["component_cov"][:, varying][:, :, varying]
+        population.precision[:] = self._varying.T @ np.linalg.inv(cov) @ self._varying
+        units.coef[:] = self.seating.to_lanes(parameters["unit_coef"] @ self._from_terms)
+        units.label[:] = self.seating.to_lanes(parameters["unit_component"], -1)
+
+    def parameters(self, population: Population, units: Units) -> dict[str, Array]:
+        own, shared = self.to_terms[: self.size], population.shared @ self.to_terms
+        return {
+            "weights": population.weights.copy(),
+            "component_mean": population.mean @ own + shared[0],
+            "component_cov": own.T @ np.linalg.inv(population.precision) @ own,
+            "covariate_effect": self.to_covariates @ shared[1:],
+            "centre": self._varying @ population.centre,
+            "scales": population.scales.copy(),
+            "unit_component": units.label[self.seating.block, self.seating.lane].astype(int),
+            "unit_coef": self.seating.from_lanes(units.coef) @ self.to_terms,
+        }
+
+    def blank_draws(self, count: int) -> PopulationDraws:
+        terms, components = len(self.order), self.model.components
+        return PopulationDraws(
+            coef=np.zeros((count, terms)),
+            coef_sd=np.zeros((count, terms)),
+            coef_cov=np.zeros((count, terms, terms)),
+            coef_quantile=np.zeros((count, len(QUANTILES), terms)),
+            covariate_effect=np.zeros((count, len(self.model.covariates), terms)),
+            weights=np.zeros((count, components)),
+            component_mean=np.zeros((count, components, terms)),
+            component_cov=np.zeros((count, components, terms, terms)),
+        )

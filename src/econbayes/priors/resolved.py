@@ -1,0 +1,183 @@
+"""Priors resolved to numbers, in the user's units: a stated prior laid over the model's default."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Array, Floats, Integers
+from econbayes.errors import ModelError, listing, suggestion
+from econbayes.priors.stated import Dirichlet, Flat, HalfT, InverseWishart, Normal, Values
+
+# For each entry of a parameter, the keys by which a mapping may address it, most specific first.
+Keys = Sequence[Sequence[Hashable]]
+
+
+class Resolved:
+    """A dataclass of numbers and arrays, which a saved fit holds as JSON."""
+
+    def to_record(self: Any) -> dict[str, Any]:
+        return {name: np.asarray(value).tolist() for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(**{name: np.array(value) if isinstance(value, list) else value for name, value in record.items()})
+
+
+@dataclass(frozen=True)
+class ResolvedNormal(Resolved):
+    """mean + root · z, with z standard normal. A root keeps the digits that a covariance would lose."""
+
+    mean: Floats
+    root: Floats
+    flat: bool = False
+    conjugate: bool = False
+
+    @property
+    def sd(self) -> Floats:
+        return np.full(len(self.mean), np.inf) if self.flat else np.asarray(np.linalg.norm(self.root, axis=1))
+
+    def standard(self, transform: Floats) -> tuple[Floats, Floats]:
+        """The mean and precision of b, where the user's parameter is transform · b."""
+        whitener = np.linalg.solve(self.root, transform) * (not self.flat)
+        return np.linalg.solve(transform, self.mean).astype(float), whitener.T @ whitener
+
+    def part(self, entries: Array) -> "ResolvedNormal":
+        """The marginal prior of some entries."""
+        root = np.linalg.qr(self.root[entries].T, mode="r").T
+        return ResolvedNormal(self.mean[entries], root, self.flat, self.conjugate)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        if self.flat:
+            raise ModelError("Nothing can be drawn from a flat prior. State the parameter's value, or a proper prior.")
+        return self.mean + self.root @ rng.standard_normal(len(self.mean))
+
+
+@dataclass(frozen=True)
+class ResolvedCovariance(Resolved):
+    """Σ ~ inverse-Wishart(df, root · diag(s) · root′).
+
+    With no `rate`, s is 1. Otherwise the entries of group g share one s ~ Gamma(½, rate[g]).
+    """
+
+    df: float
+    root: Floats
+    group: Integers
+    rate: Floats
+
+    @classmethod
+    def half_t(cls, df: float, root: Floats, group: Integers) -> Self:
+        """Each standard deviation of root⁻¹ Σ root′⁻¹ is half-t with this `df` and scale 1."""
+        return cls(df + len(root) - 1.0, root, group, np.full(group.max() + 1, 1 / (2 * df)))
+
+    def draw_scales(self, rng: np.random.Generator) -> Floats:
+        return rng.gamma(0.5, 1 / self.rate)[self.group] if len(self.rate) else np.ones(len(self.root))
+
+    def draw(self, rng: np.random.Generator, scales: Floats) -> Floats:
+        from scipy.stats import invwishart
+
+        root = self.root * np.sqrt(scales)
+        return root @ np.atleast_2d(invwishart.rvs(self.df, np.eye(len(root)), random_state=rng)) @ root.T
+
+    def describe(self) -> tuple[str, Floats]:
+        """The family's name, and each standard deviation's scale."""
+        scale = np.linalg.norm(self.root, axis=1)
+        if len(self.rate):
+            return f"half-t({self.df - len(self.root) + 1:g})", scale
+        return f"inverse-Wishart({self.df:g})", scale / np.sqrt(self.df)
+
+
+def check_keys(prior: Mapping[str, object] | None, allowed: Sequence[str]) -> Mapping[str, object]:
+    if prior is not None and not isinstance(prior, Mapping):
+        raise ModelError(f"prior must map names to priors, as in {{{allowed[0]!r}: priors.Normal(0, sd=10)}}.")
+    for key in prior or {}:
+        if key not in allowed:
+            raise ModelError(f"This model takes no prior on {key!r}. It takes priors on {listing(allowed)}.")
+    return prior or {}
+
+
+def _wrong_family(name: str, stated: object, families: str) -> ModelError:
+    return ModelError(f"The prior on {name!r} must be {families} from econbayes.priors, not {stated!r}.")
+
+
+def per_entry(values: Values, keys: Keys, what: str, shape: tuple[int, ...] | None = None) -> Floats:
+    """One number for each entry, or NaN where a mapping leaves it out."""
+    if isinstance(values, Mapping | pd.Series):
+        known = dict.fromkeys(key for entry in keys for key in entry)
+        for key in values.keys():  # noqa: SIM118  (a Series iterates over its values)
+            if key not in known:
+                raise ModelError(f"{what} names {key!r}, which is not one of its terms. {suggestion(key, known)}")
+        return np.array([next((values[key] for key in entry if key in values), np.nan) for entry in keys], dtype=float)
+    array, shape = np.asarray(values, dtype=float), shape or (len(keys),)
+    if array.shape not in ((), shape, shape[-1:]):
+        raise ModelError(f"{what} has shape {array.shape}, but needs {shape}: {listing(entry[0] for entry in keys)}.")
+    return np.broadcast_to(array, shape).flatten()
+
+
+def matrix_root(values: Values, keys: Keys, what: str) -> Floats:
+    """The Cholesky factor of a matrix, or of a number times the identity."""
+    names = [entry[0] for entry in keys]
+    if isinstance(values, pd.DataFrame) and set(values.index) == set(values.columns) == set(names):
+        values = values.loc[names, names]
+    if isinstance(values, Mapping):
+        raise ModelError(f"{what} must be a number or a matrix, not a mapping.")
+    matrix = np.asarray(values, dtype=float)
+    matrix = matrix if matrix.ndim else matrix * np.eye(len(keys))
+    if matrix.shape != (len(keys), len(keys)):
+        raise ModelError(f"{what} has shape {matrix.shape}, but needs a row and a column for each of {listing(names)}.")
+    try:
+        root = np.linalg.cholesky(matrix).astype(float)
+    except np.linalg.LinAlgError:
+        raise ModelError(f"{what} is not positive definite.") from None
+    if (np.abs(matrix - matrix.T) > 1e-8 * np.sqrt(np.outer(np.diag(matrix), np.diag(matrix)))).any():
+        raise ModelError(f"{what} is not symmetric.")
+    return root
+
+
+def resolve_normal(
+    name: str, stated: object, default: ResolvedNormal, keys: Keys, shape: tuple[int, ...] | None = None
+) -> ResolvedNormal:
+    if stated is None:
+        return default
+    if isinstance(stated, Flat):
+        return ResolvedNormal(default.mean, default.root, flat=True)
+    if not isinstance(stated, Normal):
+        raise _wrong_family(name, stated, "Normal or Flat")
+    mean = per_entry(stated.mean, keys, f"The prior mean of {name!r}", shape)
+    if stated.sd is None:
+        root = matrix_root(stated.cov, keys, f"The prior covariance of {name!r}")
+    else:
+        sd = per_entry(stated.sd, keys, f"The prior sd of {name!r}", shape)
+        root = np.diag(sd)
+        if len(left_out := np.flatnonzero(np.isnan(sd))):
+            if stated.conjugate:
+                raise ModelError(f"A conjugate prior on {name!r} needs an sd for every term.")
+            root[np.ix_(left_out, left_out)] = default.part(left_out).root
+    return ResolvedNormal(np.where(np.isnan(mean), default.mean, mean), root, conjugate=bool(stated.conjugate))
+
+
+def resolve_covariance(name: str, stated: object, default: ResolvedCovariance, keys: Keys) -> ResolvedCovariance:
+    size = len(keys)
+    if stated is None:
+        return default
+    if isinstance(stated, HalfT):
+        scale = per_entry(stated.scale, keys, f"The prior scale of {name!r}")
+        return ResolvedCovariance.half_t(
+            stated.df, np.diag(np.where(np.isnan(scale), default.describe()[1], scale)), np.arange(size)
+        )
+    if not isinstance(stated, InverseWishart):
+        raise _wrong_family(name, stated, "HalfT or InverseWishart")
+    if stated.df <= size - 1:
+        raise ModelError(f"The inverse-Wishart on {name!r} is improper: with {size} terms, df must exceed {size - 1}.")
+    root = matrix_root(stated.scale, keys, f"The prior scale of {name!r}")
+    return ResolvedCovariance(float(stated.df), root, np.arange(size), np.zeros(0))
+
+
+def resolve_dirichlet(name: str, stated: object, default: float, size: int) -> Floats:
+    if stated is not None and not isinstance(stated, Dirichlet):
+        raise _wrong_family(name, stated, "Dirichlet")
+    values = default if stated is None else stated.concentration
+    concentration = per_entry(values, [[index] for index in range(size)], f"The prior concentration of {name!r}")
+    return np.where(np.isnan(concentration), default, concentration)
