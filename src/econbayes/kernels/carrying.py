@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Flags, Floats, Singles
-from econbayes.kernels.compiling import kernel
+from econbayes.kernels.compiling import inline_kernel, kernel
 from econbayes.kernels.lanes import WIDTH, Lanes, Mask, double, equal, lanes, minimum, total, where
-from econbayes.kernels.logit import Panel, compute_force, log_likelihood, new_workspace
+from econbayes.kernels.logit import Panel, log_likelihood, new_workspace, rough_force
 from econbayes.kernels.logit_units import Likelihood, accept_units
 from econbayes.kernels.population import Population
 from econbayes.kernels.units import Units, fill_residuals, standardise, total_by_lane
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     likelihood: Likelihood
 
 
-@kernel
+@inline_kernel
 def _in_group(label: Lanes, group: int, n_groups: int) -> Mask:
     return equal(minimum(label, n_groups - 1), group)
 
@@ -96,9 +96,10 @@ def carry_units(
                     for j in range(n_features):
                         value += feature[block, j] * shift[group, j, k]
                     moved[block, k] = where(member, value, moved[block, k])
-            compute_force(panel, block, trial.coef[block], work, trial.likelihood.force[block])
-        if leap == n_leaps:
-            new_value[block] = log_likelihood(panel, block, trial.coef[block], work)
+            if leap < n_leaps:
+                rough_force(panel, block, trial.coef[block], work, trial.likelihood.force[block])
+            else:
+                new_value[block] = log_likelihood(panel, block, trial.coef[block], work, trial.likelihood.force[block])
         for group in range(n_groups):
             member = _in_group(label[block], group, n_groups)
             for k in range(size):

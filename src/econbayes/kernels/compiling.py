@@ -8,12 +8,34 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, event
+from numba.core import caching, codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Division by zero gives infinity or NaN, which every accept test rejects.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _LinkOnlyCompiler(compiler.Compiler):  # type: ignore[misc]
+    """Leaves a function as LLVM code for its callers to link, and makes no machine code of its own.
+
+    Numba would optimise and assemble a kernel again at every level of calls above it, which doubles the wait.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        context = self.state.targetctx = self.state.targetctx.subtarget()
+        # Numba files each function under a built-in callable of its own. Python never calls this one.
+        context.get_executable = lambda *_: [].copy
+        self.state.library = _LinkOnlyLibrary(context.codegen(), "kernel")
 
 
 def kernel(function: Function) -> Function:
@@ -22,7 +44,13 @@ def kernel(function: Function) -> Function:
     It gets no wrapper for Python, which would take longer to compile than most kernels do. Called
     from Python, it runs as plain Python.
     """
-    return cast(Function, numba.extending.register_jitable(**_OPTIONS)(function))
+    return cast(Function, numba.extending.register_jitable(**_OPTIONS, pipeline_class=_LinkOnlyCompiler)(function))
+
+
+def inline_kernel(function: Function) -> Function:
+    """A kernel so short that a call would cost more than its work."""
+    options = _OPTIONS | {"pipeline_class": _LinkOnlyCompiler, "forceinline": True}
+    return cast(Function, numba.extending.register_jitable(**options)(function))
 
 
 def entry_point(function: Function) -> Function:

@@ -1,8 +1,9 @@
 """The logit likelihood of a block of units, one unit per lane.
 
 With d the attributes of a rejected alternative minus those of the chosen one, a task's likelihood is
-1 / (1 + Σ exp(d′β)). The force, its log's gradient, is rough and in single precision: it only steers
-proposals. The log likelihood, which decides on them, is in double precision and cannot overflow.
+1 / (1 + Σ exp(d′β)). The log likelihood, which decides on proposals, is in double precision and cannot
+overflow. The force, its gradient, only steers them, so inside a trajectory a rough one serves: leapfrog steps are
+reversible under any force that depends on the position alone, so long as both ends use the same one.
 """
 
 import math
@@ -43,19 +44,29 @@ def new_workspace(panel: Panel) -> Workspace:
 
 
 @kernel
-def compute_force(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> None:
-    """Write the force at `coef` to `out`, and leave the rejected rows' probabilities in the workspace."""
-    x, offset, probability = lanes(panel.differences), lanes(panel.offset), lanes(work.probability)
-    exact, rounded, force = lanes(coef), lanes(work.coef), lanes(out)
-    n_terms = len(coef)
-    first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
-    first, end = panel.slot_rows[first_slot], panel.slot_rows[end_slot]
-    for k in range(n_terms):
-        rounded[k] = exact[k]
+def _sum_force(panel: Panel, first: int, end: int, work: Workspace, out: Singles) -> None:
+    x, probability, force = lanes(panel.differences), lanes(work.probability), lanes(out)
+    for k in range(len(out)):
         force[k] = 0.0
     for row in range(first, end, ROW_GROUP):
+        at = row - first
+        p0, p1, p2, p3 = probability[at], probability[at + 1], probability[at + 2], probability[at + 3]
+        for k in range(len(out)):
+            force[k] = force[k] - x[row, k] * p0 - x[row + 1, k] * p1 - x[row + 2, k] * p2 - x[row + 3, k] * p3
+
+
+@kernel
+def rough_force(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> None:
+    """Write the force at `coef` to `out`, in single precision throughout."""
+    x, offset, probability = lanes(panel.differences), lanes(panel.offset), lanes(work.probability)
+    exact, rounded = lanes(coef), lanes(work.coef)
+    first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
+    first, end = panel.slot_rows[first_slot], panel.slot_rows[end_slot]
+    for k in range(len(coef)):
+        rounded[k] = exact[k]
+    for row in range(first, end, ROW_GROUP):
         u0, u1, u2, u3 = offset[row], offset[row + 1], offset[row + 2], offset[row + 3]
-        for k in range(n_terms):
+        for k in range(len(coef)):
             value = rounded[k]
             u0 += x[row, k] * value
             u1 += x[row + 1, k] * value
@@ -73,16 +84,14 @@ def compute_force(panel: Panel, block: int, coef: Floats, work: Workspace, out: 
         share = 1.0 / odds
         for at in range(low, high):
             probability[at] *= share
-    for row in range(first, end, ROW_GROUP):
-        at = row - first
-        p0, p1, p2, p3 = probability[at], probability[at + 1], probability[at + 2], probability[at + 3]
-        for k in range(n_terms):
-            force[k] = force[k] - x[row, k] * p0 - x[row + 1, k] * p1 - x[row + 2, k] * p2 - x[row + 3, k] * p3
+    _sum_force(panel, first, end, work, out)
 
 
 @kernel
-def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace) -> Lanes:
-    x, offset, utility, beta = lanes(panel.differences), lanes(panel.offset), lanes(work.utility), lanes(coef)
+def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> Lanes:
+    """The log likelihood at `coef`. Writes its force to `out`, and the rejected rows' probabilities to `work`."""
+    x, offset, beta = lanes(panel.differences), lanes(panel.offset), lanes(coef)
+    utility, probability = lanes(work.utility), lanes(work.probability)
     first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
     first, end = panel.slot_rows[first_slot], panel.slot_rows[end_slot]
     for row in range(first, end, 2):
@@ -98,21 +107,27 @@ def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace) -> L
         largest = double(0.0)
         for at in range(low, high):
             largest = maximum(largest, utility[at])
-        # Once a utility passes 600, the 1 in the odds is lost to rounding, so it need not be scaled with the rest.
-        excess = maximum(0.0, largest - 600.0)
+        # Once a utility passes 60, the 1 in the odds is lost to rounding, so it need not be scaled with the rest.
+        excess = maximum(0.0, largest - 60.0)
         odds = double(1.0)
         for at in range(low, high):
-            odds += exp(utility[at] - excess)
+            weight = exp(utility[at] - excess)
+            probability[at] = weight
+            odds += weight
+        share = 1.0 / single(odds)
+        for at in range(low, high):
+            probability[at] *= share
         odds *= fraction
         # Zero times the odds keeps a NaN, which splitting them would lose.
         logarithm += excess + exponent(odds) * math.log(2.0) + 0.0 * odds
         fraction = mantissa(odds)
+    _sum_force(panel, first, end, work, out)
     return 0.0 - logarithm - log(fraction)
 
 
 @kernel
 def compute_information(panel: Panel, block: int, work: Workspace, out: Floats) -> None:
-    """Write the lower triangle of minus the Hessian, at the coefficients of the last `compute_force`.
+    """Write the lower triangle of minus the Hessian, at the coefficients of the last `log_likelihood`.
 
     It is the covariance of the attributes under the choice probabilities, summed over tasks. Summing
     squared deviations keeps it positive semi-definite however rough the probabilities are.

@@ -30,7 +30,7 @@ from econbayes.kernels.lanes import (
     where,
 )
 from econbayes.kernels.linalg import add_normal_force
-from econbayes.kernels.logit import Panel, compute_force, compute_information, log_likelihood, new_workspace
+from econbayes.kernels.logit import Panel, compute_information, log_likelihood, new_workspace, rough_force
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import fill_normal, fill_uniform
 from econbayes.kernels.units import Units, fill_offsets, log_heights, pick_label, precision_roots
@@ -57,8 +57,7 @@ class UnitTuning(NamedTuple):
 def evaluate_units(panel: Panel, units: Units, likelihood: Likelihood) -> None:
     work, value = new_workspace(panel), lanes(likelihood.value)
     for block in range(len(units.coef)):
-        compute_force(panel, block, units.coef[block], work, likelihood.force[block])
-        value[block] = log_likelihood(panel, block, units.coef[block], work)
+        value[block] = log_likelihood(panel, block, units.coef[block], work, likelihood.force[block])
 
 
 @kernel
@@ -69,7 +68,7 @@ def average_approximation(panel: Panel, units: Units, tuning: UnitTuning, share:
     information, slope = lanes(tuning.information), lanes(tuning.slope)
     force, curvature = np.empty((n_terms, WIDTH), np.float32), np.empty((n_terms, n_terms, WIDTH))
     for block in range(len(units.coef)):
-        compute_force(panel, block, units.coef[block], work, force)
+        log_likelihood(panel, block, units.coef[block], work, force)
         compute_information(panel, block, work, curvature)
         for i in range(n_terms):
             linear = double(lanes(force)[i])
@@ -130,13 +129,16 @@ def move_units(
         n_leaps = count_leaps(total(steps[block]) / WIDTH, _MOST_LEAPS)
         step = minimum(steps[block], 1.1 * QUARTER_TURN / n_leaps) * (0.8 + 0.4 * uniform[0])
 
-        log_ratio = 0.0 - old_value[block]
+        value, log_ratio = old_value[block], 0.0 - old_value[block]
         for leap in range(n_leaps + 1):
             if leap:
                 backward(root, momentum, change, size)
                 for k in range(size):
                     position[k] += step * change[k]
-                compute_force(panel, block, proposal, work, new_force)
+                if leap < n_leaps:
+                    rough_force(panel, block, proposal, work, new_force)
+                else:
+                    value = log_likelihood(panel, block, proposal, work, new_force)
             for k in range(size):
                 deviation[k] = position[k] - mean[k]
             energy = double(0.0)  # twice the kinetic energy and the population's part of the potential
@@ -156,7 +158,6 @@ def move_units(
             elif leap == n_leaps:
                 log_ratio -= 0.5 * energy
 
-        value = log_likelihood(panel, block, proposal, work)
         chance = minimum(1.0, exp(maximum(log_ratio + value, -700.0)))
         accept_units(units, likelihood, block, uniform[1] < chance, proposal, new_force, value)
         accepted += where(label[block] >= 0.0, chance, 0.0)
@@ -225,8 +226,7 @@ def jump_units(panel: Panel, units: Units, likelihood: Likelihood, tuning: UnitT
             for k in range(size):
                 position[k] = where(equal(new_label, c), moved[k] + offset[k], position[k])
 
-        value = log_likelihood(panel, block, proposal, work)
-        compute_force(panel, block, proposal, work, new_force)
+        value = log_likelihood(panel, block, proposal, work, new_force)
         log_ratio = value - old_value[block]
         for i in range(size):
             entry = double(slope[block, i])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from econbayes.arrays import Floats
-from econbayes.kernels.compiling import kernel
+from econbayes.kernels.compiling import inline_kernel, kernel
 from econbayes.kernels.linalg import cholesky, gram, solve_lower, solve_upper
 
 Stream = NDArray[np.uint64]
@@ -20,7 +20,7 @@ def new_streams(seed: np.random.SeedSequence, count: int) -> Stream:
     return seed.generate_state(4 * count, np.uint64).astype(np.uint64).reshape(count, 4)
 
 
-@kernel
+@inline_kernel
 def _next_word(stream: Stream) -> np.uint64:
     a, b, c, d = stream[0], stream[1], stream[2], stream[3]
     both = a + d
@@ -34,7 +34,7 @@ def _next_word(stream: Stream) -> np.uint64:
     return word
 
 
-@kernel
+@inline_kernel
 def draw_uniform(stream: Stream) -> float:
     """Uniform on the open interval (0, 1)."""
     return (np.int64(_next_word(stream) >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[return-value]
@@ -56,23 +56,33 @@ _EDGES = _ziggurat_edges(_TAIL, 256)
 _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 
-@kernel
+@inline_kernel
+def _draw_in_layer(stream: Stream) -> tuple[int, float]:
+    word = np.int64(_next_word(stream))
+    layer = word & 255
+    return layer, ((word >> 11) + 0.5) * 2.0**-52 * _EDGES[layer]  # type: ignore[return-value]
+
+
+@inline_kernel
 def draw_normal(stream: Stream) -> float:
     """Standard normal, by the ziggurat method."""
-    while True:
-        word = np.int64(_next_word(stream))
-        layer = word & 255
-        x: float = ((word >> 11) + 0.5) * 2.0**-52 * _EDGES[layer]
-        if abs(x) < _EDGES[layer + 1]:
-            return x
-        if layer == 0:
-            while True:
-                excess = -math.log(draw_uniform(stream)) / _TAIL
-                if -2 * math.log(draw_uniform(stream)) > excess * excess:
-                    return math.copysign(_TAIL + excess, x)
+    layer, x = _draw_in_layer(stream)
+    return x if abs(x) < _EDGES[layer + 1] else _finish_normal(stream, layer, x)
+
+
+@kernel
+def _finish_normal(stream: Stream, layer: int, x: float) -> float:
+    """The one draw in seventy that is not plainly under the curve."""
+    while abs(x) >= _EDGES[layer + 1]:
+        while layer == 0:
+            excess = -math.log(draw_uniform(stream)) / _TAIL
+            if -2 * math.log(draw_uniform(stream)) > excess * excess:
+                return math.copysign(_TAIL + excess, x)
         height = _HEIGHTS[layer] + draw_uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer])
         if height < math.exp(-x * x / 2):
-            return x
+            break
+        layer, x = _draw_in_layer(stream)
+    return x
 
 
 @kernel

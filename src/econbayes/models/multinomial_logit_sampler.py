@@ -19,7 +19,7 @@ from econbayes.kernels.hamiltonian import (
 )
 from econbayes.kernels.lanes import WIDTH, double, lanes, total
 from econbayes.kernels.linalg import add_normal_force, copy_matrix, inner, product
-from econbayes.kernels.logit import Panel, Workspace, compute_force, log_likelihood, new_workspace
+from econbayes.kernels.logit import Panel, Workspace, log_likelihood, new_workspace, rough_force
 from econbayes.kernels.packing import pack_choices
 from econbayes.kernels.random import Stream, draw_uniform, fill_normal, new_streams
 
@@ -86,11 +86,12 @@ def _evaluate(target: PooledTarget, coef: Floats, work: Workspace, force: Floats
         lanes(spread)[k], force[k] = coef[k], 0.0
     density = add_normal_force(force, target.prior_precision, target.prior_mean, coef)
     for block in range(len(target.panel.block_slots) - 1):
-        compute_force(target.panel, block, spread, work, by_lane)
+        if exactly:
+            density += total(log_likelihood(target.panel, block, spread, work, by_lane))
+        else:
+            rough_force(target.panel, block, spread, work, by_lane)
         for k in range(len(coef)):
             force[k] += total(double(lanes(by_lane)[k]))
-        if exactly:
-            density += total(log_likelihood(target.panel, block, spread, work))
     return density
 
 
