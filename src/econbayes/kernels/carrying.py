@@ -7,25 +7,15 @@ A move proposes a `shift` of shape (group, feature, term), which takes the coeff
 With one group all units belong to it; otherwise a group is a component. A shift may leave out the common terms.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from econbayes.arrays import Flags, Floats, Singles
+from econbayes.arrays import Flags, Floats
 from econbayes.kernels.compiling import inline_kernel, kernel
 from econbayes.kernels.lanes import WIDTH, Lanes, Mask, double, equal, lanes, minimum, total, where
-from econbayes.kernels.logit import Panel, log_likelihood, new_workspace, rough_force
-from econbayes.kernels.logit_units import Likelihood, accept_units
+from econbayes.kernels.logit import log_likelihood, new_workspace, rough_force
+from econbayes.kernels.logit_units import Shard, accept_units
 from econbayes.kernels.population import Population
-from econbayes.kernels.units import Units, fill_residuals, standardise, total_by_lane
-
-
-class Trial(NamedTuple):
-    """Where the units stand during a move. Nothing in it outlives the move."""
-
-    deviations: Floats  # (block, varying term + 1, lane): the standardised deviation z, then a one
-    coef: Floats
-    likelihood: Likelihood
+from econbayes.kernels.units import fill_residuals, standardise, total_by_lane
 
 
 @inline_kernel
@@ -34,23 +24,24 @@ def _in_group(label: Lanes, group: int, n_groups: int) -> Mask:
 
 
 @kernel
-def sum_information(units: Units, information: Singles, n_groups: int) -> Floats:
-    """The lower triangle of each group's summed information."""
-    n_terms = units.coef.shape[1]
+def sum_information(shard: Shard, n_groups: int) -> Floats:
+    """Each group's summed information."""
+    units, n_terms = shard.units, shard.units.coef.shape[1]
     by_lane = np.zeros((n_groups, n_terms, n_terms, WIDTH))
-    sums, source, label = lanes(by_lane), lanes(information), lanes(units.label)
+    sums, source, label = lanes(by_lane), lanes(shard.tuning.information), lanes(units.label)
     for block in range(len(units.coef)):
         for group in range(n_groups):
             member = where(_in_group(label[block], group, n_groups), double(1.0), 0.0)
             for i in range(n_terms):
-                for j in range(i + 1):
+                for j in range(n_terms):
                     sums[group, i, j] += member * source[block, i, j]
     return total_by_lane(by_lane)
 
 
 @kernel
-def hold_deviations(units: Units, population: Population, roots: Floats, trial: Trial) -> None:
+def hold_deviations(shard: Shard, population: Population, roots: Floats) -> None:
     """Store each unit's standardised deviation from its component, whose precision has the given root."""
+    _, units, _, _, trial = shard
     n_terms, size = units.coef.shape[1], len(population.centre)
     deviations, label = lanes(trial.deviations), lanes(units.label)
     residual, standard = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((size, WIDTH)))
@@ -64,20 +55,12 @@ def hold_deviations(units: Units, population: Population, roots: Floats, trial: 
 
 
 @kernel
-def carry_units(
-    panel: Panel,
-    units: Units,
-    likelihood: Likelihood,
-    trial: Trial,
-    features: Floats,
-    shift: Floats,
-    leap: int,
-    n_leaps: int,
-) -> tuple[Floats, Floats]:
+def carry_units(shard: Shard, features: Floats, shift: Floats, leap: int, n_leaps: int) -> tuple[Floats, Floats]:
     """The log likelihood's force on `shift`, and after the last leap each group's gain in log likelihood.
 
     At leap 0 the shift is zero, and the units' own forces serve.
     """
+    panel, units, likelihood, _, trial = shard
     n_groups, n_features, size = shift.shape
     work = new_workspace(panel)
     coef, label, feature, moved = lanes(units.coef), lanes(units.label), lanes(features), lanes(trial.coef)
@@ -112,8 +95,9 @@ def carry_units(
 
 
 @kernel
-def commit_trial(units: Units, likelihood: Likelihood, trial: Trial, accepted: Flags) -> None:
+def commit_trial(shard: Shard, accepted: Flags) -> None:
     """Keep the carried units of the groups whose move was accepted."""
+    _, units, likelihood, _, trial = shard
     label, value = lanes(units.label), lanes(trial.likelihood.value)
     for block in range(len(units.coef)):
         for group in range(len(accepted)):

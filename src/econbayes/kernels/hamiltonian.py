@@ -1,7 +1,8 @@
 """The parts of a Hamiltonian step, for a position that is a matrix whose rows share one metric L L′.
 
 The momentum is held as L⁻¹ times the usual one, so it is standard normal. Where the metric equals the
-posterior's precision, a trajectory of length π/2 ends at an independent draw.
+posterior's precision, a trajectory of length π/2 ends at an independent draw, and one of length π at the
+mirror image of its start.
 """
 
 import math
@@ -38,9 +39,9 @@ def kick_share(leap: int, n_leaps: int) -> float:
 
 
 @kernel
-def count_leaps(step: float, most: int) -> int:
-    """How many leaps of this size make about a quarter turn."""
-    return int(max(2.0, min(QUARTER_TURN / step + 0.5, float(most))))
+def count_leaps(length: float, step: float, most: float) -> int:
+    """How many leaps of this size make a trajectory of about this length."""
+    return int(max(1.0, min(length / step + 0.5, most)))
 
 
 @kernel

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Floats, Singles
-from econbayes.kernels.carrying import Trial, carry_units, commit_trial, hold_deviations, sum_information
+from econbayes.arrays import Floats
+from econbayes.kernels.carrying import carry_units, commit_trial, hold_deviations, sum_information
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import acceptance, count_leaps, drift, jitter, kick, kick_share, tune_step
 from econbayes.kernels.linalg import (
@@ -24,8 +24,7 @@ from econbayes.kernels.linalg import (
     product,
     transpose,
 )
-from econbayes.kernels.logit import Panel
-from econbayes.kernels.logit_units import Likelihood
+from econbayes.kernels.logit_units import Shard
 from econbayes.kernels.population import (
     Population,
     PopulationPrior,
@@ -34,14 +33,16 @@ from econbayes.kernels.population import (
     scale_root,
     shared_prior_block,
 )
-from econbayes.kernels.random import draw_uniform, fill_normal
-from econbayes.kernels.units import Units, precision_roots
+from econbayes.kernels.random import Stream, draw_uniform, fill_normal
+from econbayes.kernels.units import precision_roots
 
-_MOST_LEAPS = 4
+# Nearly half a turn. The move then overshoots, as in over-relaxation, which doubles the mixing of a quarter turn.
+_TRAJECTORY = 2.9
+_MOST_LEAPS = 12.0
 
 
 class WeaveTuning(NamedTuple):
-    steps: Floats  # of the components' move, and of the shared coefficients'
+    steps: Floats  # of the moves of the components, of the shared coefficients and of the scales
     precision: Floats  # the average of R Σ⁻¹ R′, where R′R is the inverse-Wishart's scale
 
 
@@ -84,15 +85,7 @@ def _add_component_prior(
 
 @kernel
 def weave_components(
-    panel: Panel,
-    units: Units,
-    likelihood: Likelihood,
-    information: Singles,
-    trial: Trial,
-    population: Population,
-    prior: PopulationPrior,
-    tuning: WeaveTuning,
-    gain: float,
+    shard: Shard, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
 ) -> float:
     """Move each component's μ and F with βᵢ = μ + F zᵢ + Δ′wᵢ and zᵢ fixed. Returns the mean acceptance rate.
 
@@ -101,8 +94,8 @@ def weave_components(
     """
     n_components, size = population.mean.shape
     stream, roots = population.stream, precision_roots(population)
-    hold_deviations(units, population, roots, trial)
-    summed = sum_information(units, information, n_components)
+    hold_deviations(shard, population, roots)
+    summed = sum_information(shard, n_components)
     prior_scale, typical = gram(scale_root(population, prior)), _typical_precision(population, prior, tuning)
 
     shape = (n_components, size + 1, size)
@@ -113,7 +106,7 @@ def weave_components(
         copy_matrix(start[c], invert_lower(roots[c]))
         for k in range(size):
             start[c, size, k] = population.mean[c, k]
-        add_matrix(metrics[c, 0], typical, 2 * (prior.df + size))
+        add_matrix(metrics[c, 0], typical, prior.df + size)
         add_matrix(metrics[c, 1], mean_prior_precision(prior, typical), 1.0)
         for part in range(2):
             add_matrix(metrics[c, part], summed[c], 1.0)
@@ -121,9 +114,9 @@ def weave_components(
         fill_normal(stream, momentum[c])
         steps[c], log_ratio[c] = jitter(stream, tuning.steps[0]), inner(momentum[c], momentum[c]) / 2
 
-    n_leaps, precision = count_leaps(tuning.steps[0], _MOST_LEAPS), population.precision.copy()
+    n_leaps, precision = count_leaps(_TRAJECTORY, tuning.steps[0], _MOST_LEAPS), population.precision.copy()
     for leap in range(n_leaps + 1):
-        force, gains = carry_units(panel, units, likelihood, trial, trial.deviations, shift, leap, n_leaps)
+        force, gains = carry_units(shard, shard.trial.deviations, shift, leap, n_leaps)
         for c in range(n_components):
             position = start[c].copy()
             add_matrix(position, shift[c], 1.0)
@@ -145,9 +138,18 @@ def weave_components(
             copy_matrix(population.precision[c], precision[c])
             for k in range(size):
                 population.mean[c, k] += shift[c, size, k]
-    commit_trial(units, likelihood, trial, accepted)
+    commit_trial(shard, accepted)
     tuning.steps[0] = tune_step(tuning.steps[0], rate, gain)
     return rate
+
+
+@kernel
+def _decide(shard: Shard, stream: Stream, log_ratio: float) -> bool:
+    """Accept or reject a move of all units at once."""
+    accepted = np.empty(1, np.bool_)
+    accepted[0] = draw_uniform(stream) < acceptance(log_ratio)
+    commit_trial(shard, accepted)
+    return bool(accepted[0])
 
 
 @kernel
@@ -170,22 +172,14 @@ def _add_shared_prior(force: Floats, shift: Floats, population: Population, prio
 
 @kernel
 def weave_shared(
-    panel: Panel,
-    units: Units,
-    likelihood: Likelihood,
-    information: Singles,
-    trial: Trial,
-    population: Population,
-    prior: PopulationPrior,
-    tuning: WeaveTuning,
-    gain: float,
+    shard: Shard, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
 ) -> float:
     """Move the common coefficients and Δ with βᵢ − μ − Δ′wᵢ fixed. Returns the acceptance rate.
 
     All means move too, by one shift, since the data confound a common term with the means of the others.
     """
     (n_rows, n_terms), size = population.shared.shape, len(population.centre)
-    stream, summed = population.stream, sum_information(units, information, np.int64(1))[0]
+    stream, summed = population.stream, sum_information(shard, np.int64(1))[0]
     shift, momentum = np.zeros((1, n_rows, n_terms)), np.zeros((n_rows, n_terms))
     metrics = np.zeros((n_rows, n_terms, n_terms))
     fill_normal(stream, momentum)
@@ -196,10 +190,10 @@ def weave_shared(
         add_matrix(metrics[row], summed, 1.0)
         copy_matrix(metrics[row], cholesky(metrics[row]))
 
-    step, n_leaps = jitter(stream, tuning.steps[1]), count_leaps(tuning.steps[1], _MOST_LEAPS)
+    step, n_leaps = jitter(stream, tuning.steps[1]), count_leaps(_TRAJECTORY, tuning.steps[1], _MOST_LEAPS)
     log_ratio = inner(momentum, momentum) / 2
     for leap in range(n_leaps + 1):
-        force, gains = carry_units(panel, units, likelihood, trial, units.regressors, shift, leap, n_leaps)
+        force, gains = carry_units(shard, shard.units.regressors, shift, leap, n_leaps)
         density = _add_shared_prior(force[0], shift[0], population, prior)
         for row in range(n_rows):
             moving = momentum[row, : size if row else n_terms]  # covariates have no effect on common terms
@@ -211,14 +205,81 @@ def weave_shared(
         elif leap == n_leaps:
             log_ratio += density + gains[0] - inner(momentum, momentum) / 2
 
-    accepted = np.empty(1, np.bool_)
-    accepted[0] = draw_uniform(stream) < acceptance(log_ratio)
-    if accepted[0]:
+    if _decide(shard, stream, log_ratio):
         for k in range(size):
             for c in range(len(population.weights)):
                 population.mean[c, k] += shift[0, 0, k]
             shift[0, 0, k] = 0.0
         add_matrix(population.shared, shift[0], 1.0)
-    commit_trial(units, likelihood, trial, accepted)
     tuning.steps[1] = tune_step(tuning.steps[1], acceptance(log_ratio), gain)
+    return acceptance(log_ratio)
+
+
+@kernel
+def weave_scales(
+    shard: Shard, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
+) -> float:
+    """Stretch each group of terms by a factor λ: its √s, its part of every F, and so its units' deviations.
+
+    Under a half-t prior, s and Σ otherwise hold each other in place wherever a spread is near zero. Here the
+    prior of ±√s is normal, and nothing else in the prior moves. Returns the acceptance rate.
+    """
+    (n_components, size), n_groups = population.mean.shape, len(prior.rate)
+    stream, roots = population.stream, precision_roots(population)
+    hold_deviations(shard, population, roots)
+    summed, basis_by_column = sum_information(shard, n_components), transpose(prior.basis)
+    # A unit's deviation is B′ diag(λ) W′z, with the loadings W = F′B⁻¹.
+    loadings, metric = np.zeros((n_components, size, size)), np.zeros((n_groups, n_groups))
+    stiffness = np.zeros(n_groups)  # the prior precision of λ
+    for c in range(n_components):
+        copy_matrix(loadings[c], product(invert_lower(roots[c]), prior.inverse_basis))
+        information = np.zeros((size, size))
+        add_matrix(information, summed[c], 1.0)
+        information, spread = product(product(prior.basis, information), basis_by_column), gram(loadings[c])
+        for i in range(size):
+            stiffness[prior.group[i]] = 2 * prior.rate[prior.group[i]] * population.scales[i]
+            for j in range(size):
+                metric[prior.group[i], prior.group[j]] += information[i, j] * spread[i, j]
+    stretch, momentum = np.zeros(n_groups), np.zeros((1, n_groups))
+    for g in range(n_groups):
+        stretch[g] = 1.0
+        metric[g, g] += stiffness[g]
+    metric = cholesky(metric)
+    fill_normal(stream, momentum)
+
+    step, log_ratio = jitter(stream, 1.5 * tuning.steps[2]), inner(momentum, momentum) / 2
+    shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))
+    for leap in range(2):  # one leap is enough, since the target is nearly normal and has few dimensions
+        force, gains = carry_units(shard, shard.trial.deviations, shift, leap, np.int64(1))
+        pull = np.zeros(n_groups)
+        for c in range(n_components):
+            projected = product(force[c], basis_by_column)
+            log_ratio += gains[c]
+            for j in range(size):
+                for k in range(size):
+                    pull[prior.group[k]] += loadings[c, j, k] * projected[j, k]
+        for g in range(n_groups):
+            pull[g] -= stiffness[g] * stretch[g]
+        kick(momentum[0], metric, pull, step / 2)
+        if leap == 0:
+            drift(stretch, metric, momentum[0], step)
+            for k in range(size):
+                stretching[k, k] = stretch[prior.group[k]] - 1
+            for c in range(n_components):
+                copy_matrix(shift[c], product(product(loadings[c], stretching), prior.basis))
+    log_ratio -= inner(momentum, momentum) / 2
+    for g in range(n_groups):
+        log_ratio -= stiffness[g] * (stretch[g] * stretch[g] - 1) / 2
+    for k in range(size):
+        stretching[k, k] = 1 / stretch[prior.group[k]]
+        if population.scales[k] < prior.least_scale[prior.group[k]] * stretching[k, k] * stretching[k, k]:
+            log_ratio = -np.inf
+
+    if _decide(shard, stream, log_ratio):
+        shrinking = product(product(prior.inverse_basis, stretching), prior.basis)
+        for c in range(n_components):
+            copy_matrix(population.precision[c], gram(transpose(product(shrinking, roots[c]))))
+        for k in range(size):
+            population.scales[k] /= stretching[k, k] * stretching[k, k]
+    tuning.steps[2] = tune_step(tuning.steps[2], acceptance(log_ratio), gain)
     return acceptance(log_ratio)

@@ -11,7 +11,7 @@ import numpy as np
 
 from econbayes.arrays import Floats, Singles
 from econbayes.kernels.compiling import kernel
-from econbayes.kernels.hamiltonian import QUARTER_TURN, count_leaps, kick_share
+from econbayes.kernels.hamiltonian import count_leaps, kick_share
 from econbayes.kernels.lane_linalg import backward, factorise, forward
 from econbayes.kernels.lanes import (
     WIDTH,
@@ -35,8 +35,9 @@ from econbayes.kernels.population import Population
 from econbayes.kernels.random import fill_normal, fill_uniform
 from econbayes.kernels.units import Units, fill_offsets, log_heights, pick_label, precision_roots
 
-LONGEST_STEP = QUARTER_TURN / 3
-_MOST_LEAPS = 8
+LONGEST_STEP = 0.7
+_TRAJECTORY = 2.0  # somewhat past a quarter turn, which mixed best
+_MOST_LEAPS = 8.0
 _TARGET_ACCEPTANCE = 0.8
 
 
@@ -53,16 +54,36 @@ class UnitTuning(NamedTuple):
     step: Floats  # (block, lane)
 
 
+class Trial(NamedTuple):
+    """Where the units stand while a population move carries them. Nothing in it outlives the move."""
+
+    deviations: Floats  # (block, varying term + 1, lane): the standardised deviation z, then a one
+    coef: Floats
+    likelihood: Likelihood
+
+
+class Shard(NamedTuple):
+    """Some units' data and all that a chain knows of them."""
+
+    panel: Panel
+    units: Units
+    likelihood: Likelihood  # NaN until it has been computed
+    tuning: UnitTuning
+    trial: Trial
+
+
 @kernel
-def evaluate_units(panel: Panel, units: Units, likelihood: Likelihood) -> None:
+def evaluate_units(shard: Shard) -> None:
+    panel, units, likelihood, _, _ = shard
     work, value = new_workspace(panel), lanes(likelihood.value)
     for block in range(len(units.coef)):
         value[block] = log_likelihood(panel, block, units.coef[block], work, likelihood.force[block])
 
 
 @kernel
-def average_approximation(panel: Panel, units: Units, tuning: UnitTuning, share: float) -> None:
+def average_approximation(shard: Shard, share: float) -> None:
     """Move each unit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
+    panel, units, _, tuning, _ = shard
     n_terms = units.coef.shape[1]
     work, coef = new_workspace(panel), lanes(units.coef)
     information, slope = lanes(tuning.information), lanes(tuning.slope)
@@ -93,10 +114,9 @@ def accept_units(
 
 
 @kernel
-def move_units(
-    panel: Panel, units: Units, likelihood: Likelihood, tuning: UnitTuning, population: Population, gain: float
-) -> float:
+def move_units(shard: Shard, population: Population, gain: float) -> float:
     """One Hamiltonian step for every unit, with the metric H + Σ⁻¹. Returns the sum of the acceptance rates."""
+    panel, units, likelihood, tuning, _ = shard
     n_terms, size = units.coef.shape[1], len(population.centre)
     work = new_workspace(panel)
     coef, label, information = lanes(units.coef), lanes(units.label), lanes(tuning.information)
@@ -126,8 +146,8 @@ def move_units(
             position[k], force[k] = coef[block, k], old_force[block, k]
         fill_normal(units.streams[block], normals)
         fill_uniform(units.streams[block], uniforms)
-        n_leaps = count_leaps(total(steps[block]) / WIDTH, _MOST_LEAPS)
-        step = minimum(steps[block], 1.1 * QUARTER_TURN / n_leaps) * (0.8 + 0.4 * uniform[0])
+        n_leaps = count_leaps(_TRAJECTORY, total(steps[block]) / WIDTH, _MOST_LEAPS)
+        step = minimum(steps[block], 1.1 * _TRAJECTORY / n_leaps) * (0.8 + 0.4 * uniform[0])
 
         value, log_ratio = old_value[block], 0.0 - old_value[block]
         for leap in range(n_leaps + 1):
@@ -167,13 +187,14 @@ def move_units(
 
 
 @kernel
-def jump_units(panel: Panel, units: Units, likelihood: Likelihood, tuning: UnitTuning, population: Population) -> float:
+def jump_units(shard: Shard, population: Population) -> float:
     """Propose a component and coefficients together for every unit. Returns how many units changed component.
 
     Under the Gaussian approximation, the component is drawn with the coefficients integrated out, and the
     coefficients keep their standardised residual. All then cancels from the Metropolis ratio but the
     approximation's error at the new coefficients and at the old.
     """
+    panel, units, likelihood, tuning, _ = shard
     n_terms, size, n_components = units.coef.shape[1], len(population.centre), len(population.weights)
     work = new_workspace(panel)
     coef, label, old_value = lanes(units.coef), lanes(units.label), lanes(likelihood.value)

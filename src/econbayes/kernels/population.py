@@ -40,8 +40,10 @@ class PopulationPrior(NamedTuple):
     centre_precision: Floats  # with no rows, the centre is fixed
     df: float
     basis: Floats  # B
+    inverse_basis: Floats
     group: Integers  # (varying term)
     rate: Floats  # (group); with none, s is fixed
+    least_scale: Floats  # (group): the prior of s is cut off here, above where rounding would swamp a spread
     shared_mean: Floats  # of `Population.shared`, flattened
     shared_precision: Floats
 
@@ -187,5 +189,5 @@ def draw_covariances(population: Population, prior: PopulationPrior, moments: Fl
                     rate += projected[k, j] * prior.basis[k, j] / 2
         draw = draw_gamma(population.stream, shape) / rate
         for k in range(size):
-            if prior.group[k] == group:
+            if prior.group[k] == group and draw >= prior.least_scale[group]:
                 population.scales[k] = draw

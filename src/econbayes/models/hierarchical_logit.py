@@ -21,7 +21,7 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, Chain, Layout, Quantity
 from econbayes.kernels.packing import pack_choices
 from econbayes.models.choice import COEF_SD, PREDICTIVE_DRAWS, ChoiceModel
-from econbayes.models.hierarchical_logit_sampler import STATS, HierarchicalChain
+from econbayes.models.hierarchical_logit_sampler import HierarchicalChain, stats_of
 from econbayes.models.population import PopulationModel, find_common, prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.priors.resolved import ResolvedNormal, check_keys
@@ -39,7 +39,8 @@ class HierarchicalLogit(ChoiceModel):
     3. In a mixture, each unit's component given βᵢ.
     4. The weights, each μ_c, Δ and each Σ_c from their conditionals, given the βᵢ.
     5. Each μ_c and Σ_c again, by a Hamiltonian step that carries the component's units along.
-    6. The common coefficients and Δ, by another such step.
+    6. Under a half-t prior, the overall spread of each term, by another such step.
+    7. The common coefficients and Δ, by a third.
 
     Args:
         formula: A right side, such as "brand + price". There is no intercept, and a factor loses one level.
@@ -127,11 +128,10 @@ class HierarchicalLogit(ChoiceModel):
     @property
     def layout(self) -> Layout:
         population = self._population
-        used = True, True, bool(population.covariates or len(population.common)), population.components > 1
         return Layout(
             population.coords() | {"unit": self._unit_ids},
             population.dims(),
-            {name: () for name, flag in zip(STATS, used, strict=True) if flag},
+            dict.fromkeys(stats_of(population), ()),
             {"coef": ("unit", "term")},
             np.float64 if self._needs_double else np.float32,
         )

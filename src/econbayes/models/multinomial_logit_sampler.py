@@ -8,6 +8,7 @@ from econbayes.arrays import Flags, Floats, Integers
 from econbayes.inference.model import Arrays, Draws
 from econbayes.kernels.compiling import entry_point, kernel
 from econbayes.kernels.hamiltonian import (
+    QUARTER_TURN,
     acceptance,
     count_leaps,
     drift,
@@ -24,7 +25,7 @@ from econbayes.kernels.packing import pack_choices
 from econbayes.kernels.random import Stream, draw_uniform, fill_normal, new_streams
 
 _TASKS_A_LANE = 16  # keeps a block in the processor's cache
-_MOST_LEAPS = 32
+_MOST_LEAPS = 32.0
 
 
 class PooledTarget(NamedTuple):
@@ -111,7 +112,7 @@ def _advance(
         state.density[0] = _evaluate(target, state.coef[0], work, state.force[0], np.bool_(True))
     for sweep in range(len(keep)):
         fill_normal(state.stream, momentum)
-        step, n_leaps = jitter(state.stream, state.step[0]), count_leaps(state.step[0], _MOST_LEAPS)
+        step, n_leaps = jitter(state.stream, state.step[0]), count_leaps(QUARTER_TURN, state.step[0], _MOST_LEAPS)
         coef, force, density = state.coef.copy(), state.force.copy(), state.density[0]
         log_ratio = inner(momentum, momentum) / 2 - density
         for leap in range(n_leaps + 1):

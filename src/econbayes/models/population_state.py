@@ -11,6 +11,8 @@ from econbayes.kernels.random import new_streams
 from econbayes.kernels.units import Units
 from econbayes.models.population import PopulationModel
 
+_LEAST_VARIANCE = 1e-10
+
 
 class Coordinates:
     """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
@@ -40,6 +42,9 @@ class Coordinates:
         if model.covariates:
             effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying))
             shared_mean[effects], shared_precision[np.ix_(effects, effects)] = effect_prior
+        basis = np.ascontiguousarray(np.linalg.solve(self._varying, model.coef_cov.root).T, dtype=float)
+        least_scale = np.full(size, 1e-6)  # for a stated prior that is itself that narrow
+        np.minimum.at(least_scale, model.coef_cov.group, _LEAST_VARIANCE / (basis**2).sum(axis=1))
         return PopulationPrior(
             concentration=model.concentration.astype(float),
             mean_precision=model.spread.standard(self._varying)[1]
@@ -49,9 +54,11 @@ class Coordinates:
             centre_mean=mean[:size].copy(),
             centre_precision=own if model.spread else np.zeros((0, 0)),
             df=float(model.coef_cov.df),
-            basis=np.ascontiguousarray(np.linalg.solve(self._varying, model.coef_cov.root).T, dtype=float),
+            basis=basis,
+            inverse_basis=np.ascontiguousarray(np.linalg.inv(basis)),
             group=model.coef_cov.group.astype(np.int64),
             rate=model.coef_cov.rate.astype(float),
+            least_scale=least_scale,
             shared_mean=shared_mean,
             shared_precision=shared_precision,
         )
