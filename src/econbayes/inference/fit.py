@@ -1,6 +1,7 @@
 """The result of fitting a model."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
@@ -11,7 +12,7 @@ from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError, warn
 from econbayes.inference import storage
 from econbayes.inference.model import Arrays, Model
-from econbayes.inference.summaries import check_prob, summarise, summarise_units, with_verdict
+from econbayes.inference.summaries import as_text, check_prob, summarise, summarise_units, with_verdict
 from econbayes.version import __version__
 
 
@@ -35,14 +36,15 @@ class Fit:
         converged: Whether every monitored quantity met the limits on R-hat and effective sample size.
         verdict: The same in words, with a remedy where one is needed.
         seed: The seed that gives these draws again.
-        sweeps: How many sweeps each chain ran after warm-up.
+        warmup, sweeps: How many sweeps each chain ran in warm-up, and after it.
         sampling_time: The seconds of set-up, warm-up and sampling, without diagnostics.
     """
 
     def __init__(self, model: Model, run: Run, groups: Mapping[str, xr.Dataset], state: Arrays) -> None:
         self.model, self.posterior = model, groups["posterior"]
         self.converged, self.verdict = run.converged, run.verdict
-        self.seed, self.sweeps, self.sampling_time = run.seed, run.sweeps, run.sampling_time
+        self.seed, self.warmup, self.sweeps = run.seed, run.warmup, run.sweeps
+        self.sampling_time = run.sampling_time
         self._run, self._groups, self._state = run, groups, state
 
     @property
@@ -95,15 +97,18 @@ class Fit:
         )
 
     def __repr__(self) -> str:
-        table = summarise(list(self.model.quantities(self.posterior)), 0.95, hdi=False)
-        run = (
-            f"{self.posterior.sizes['chain']} chains of {self.sweeps:,} sweeps after {self._run.warmup:,} of warm-up, "
-            f"in {self.sampling_time:.1f} s, with seed {self.seed}. Intervals are 95%."
-        )
-        counts = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
-        text = table.to_string(float_format="{:.4g}".format, formatters=counts)  # type: ignore[call-overload]
-        return f"{self.model.title()}\n{run}\n\n{self.verdict}\n\n{text}"
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return describe(self, self.summary(), 0.95)
 
     def _warn_unless_converged(self) -> None:
         if not self.converged:
             warn(self.verdict, ConvergenceWarning)
+
+
+def describe(fit: Fit, table: pd.DataFrame, prob: float) -> str:
+    """The model, the run, the verdict and all of a summary, as text."""
+    run = (
+        f"Run: {fit.posterior.sizes['chain']} chains of {fit.sweeps:,} sweeps after {fit.warmup:,} of warm-up, "
+        f"in {fit.sampling_time:.1f} s, with seed {fit.seed}. Intervals are {100 * prob:g}%."
+    )
+    return f"{fit.model.title()}\n{run}\n\n{as_text(table, fit.verdict)}"

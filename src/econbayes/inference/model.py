@@ -153,6 +153,10 @@ class Model(ABC):
         """This model, with the same prior and design, but outcomes drawn from the likelihood."""
 
     @abstractmethod
+    def log_likelihood(self, parameters: Arrays) -> float:
+        """In plain NumPy and the user's units, so that it is a check on the kernels."""
+
+    @abstractmethod
     def to_record(self) -> dict[str, Any]:
         """All but the data, for JSON."""
 

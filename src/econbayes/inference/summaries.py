@@ -2,6 +2,7 @@
 
 import html
 import numbers
+import textwrap
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -22,13 +23,16 @@ class Summary(pd.DataFrame):
     verdict = ""
 
     def __repr__(self) -> str:
-        with pd.option_context(
-            "display.float_format", "{:.4g}".format, "display.width", 200, "display.max_columns", 20
-        ):
-            return f"{self.verdict}\n\n{super().__repr__()}"
+        return as_text(self, self.verdict, most_rows=pd.get_option("display.max_rows"))
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(self.verdict)}</p>{super()._repr_html_()}"  # type: ignore[misc]
+
+
+def as_text(table: pd.DataFrame, verdict: str, most_rows: int | None = None) -> str:
+    formats: Any = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
+    text = table.to_string(float_format="{:#.4g}".format, formatters=formats, max_rows=most_rows)
+    return f"{textwrap.fill(verdict, 100)}\n\n{text}"
 
 
 def with_verdict(table: pd.DataFrame, verdict: str) -> Summary:

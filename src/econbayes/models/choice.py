@@ -127,11 +127,18 @@ class ChoiceModel(Model):
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         choices = self.choices
-        utility = (self._matrix * self._row_coefficients(parameters)).sum(axis=1) + rng.gumbel(size=len(choices.rows))
+        utility = self._utility(parameters) + rng.gumbel(size=len(choices.rows))
         result = copy.copy(self)
         result._chosen = np.zeros(len(utility), dtype=bool)
         result._chosen[np.lexsort([-utility, choices.task_of_row])[choices.task_starts]] = True
         return result
+
+    def log_likelihood(self, parameters: Arrays) -> float:
+        utility = self._utility(parameters)
+        return float(utility[self._chosen].sum() - np.logaddexp.reduceat(utility, self.choices.task_starts).sum())
+
+    def _utility(self, parameters: Arrays) -> Floats:
+        return np.asarray((self._matrix * self._row_coefficients(parameters)).sum(axis=1))
 
     @abstractmethod
     def _row_coefficients(self, parameters: Arrays) -> Floats:

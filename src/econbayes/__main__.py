@@ -1,0 +1,7 @@
+"""`python -m econbayes`."""
+
+import sys
+
+from econbayes.cli import main
+
+sys.exit(main())

@@ -1,0 +1,85 @@
+"""What every `fit` command does once it knows how to build its model."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from econbayes.errors import DataError, Interrupted
+
+if TYPE_CHECKING:
+    from econbayes.inference.fit import Fit
+    from econbayes.inference.model import Model
+
+BAD_INPUT, BAD_USAGE, NOT_CONVERGED = 1, 2, 3
+
+
+@Parameter(name="*", group="Sampling")
+@dataclass(frozen=True)
+class Sampling:
+    out: Path | None = None
+    """Save the fit to this netCDF file."""
+    seed: int | None = None
+    """Gives the same draws every time."""
+    chains: int = 4
+    """How many chains to run."""
+    draws: int | None = None
+    """Keep this many sweeps a chain, instead of running until converged."""
+    warmup: int | None = None
+    """Sweeps a chain that tune the sampler."""
+    ess: float = 400
+    """The effective sample size that counts as converged."""
+    max_sweeps: int = 100_000
+    """Give up after this many sweeps a chain."""
+    threads: int | None = None
+    """By default one a chain, up to the number of cores."""
+    quiet: Annotated[bool, Parameter(negative="")] = False
+    """Show no progress."""
+
+
+DEFAULTS = Sampling()
+
+
+def fit_and_show(build: Callable[[], "Model"], options: Sampling, *inputs: Path | None) -> int:
+    if options.out:
+        from econbayes.inference.storage import check_target
+
+        target = check_target(options.out)
+        if target.exists() and any(
+            path and path.expanduser().exists() and target.samefile(path.expanduser()) for path in inputs
+        ):
+            raise DataError(f"--out {options.out} would overwrite the input. Choose another name, such as fit.nc.")
+    try:
+        fit = build().fit(
+            options.chains,
+            options.draws,
+            options.warmup,
+            options.ess,
+            options.seed,
+            options.threads,
+            progress=False if options.quiet else None,
+            max_sweeps=options.max_sweeps,
+        )
+    except Interrupted as interruption:
+        if options.out and interruption.fit:
+            # Beside the target, which may hold a finished fit.
+            _save(interruption.fit, options.out.with_stem(f"{options.out.stem}-interrupted"))
+        raise
+    try:
+        if options.out:
+            _save(fit, options.out)
+    finally:
+        print(fit)
+    return exit_code(fit)
+
+
+def exit_code(fit: "Fit") -> int:
+    return 0 if fit.converged else NOT_CONVERGED
+
+
+def _save(fit: "Fit", path: Path) -> None:
+    fit.save(path)
+    print(f"Saved {path}", file=sys.stderr)

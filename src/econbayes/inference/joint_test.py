@@ -1,0 +1,80 @@
+"""The joint-distribution test, which shows whether a sampler has the right posterior.
+
+Draw parameters θ from the prior and outcomes y from the likelihood. Then θ is an exact draw from the posterior
+given y, and so is whatever a right sampler makes of it. Any function of parameters and data therefore has the
+same mean before and after (Geweke, 2004). Every replication starts afresh, so they are independent, the
+standard errors are exact, and slow mixing cannot raise a false alarm.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from econbayes.arrays import Floats
+from econbayes.inference.model import Arrays, Chain, Model
+
+Transition = Callable[[Chain], object]
+
+
+def run_sweeps(chain: Chain, count: int = 10) -> None:
+    chain.advance(np.zeros(count, bool), np.zeros(count, bool))
+
+
+def joint_test(
+    model: Model,
+    transitions: Mapping[str, Transition],
+    replications: int,
+    seed: int,
+    statistics: Callable[[Arrays], Arrays] = lambda parameters: parameters,
+    warmup: int = 20,
+) -> dict[str, pd.DataFrame]:
+    """For each transition, a table with a row for each statistic, and for each product of two.
+
+    `z` is standard normal under a right sampler. `moved` is the share of replications in which the statistic
+    changed, since a sampler that does nothing also passes. The log likelihood is always among the statistics.
+    """
+    rng = np.random.default_rng(seed)
+    before: list[Arrays] = []
+    after: dict[str, list[Arrays]] = {name: [] for name in transitions}
+    for stream in np.random.SeedSequence(seed).spawn(replications):
+        truth = model.draw_parameters(rng, {})
+        simulated = model.with_simulated_outcomes(truth, rng)
+        before.append({**statistics(truth), "log_likelihood": np.array(simulated.log_likelihood(truth))})
+        # The chain tunes itself from its own start, so its tuning knows the data but not θ.
+        (chain,) = simulated.start_chains([stream], warmup)
+        run_sweeps(chain, warmup)
+        for name, transition in transitions.items():
+            chain.place(truth)
+            transition(chain)
+            drawn = chain.parameters()
+            after[name].append({**statistics(drawn), "log_likelihood": np.array(simulated.log_likelihood(drawn))})
+    return {name: _compare(_tabulate(before), _tabulate(rows)) for name, rows in after.items()}
+
+
+def _tabulate(rows: list[Arrays]) -> pd.DataFrame:
+    names = [f"{name}{list(index) or ''}" for name, value in rows[0].items() for index in np.ndindex(np.shape(value))]
+    return pd.DataFrame([np.concatenate([np.ravel(row[name]) for name in rows[0]]) for row in rows], columns=names)
+
+
+def _compare(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
+    varies = before.max() - before.min() > 1e-9 * before.abs().max() + 1e-12
+    names = before.columns[varies]
+    old, new = before[names].to_numpy(), after[names].to_numpy()
+    moved = ~np.isclose(old, new, rtol=1e-7, atol=1e-12)
+    # Normal scores tame the heavy tails of a prior. Rounding on the way into the sampler and back is no move.
+    ranks = stats.rankdata(np.vstack([old, np.where(moved, new, old)]), axis=0)
+    old, new = np.split(stats.norm.ppf((ranks - 0.5) / len(ranks)), 2)
+    tables = [_paired_test(new - old, moved, names)]
+    for k, name in enumerate(names):
+        change = new[:, k:] * new[:, [k]] - old[:, k:] * old[:, [k]]
+        tables.append(_paired_test(change, moved[:, k:] | moved[:, [k]], f"{name} × " + names[k:]))
+    return pd.concat(tables)
+
+
+def _paired_test(change: Floats, moved: Floats, names: pd.Index) -> pd.DataFrame:
+    spread = np.sqrt((change**2).sum(axis=0))
+    return pd.DataFrame(
+        {"z": change.sum(axis=0) / np.where(spread == 0, 1, spread), "moved": moved.mean(axis=0)}, names
+    )

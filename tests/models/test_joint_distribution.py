@@ -1,0 +1,161 @@
+"""Every sampler, and every move on its own, leaves the joint distribution of parameters and data intact."""
+
+import numba
+import numpy as np
+import pytest
+from scipy import stats
+
+import econbayes as eb
+from econbayes import priors
+from econbayes.inference.joint_test import joint_test, run_sweeps
+from econbayes.kernels import interweaving, logit_units, population, units
+
+import support
+
+SIZES = [1500, pytest.param(30_000, marks=pytest.mark.slow)]
+MOVES = ["jump", "units", "labels", "gibbs", "components", "scales", "shared"]
+
+
+def small_choices(units=6):
+    """Ragged units and tasks. With few units an error in a prior's term shows most; 18 need a second block."""
+    frame = support.design(units=units, tasks=(1, 4), alternatives=(2, 3), seed=3)
+    return support.choices(frame.assign(age=frame["income"] + frame["id"] % 5 * 4), chosen=None)
+
+
+def hierarchical(formula="x + price", units=6, **options):
+    return lambda: eb.HierarchicalLogit(formula, small_choices(units), **options)
+
+
+TIGHT = {"coef": priors.Normal([0.5, -0.5], cov=[[0.5, 0.2], [0.2, 0.4]])}
+WISHART = {"coef_cov": priors.InverseWishart(4, [[2, 0.5], [0.5, 1]])}
+CONJUGATE = {"coef": priors.Normal(0.3, sd=0.8, conjugate=True)}
+# Each case names the moves that its sweep makes, beyond the three that every sweep has.
+CASES = {
+    "default": (hierarchical("brand + price", units=18), ["scales"]),
+    "inverse-Wishart": (hierarchical(prior=TIGHT | WISHART), []),
+    "conjugate half-t": (hierarchical(prior=CONJUGATE | {"coef_cov": priors.HalfT(3, [1, 0.5])}), []),
+    "covariates and common terms": (
+        hierarchical(
+            "x + brand + price",
+            covariates="income + age",
+            common="x",
+            prior={
+                "coef": priors.Normal(0.3, sd=0.6),
+                "coef_cov": priors.HalfT(4, 0.7),
+                "covariate_effect": priors.Normal(0.01, sd=0.04),
+            },
+        ),
+        ["scales", "shared"],
+    ),
+    "default mixture": (hierarchical(components=3), ["jump", "labels", "scales"]),
+    "conjugate mixture with covariates and common terms": (
+        hierarchical(
+            "x + price + brand",
+            units=18,
+            components=2,
+            covariates="income",
+            common="brand",
+            prior=CONJUGATE
+            | WISHART
+            | {"weights": priors.Dirichlet([0.5, 2]), "covariate_effect": priors.Normal(0, sd=0.05)},
+        ),
+        ["jump", "labels", "shared"],
+    ),
+}
+
+
+def hierarchical_statistics(parameters):
+    """The population, two units, and sums that tie the units to their components."""
+    cov, label = parameters["component_cov"], parameters["unit_component"]
+    varying = np.diag(cov[0]) > 0
+    cov = cov[:, varying][:, :, varying]
+    sd = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
+    gap = (parameters["unit_coef"] - parameters["component_mean"][label])[:, varying]
+    return {
+        name: parameters[name] for name in ("weights", "component_mean", "covariate_effect", "centre", "scales")
+    } | {
+        "sd": sd,
+        "correlation": cov[:, 0, 1] / sd[:, 0] / sd[:, 1],
+        "log_determinant": np.linalg.slogdet(cov)[1],
+        "unit_coef": parameters["unit_coef"][[0, -1]],
+        "unit_spread": parameters["unit_coef"][:, varying].std(axis=0),
+        "distance": (gap * np.linalg.solve(cov[label], gap[..., None])[..., 0]).sum(),
+        "own_weight": parameters["weights"][label].mean(),
+        "own_sd": np.log(sd[label]).mean(),
+    }
+
+
+@numba.njit(error_model="numpy")
+def repeat_move(move, shard, state, prior, tuning):
+    logit_units.evaluate_units(shard)
+    for _ in range(8):
+        if move == 0:
+            logit_units.jump_units(shard, state)
+        elif move == 1:
+            logit_units.move_units(shard, state, 0.0)
+        elif move == 2:
+            units.draw_labels(shard.units, state)
+        elif move == 3:
+            moments = units.sum_moments(shard.units, state.mean.shape[0], state.mean.shape[1])
+            population.draw_weights(state, prior, moments)
+            population.draw_means(state, prior, moments)
+            population.draw_covariate_effects(state, prior, moments)
+            population.draw_covariances(state, prior, moments)
+        elif move == 4:
+            interweaving.weave_components(shard, state, prior, tuning, 0.0)
+        elif move == 5:
+            interweaving.weave_scales(shard, state, prior, tuning, 0.0)
+        else:
+            interweaving.weave_shared(shard, state, prior, tuning, 0.0)
+
+
+def only(move, break_prior=lambda prior: prior, break_shard=lambda shard: shard):
+    """One move alone, so that the others cannot wash out its error."""
+    return lambda chain: repeat_move(
+        MOVES.index(move),
+        break_shard(chain._shard),
+        chain._population,
+        break_prior(chain._coordinates.prior),
+        chain._tuning,
+    )
+
+
+def passes(table):
+    """A right sampler fails with probability below 1 in 2,000."""
+    return table["z"].abs().max(skipna=False) < stats.norm.isf(0.00025 / len(table))
+
+
+@pytest.mark.parametrize("replications", SIZES)
+@pytest.mark.parametrize("case", CASES)
+def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
+    build, extra = CASES[case]
+    transitions = {"sweep": run_sweeps} | {move: only(move) for move in ["units", "gibbs", "components", *extra]}
+    tables = joint_test(build(), transitions, replications, seed=1, statistics=hierarchical_statistics)
+    for name, table in tables.items():
+        assert passes(table), f"{name}:\n{table.sort_values('z', key=abs).tail()}"
+        assert table["moved"].max() > 0.5, name
+    assert tables["sweep"]["moved"].min() > 0.5
+
+
+@pytest.mark.parametrize("replications", SIZES)
+@pytest.mark.parametrize("prior", [None, TIGHT], ids=["default", "stated"])
+def test_pooled_logit_keeps_the_joint_distribution(prior, replications):
+    model = eb.MultinomialLogit("x + price", small_choices(18), prior=prior)
+    table = joint_test(model, {"sweep": run_sweeps}, replications, seed=1)["sweep"]
+    assert passes(table), table
+    assert table["moved"].min() > 0.9
+
+
+def test_the_harness_catches_broken_samplers():
+    def weaken(shard):
+        return shard._replace(panel=shard.panel._replace(differences=shard.panel.differences * np.float32(0.8)))
+
+    broken = {
+        "one degree of freedom too many": only("gibbs", lambda prior: prior._replace(df=prior.df + 1)),
+        "the Jacobian of the square root left out": only("components", lambda prior: prior._replace(df=prior.df + 1)),
+        "a prior mean twice as precise": only("components", lambda p: p._replace(mean_precision=2 * p.mean_precision)),
+        "attributes a fifth too small": only("units", break_shard=weaken),
+    }
+    model = hierarchical(prior=TIGHT | WISHART)()
+    tables = joint_test(model, broken, SIZES[0], seed=1, statistics=hierarchical_statistics)
+    assert [name for name, table in tables.items() if passes(table)] == []

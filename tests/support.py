@@ -1,0 +1,71 @@
+"""Simulated data, and comparisons in Monte Carlo errors."""
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+
+import econbayes as eb
+
+ROLES = {"unit": "id", "task": "task", "alternative": "brand", "chosen": "chosen"}
+ERRORS = 4.5  # the tolerance of every comparison, in Monte Carlo standard errors
+
+
+def design(units=200, tasks=12, alternatives=4, seed=0):
+    """`tasks` and `alternatives` are a number, or the fewest and the most."""
+    rng = np.random.default_rng(seed)
+    n_tasks = rng.integers(np.min(tasks), np.max(tasks) + 1, units)
+    sizes = rng.integers(np.min(alternatives), np.max(alternatives) + 1, n_tasks.sum())
+    frame = pd.DataFrame(
+        {
+            "id": np.repeat(np.repeat(np.arange(units), n_tasks), sizes),
+            "task": np.repeat(np.concatenate([np.arange(n) for n in n_tasks]), sizes),
+            "brand": np.array(list("abcdefgh"))[np.concatenate([np.arange(n) for n in sizes])],
+        }
+    )
+    return frame.assign(
+        x=rng.normal(size=len(frame)),
+        price=rng.uniform(1, 4, len(frame)),
+        income=rng.normal(50, 10, units)[frame["id"]],
+    )
+
+
+def choose(frame, utility, seed=0):
+    """Adds logit choices, without the package's own simulator."""
+    noisy = pd.Series(np.asarray(utility) + np.random.default_rng(seed).gumbel(size=len(frame)), index=frame.index)
+    return frame.assign(chosen=(noisy == noisy.groupby([frame["id"], frame["task"]]).transform("max")).astype(int))
+
+
+def panel(units=200, tasks=12, alternatives=4, sd=0.5, seed=0):
+    """Coefficients of x and price are N((1, −1), sd²)."""
+    frame = design(units, tasks, alternatives, seed)
+    coef = np.random.default_rng(seed + 1).normal([1, -1], sd, (units, 2))
+    return choose(frame, (frame[["x", "price"]].to_numpy() * coef[frame["id"]]).sum(axis=1), seed + 2)
+
+
+def choices(frame, **roles):
+    return eb.ChoiceData(frame, **ROLES | roles)
+
+
+def fit(frame, formula="x + price", seed=1, **options):
+    return eb.HierarchicalLogit(formula, choices(frame), **options).fit(seed=seed, progress=False)
+
+
+def monte_carlo_error(draws):
+    return array_stats.mcse(np.asarray(draws), chain_axis=0, draw_axis=1, method="mean")
+
+
+def assert_same_mean(first, second):
+    """Of two sets of (chain, draw, ...) draws."""
+    gap = np.abs(np.asarray(first).mean(axis=(0, 1)) - np.asarray(second).mean(axis=(0, 1)))
+    np.testing.assert_array_less(gap, ERRORS * np.hypot(monte_carlo_error(first), monte_carlo_error(second)))
+
+
+def assert_mean(draws, exact):
+    gap = np.abs(np.asarray(draws).mean(axis=(0, 1)) - exact)
+    np.testing.assert_array_less(gap, ERRORS * monte_carlo_error(draws))
+
+
+def assert_recovers(draws, truth):
+    """The truth lies within 3.5 posterior sds of the mean."""
+    draws = np.asarray(draws)
+    np.testing.assert_array_less(np.abs(draws.mean(axis=(0, 1)) - truth), 3.5 * draws.std(axis=(0, 1)))
