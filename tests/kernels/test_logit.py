@@ -1,0 +1,62 @@
+import numba
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import logsumexp, softmax
+
+from econbayes.kernels import logit
+from econbayes.kernels.lanes import WIDTH, lanes
+from econbayes.kernels.packing import pack_choices
+
+
+@numba.njit(error_model="numpy")
+def evaluate(panel, coef):
+    blocks, terms, _ = coef.shape
+    work, value = logit.new_workspace(panel), np.empty((blocks, 1, WIDTH))
+    force, rough = np.empty(coef.shape, np.float32), np.empty(coef.shape, np.float32)
+    information = np.zeros((blocks, terms, terms, WIDTH))
+    for block in range(blocks):
+        logit.rough_force(panel, block, coef[block], work, rough[block])
+        lanes(value)[block, 0] = logit.log_likelihood(panel, block, coef[block], work, force[block])
+        logit.compute_information(panel, block, work, information[block])
+    return value, force, rough, information
+
+
+def both_ways(seed, n_units, most_tasks, n_terms, size):
+    """The kernels' results and NumPy's, on a ragged panel that has tasks of one row too."""
+    rng = np.random.default_rng(seed)
+    unit_of_task = np.repeat(np.arange(n_units), rng.integers(1, most_tasks + 1, n_units))
+    n_rejected = rng.integers(0, 6, len(unit_of_task))
+    differences = rng.normal(size=(n_rejected.sum(), n_terms)).astype(np.float32).astype(float)
+    coef = rng.normal(0, size, (n_units, n_terms))
+    value, force, information = np.zeros(n_units), np.zeros_like(coef), np.zeros((n_units, n_terms, n_terms))
+    for unit, rows in zip(unit_of_task, np.split(differences, np.cumsum(n_rejected)[:-1]), strict=True):
+        x = np.vstack([np.zeros(n_terms), rows])
+        probability = softmax(x @ coef[unit])
+        value[unit] -= logsumexp(x @ coef[unit])
+        force[unit] -= probability @ x
+        information[unit] += (x - probability @ x).T * probability @ (x - probability @ x)
+    panel, seating = pack_choices(differences, n_rejected, unit_of_task)
+    ours = [result[seating.block, ..., seating.lane] for result in evaluate(panel, seating.to_lanes(coef))]
+    return ours, (value[:, None], force, force, np.tril(information))
+
+
+@given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 9), st.integers(1, 7))
+def test_likelihood_force_and_information_match_numpy(seed, n_units, most_tasks, n_terms):
+    for ours, exact, tolerance in zip(
+        *both_ways(seed, n_units, most_tasks, n_terms, 1), [1e-12, 1e-4, 2e-3, 1e-4], strict=True
+    ):
+        np.testing.assert_allclose(ours, exact, atol=tolerance, rtol=1e-13)
+
+
+def test_huge_utilities_and_thousands_of_tasks_neither_overflow_nor_underflow():
+    for most_tasks, size in (5, 30), (5, 1e4), (3000, 3):
+        ours, exact = both_ways(0, 4, most_tasks, 3, size)
+        np.testing.assert_allclose(ours[0], exact[0], rtol=1e-12, atol=1e-12)
+        assert all(np.isfinite(result).all() for result in ours)
+
+
+def test_a_coefficient_that_is_not_a_number_is_never_likely():
+    panel, seating = pack_choices(np.ones((2, 1)), np.array([1, 1]), np.array([0, 1]))
+    value = evaluate(panel, seating.to_lanes(np.array([[np.nan], [np.inf]])))[0][0, 0, :2]
+    assert not (value > -600).any()
