@@ -83,7 +83,8 @@ def test_the_demo_names_the_extra_that_it_needs(run, monkeypatch):
 
 
 def test_help_loads_no_numerical_library():
-    script = "import sys; from econbayes.cli import main; main(['fit', 'hierarchical-logit', '--help']); print('numpy' in sys.modules)"
+    script = "from econbayes.cli import main; main(['fit', 'hierarchical-logit', '--help'])"
+    script += "; import sys; print('numpy' in sys.modules)"
     out = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "--unit-data" in out
     assert out.split()[-1] == "False"

@@ -80,7 +80,7 @@ def test_a_truncated_file_is_a_clear_error(path, share):
 
 
 def test_a_damaged_draw_is_noticed(original, path):
-    value = original.posterior["coef"].values[0, 0].tobytes()
+    value = original.posterior["coef"].values[0, 0, :1].tobytes()
     path.write_bytes(path.read_bytes().replace(value, bytes(len(value))))
     with pytest.raises(eb.DataError, match="damaged"):
         eb.load(path)
@@ -89,7 +89,7 @@ def test_a_damaged_draw_is_noticed(original, path):
 def test_an_edited_formula_runs_no_code(path, tmp_path):
     with h5py.File(path, "r+") as file:
         file.attrs["econbayes"] = file.attrs["econbayes"].replace(
-            "brand + ", f"__import__('os').mkdir('{tmp_path}/ran') + "
+            "brand + ", f"I(__import__('os').mkdir('{tmp_path}/ran')) + "
         )
     with pytest.raises(eb.ModelError, match="not allowed"):
         eb.load(path)

@@ -57,7 +57,7 @@ def test_columns_are_formulaics_before_and_after_json(terms):
 @pytest.mark.parametrize(
     "term",
     [
-        "__import__('os').getcwd()",
+        "I(__import__('os').getcwd())",
         "I(x.__class__)",
         "open('f', 'w')",
         "np.load(x)",
@@ -90,7 +90,7 @@ def test_formulaic_evaluates_no_code(monkeypatch):
         ("x + FRAME", eb.DataError, "no column 'FRAME'"),
         ("log(x)", eb.DataError, r"'log\(x\)' is not finite in unit '0'"),
         ("log(brand)", eb.ModelError, "'brand' holds categories"),
-        ("C(brand, contr.treatment('z'))", eb.ModelError, "`z`"),
+        ("C(brand, contr.treatment('z'))", eb.ModelError, "'z'.* not among"),
         ("C(size, levels=[1, 2])", eb.ModelError, "each of the levels"),
         ("x + income", eb.ModelError, "'income' never differ"),
         ("x + price + I(2 * price)", eb.ModelError, r"terms 'price', 'I\(2 \* price\)' are collinear"),

@@ -11,7 +11,7 @@ from econbayes.data.reading import read_table
 
 import support
 
-FRAME = support.panel(units=5, tasks=3).round(2).replace({"brand": {"a": "Café", "b": "None"}})
+FRAME = support.panel(units=20, tasks=3).round(2).replace({"brand": {"a": "Café", "b": "None"}})
 CSV = FRAME.to_csv(index=False)
 FILES = {
     "plain.csv": CSV.encode(),
@@ -25,6 +25,8 @@ FILES = {
     "spaces.csv": CSV.replace(",", ", ").encode(),
     "empty rows.csv": (CSV + ",,,,,,\n\n").encode(),
     "titled.csv": ("Our survey\n\n" + CSV).encode(),
+    "titled German.csv": ("Umfrage, Welle 1\n" + FRAME.to_csv(index=False, sep=";", decimal=",")).encode(),
+    "quoted.csv": FRAME.assign(note='a;b|c, "d"\nit\'s').to_csv().encode(),
     "titled in a spreadsheet.csv": ("Our survey,,,,,,\n,,,,,,\n" + CSV).encode(),
     "answers in words.csv": FRAME.assign(chosen=np.where(FRAME["chosen"], "Yes", "no")).to_csv(index=False).encode(),
 }
@@ -55,7 +57,7 @@ def test_a_late_fraction_is_not_rounded_and_ids_keep_every_digit(tmp_path):
     assert (frame["x"].iloc[-1], frame["long"].nunique(), frame["padded"][7]) == (2.5, 30_001, "000007")
 
 
-@pytest.mark.parametrize("line", [1, 2, 30, 60])
+@pytest.mark.parametrize("line", [1, 2, 30, 240])
 @pytest.mark.parametrize(
     "damage", [lambda text: text + ",9", lambda text: text.rsplit(",", 2)[0]], ids=["long", "short"]
 )
@@ -74,13 +76,21 @@ def test_a_row_of_the_wrong_length_is_never_lost_in_silence(tmp_path, line, dama
         ("header.csv", b"a,b\n", "no rows"),
         ("cut.csv.gz", gzip.compress(CSV.encode())[:100], "cut.csv.gz could not be read"),
         ("not.parquet", b"a,b\n1,2\n", "not.parquet could not be read"),
-        ("twice.csv", b"a,b,a\n1,2,3\n", None),
+        ("twice.csv", b"a,b,a\n1,2,3\n", "2 columns named 'a'"),
     ],
 )
 def test_an_unreadable_file_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(eb.DataError, match=message or "2 columns named 'a'"):
+    with pytest.raises(eb.DataError, match=message):
         eb.ChoiceData(tmp_path / name, task="a")
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"), [("a;b\n" + "1,5;2,5\n" * 30, ["a", "b"]), ("a\n1\n2\n", ["a"]), ("a,b\n1,2\n", ["a", "b"])]
+)
+def test_narrow_tables_are_split_rightly(tmp_path, content, columns):
+    (tmp_path / "narrow.csv").write_text(content)
+    assert read_table(tmp_path / "narrow.csv").columns.tolist() == columns
 
 
 def test_other_sources_are_refused(tmp_path):

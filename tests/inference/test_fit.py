@@ -11,7 +11,9 @@ def test_the_summary_agrees_with_arviz(fit):
     draws = fit.posterior["coef_sd"].sel(at)
     assert ours["r_hat"] == pytest.approx(float(arviz_stats.rhat(tree, var_names="coef_sd")["coef_sd"].sel(at)))
     assert ours["ess_bulk"] == round(float(arviz_stats.ess(tree, var_names="coef_sd")["coef_sd"].sel(at)))
-    assert ours[["mean", "lower", "upper"]].tolist() == pytest.approx([draws.mean(), *np.quantile(draws, [0.05, 0.95])])
+    assert ours[["mean", "lower", "upper"]].tolist() == pytest.approx(
+        [draws.values.mean(), *np.quantile(draws, [0.05, 0.95])]
+    )
 
 
 def test_a_highest_density_interval_is_no_longer_than_an_equal_tailed_one(fit):

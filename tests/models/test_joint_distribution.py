@@ -8,7 +8,7 @@ from scipy import stats
 import econbayes as eb
 from econbayes import priors
 from econbayes.inference.joint_test import joint_test, run_sweeps
-from econbayes.kernels import interweaving, logit_units, population, units
+from econbayes.kernels import interweaving, logit_units, population, relocation, units
 
 import support
 
@@ -52,12 +52,12 @@ CASES = {
         hierarchical(
             "x + price + brand",
             units=18,
-            components=2,
+            components=3,
             covariates="income",
             common="brand",
             prior=CONJUGATE
             | WISHART
-            | {"weights": priors.Dirichlet([0.5, 2]), "covariate_effect": priors.Normal(0, sd=0.05)},
+            | {"weights": priors.Dirichlet([0.7, 2, 4]), "covariate_effect": priors.Normal(0, sd=0.05)},
         ),
         ["jump", "labels", "shared"],
     ),
@@ -72,7 +72,8 @@ def hierarchical_statistics(parameters):
     sd = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
     gap = (parameters["unit_coef"] - parameters["component_mean"][label])[:, varying]
     return {
-        name: parameters[name] for name in ("weights", "component_mean", "covariate_effect", "centre", "scales")
+        name: parameters[name]
+        for name in ("weights", "component_mean", "covariate_effect", "centre", "spreads", "scales")
     } | {
         "sd": sd,
         "correlation": cov[:, 0, 1] / sd[:, 0] / sd[:, 1],
@@ -94,7 +95,7 @@ def repeat_move(move, shard, state, prior, tuning):
         elif move == 1:
             logit_units.move_units(shard, state, 0.0)
         elif move == 2:
-            units.draw_labels(shard.units, state)
+            relocation.relocate_components(shard.units, state, prior)
         elif move == 3:
             moments = units.sum_moments(shard.units, state.mean.shape[0], state.mean.shape[1])
             population.draw_weights(state, prior, moments)

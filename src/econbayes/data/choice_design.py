@@ -12,7 +12,7 @@ from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Block, Coding, find_missing, read_columns
 from econbayes.data.columns import Locator
 from econbayes.data.formula import Formula
-from econbayes.data.scaling import dependent_columns, mean_square_root
+from econbayes.data.scaling import dependent_columns, mean_square_root, triangular_root
 from econbayes.errors import ModelError, listing
 
 
@@ -65,7 +65,7 @@ class ChoiceCoding:
         matrix = result.matrix(choices)
         root = mean_square_root(centre_within_tasks(matrix, choices))
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
-            result.outside_constant, matrix, root = None, matrix[:, 1:], np.linalg.qr(root[:, 1:], mode="r")
+            result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
         unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)
         if names := [name for name, flag in zip(result.names, unvarying, strict=True) if flag]:
             raise ModelError(

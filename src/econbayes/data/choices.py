@@ -130,8 +130,8 @@ class ChoiceData:
         ids = as_labels(find_column(self.frame, name, role))
         if (blank := ids.codes < 0).any():
             raise DataError(
-                f"Column {name!r} ({role}) is empty in {blank.sum():,} rows, first in data row {np.argmax(blank) + 1:,}. "
-                f"Such a row belongs to no {role}: fill it in, or remove it."
+                f"Column {name!r} ({role}) is empty in {blank.sum():,} rows, first in data row "
+                f"{np.argmax(blank) + 1:,}. Such a row belongs to no {role}: fill it in, or remove it."
             )
         return ids
 

@@ -149,7 +149,8 @@ class Coding:
         blocks, start = [], 0
         for structure in spec.structure:
             for scoped in structure.scoped_terms:
-                balances, factors, ingredients = [np.eye(1)], set(), set()
+                balances: list[Any] = [np.eye(1)]
+                factors, ingredients = set(), set()
                 for part in scoped.factors:
                     text = part.factor.expr
                     ingredients |= {text, *self.formula.expressions[text].columns}
@@ -157,7 +158,9 @@ class Coding:
                     balances.append(
                         _balance(spec.encoder_state[text][1]["contrasts"]) if part.reduced else np.eye(widths[text])
                     )
-                balance = reduce(np.kron, reversed(balances))  # the first factor varies fastest
+                balance = np.asarray(
+                    reduce(np.kron, reversed(balances)), dtype=float
+                )  # the first factor varies fastest
                 columns = list(range(start, start := start + len(balance)))
                 blocks.append(Block(str(structure.term), columns, frozenset(factors), frozenset(ingredients), balance))
         return blocks

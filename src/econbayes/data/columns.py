@@ -73,7 +73,7 @@ def as_labels(column: "pd.Series[Any]") -> pd.Categorical:
 def label_array(labels: Sequence[Any] | pd.Index) -> Array:
     """Labels as an array of numbers, or of Python strings."""
     index = pd.Index(labels)
-    return index.to_numpy() if types.is_numeric_dtype(index) else index.to_numpy(dtype=object)
+    return np.asarray(index, dtype=None if types.is_numeric_dtype(index) else object)
 
 
 def as_flags(column: "pd.Series[Any]", locate: Locator) -> Floats:

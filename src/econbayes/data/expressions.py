@@ -18,10 +18,8 @@ from econbayes.errors import ModelError
 
 MOST_COLUMNS = 500
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name)
-    for name in "abs ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum sign sin sqrt square where".split()  # noqa: SIM905
-}
+_NUMPY_NAMES = "abs ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum sign sin sqrt square where"
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _NUMPY_NAMES.split()}
 _FUNCTIONS = {"I": lambda x: x} | _ELEMENTWISE | {f"np.{name}": function for name, function in _ELEMENTWISE.items()}
 # These learn a state from the fitted data, and reuse it on new data.
 _STATEFUL = {name: transforms.TRANSFORMS[name] for name in ("center", "scale", "poly", "bs", "cr", "cc")}

@@ -1,10 +1,16 @@
 """Whatever the user passes as data, as a pandas frame."""
 
+import csv
 import glob
 import gzip
+import io
+import itertools
 import os
+import re
+import statistics
 import tempfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +21,18 @@ from econbayes.errors import DataError
 Source = Any  # a pandas or polars frame, or a path
 
 _NOT_READ = {".xls", ".xlsx", ".xlsm", ".ods", ".dta", ".sav", ".rds", ".rdata", ".json", ".zip", ".nc"}
+_DELIMITERS = "\t;|,"  # the comma comes last, since it may be a decimal mark
+_QUOTED = re.compile(r"\"[^\"]*\"|'")  # kept from the sniffer, which would take its hints from them
+_HEAD_LINES = 200
+_CSV_OPTIONS = {
+    "header": True,
+    "sample_size": -1,  # a sample would round a late 2.5 in a column of whole numbers
+    "na_values": ["", "NA"],
+    "quotechar": '"',
+    "escapechar": '"',
+    "comment": "",
+    "auto_type_candidates": ["BIGINT", "DOUBLE", "VARCHAR"],  # yes/no and dates keep their spelling
+}
 
 
 def read_table(source: Source) -> pd.DataFrame:
@@ -51,32 +69,73 @@ def _read_file(path: Path) -> pd.DataFrame:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
             connection.execute("SET enable_progress_bar = false")
             if path.suffix.lower() in (".parquet", ".pq"):
-                return connection.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False).df()
+                table: pd.DataFrame = connection.read_parquet(
+                    glob.escape(str(path.resolve())), hive_partitioning=False
+                ).df()
+                return table
             return _read_text(connection, path)
-    except (duckdb.Error, OSError, EOFError, zlib.error) as error:
+    except (duckdb.Error, OSError, EOFError, zlib.error, csv.Error) as error:
         cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
         raise DataError(f"{path.name} could not be read as a table: {cause}") from error
 
 
 def _read_text(connection: Any, path: Path) -> pd.DataFrame:
     import charset_normalizer
+    import duckdb
 
     content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if decoded is None:
         raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    options = {
-        "header": True,
-        "sample_size": -1,  # a sample would round a late 2.5 in a column of whole numbers
-        "na_values": ["", "NA"],
-        "comment": "",
-        "auto_type_candidates": ["BIGINT", "DOUBLE", "VARCHAR"],  # yes/no and dates keep their spelling
-    }
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "table.csv"
-        copy.write_bytes(str(text).encode())
-        frame: pd.DataFrame = connection.read_csv(str(copy), **options).df()
+        with copy.open("w+", encoding="utf-8") as file:
+            file.writelines(io.StringIO(str(decoded), newline=None))  # with one kind of line end
+            file.seek(0)
+            head = list(itertools.islice(file, _HEAD_LINES))
+        delimiter, skip, names = _find_header(head)
+        # Left to itself, DuckDB would skip every row up to one of the wrong length.
+        options = _CSV_OPTIONS | {"sep": delimiter, "skiprows": skip}
+        try:
+            frame: pd.DataFrame = connection.read_csv(str(copy), **options).df()
+        except duckdb.Error:
+            _refuse_ragged_row(copy, path.name, delimiter, skip, len(names))
+            raise
         # Ids too long for an integer have been rounded, which would merge them.
-        if rounded := [name for name, column in frame.items() if column.dtype == float and column.abs().min() >= 2**53]:
+        if rounded := [name for name, column in frame.items() if column.dtype == float and _has_long_ids(column)]:
             frame = connection.read_csv(str(copy), dtype=dict.fromkeys(rounded, "VARCHAR"), **options).df()
+    # The file's own names, since DuckDB tells repeated ones apart by renaming them.
+    frame.columns = pd.Index([own.strip() or given for own, given in zip(names, frame.columns, strict=True)])
     return frame.dropna(how="all").reset_index(drop=True)
+
+
+def _find_header(head: list[str]) -> tuple[str, int, list[str]]:
+    """The delimiter, the number of lines above the header, and its cells. A title fills at most half the columns."""
+    sniffer, delimiter = csv.Sniffer(), ","
+    sniffer.preferred = list(_DELIMITERS)
+    with suppress(csv.Error):  # a single column has no delimiter
+        delimiter = sniffer.sniff(
+            _QUOTED.sub("", "".join(line for line in head if line.strip())), _DELIMITERS
+        ).delimiter
+    reader = csv.reader(head, delimiter=delimiter)
+    rows = [(reader.line_num, row, sum(bool(cell.strip()) for cell in row)) for row in reader]
+    if not any(filled for _, _, filled in rows):
+        raise DataError("The data have no rows.")
+    usual = statistics.median(filled for _, _, filled in rows if filled)
+    header = next(index for index, (_, _, filled) in enumerate(rows) if filled > usual / 2)
+    return delimiter, rows[header - 1][0] if header else 0, rows[header][1]
+
+
+def _refuse_ragged_row(copy: Path, name: str, delimiter: str, skip: int, width: int) -> None:
+    with copy.open(encoding="utf-8") as file:
+        reader = csv.reader(file, delimiter=delimiter)
+        for row in reader:
+            if reader.line_num > skip and row and len(row) != width:
+                raise DataError(
+                    f"Line {reader.line_num:,} of {name} has {len(row)} values, but the header in line {skip + 1} "
+                    f"has {width}. Look there for a missing or stray {delimiter!r}, or an unclosed quote."
+                )
+
+
+def _has_long_ids(column: "pd.Series[float]") -> bool:
+    return bool(column.abs().max() >= 2**53 and (column.dropna() % 1 == 0).all())

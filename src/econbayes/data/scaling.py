@@ -3,6 +3,7 @@
 They do not depend on a column's units or origin, nor on a factor's base level or contrasts.
 """
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -14,13 +15,18 @@ from econbayes.errors import ModelError, listing
 _ROWS_AT_ONCE = 4096
 
 
+def triangular_root(matrix: Floats) -> Floats:
+    """The upper-triangular R with R′R = X′X."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def mean_square_root(matrix: Floats) -> Floats:
     """A square, triangular R with R′R = X′X / n. It is found without squaring, so large offsets cost few digits."""
     size = matrix.shape[1]
-    root = np.zeros((size, size))
+    root: Floats = np.zeros((size, size))
     for start in range(0, len(matrix), _ROWS_AT_ONCE):
-        root = np.linalg.qr(np.vstack([root, matrix[start : start + _ROWS_AT_ONCE]]), mode="r")
-    return root / np.sqrt(len(matrix))
+        root = triangular_root(np.vstack([root, matrix[start : start + _ROWS_AT_ONCE]]))
+    return root / math.sqrt(len(matrix))
 
 
 def standardise(root: Floats, blocks: Sequence[Block], names: Sequence[str], apart: Collection[int] = ()) -> Floats:
@@ -63,7 +69,7 @@ def dependent_columns(root: Floats, tolerance: float) -> Floats | None:
     """Weights that combine the first collinear columns to zero, or None if there are none."""
     norms = np.linalg.norm(root, axis=0)
     norms[norms == 0] = 1
-    triangle = np.linalg.qr(root / norms, mode="r")
+    triangle = triangular_root(root / norms)
     dependent = np.flatnonzero(np.abs(np.diag(triangle)) < tolerance)
     if not len(dependent):
         return None

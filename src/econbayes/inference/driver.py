@@ -133,7 +133,8 @@ class _Sampling:
                 longer = "leave draws unset, so that it runs until converged" if settings.draws else "raise max_sweeps"
                 return judge(table, settings.ess, longer, self.model.remedy)
             target = min(math.ceil(target * min(max(1.1 * needed, 1.25), 2.5)), settings.max_sweeps)
-            stage = f"Sampling (R-hat {table['r_hat'].max():.3f}, ESS {table[['ess_bulk', 'ess_tail']].min(axis=None):,.0f})"
+            size = table[["ess_bulk", "ess_tail"]].to_numpy().min()
+            stage = f"Sampling (R-hat {table['r_hat'].max():.3f}, ESS {size:,.0f})"
 
     def interrupt(self) -> Fit | None:
         self.workers.stop(wait=self.sweeps > 0)

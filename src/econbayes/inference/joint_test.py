@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from econbayes.arrays import Floats
+from econbayes.arrays import Flags, Floats
 from econbayes.inference.model import Arrays, Chain, Model
 
 Transition = Callable[[Chain], object]
@@ -73,7 +73,7 @@ def _compare(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def _paired_test(change: Floats, moved: Floats, names: pd.Index) -> pd.DataFrame:
+def _paired_test(change: Floats, moved: Flags, names: pd.Index) -> pd.DataFrame:
     spread = np.sqrt((change**2).sum(axis=0))
     return pd.DataFrame(
         {"z": change.sum(axis=0) / np.where(spread == 0, 1, spread), "moved": moved.mean(axis=0)}, names

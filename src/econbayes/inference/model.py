@@ -169,4 +169,5 @@ class Model(ABC):
         """Fill a blank instance from a saved fit. `tables` is empty if the data were left out."""
 
     def __repr__(self) -> str:
-        return f"{self.title()}\n\nPriors, in the data's units:\n{self.prior_table().to_string(float_format='{:.4g}'.format, na_rep='')}"
+        table = self.prior_table().to_string(float_format="{:.4g}".format, na_rep="")
+        return f"{self.title()}\n\nPriors, in the data's units:\n{table}"

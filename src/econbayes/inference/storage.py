@@ -83,10 +83,8 @@ def read(path: str | os.PathLike[str]) -> Contents:
     with xr.open_datatree(source.resolve(), engine="h5netcdf") as tree:
         if "econbayes_format" not in tree.attrs:
             raise DataError(f"{source.name} is a netCDF file, but not a fit that econbayes saved.")
-        if tree.attrs["econbayes_format"] > FORMAT_VERSION:
-            raise DataError(
-                f"{source.name} has format {tree.attrs['econbayes_format']}, from a later econbayes. Upgrade to open it."
-            )
+        if (version := tree.attrs["econbayes_format"]) > FORMAT_VERSION:
+            raise DataError(f"{source.name} has format {version}, from a later econbayes. Upgrade to open it.")
         groups = {name: node.to_dataset().load().drop_encoding() for name, node in tree.children.items()}
         record = json.loads(tree.attrs["econbayes"])
     tables = {name[6:]: _dataset_to_table(groups.pop(name)) for name in list(groups) if name.startswith("table_")}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,6 +37,11 @@ class _LinkOnlyCompiler(compiler.Compiler):  # type: ignore[misc]
         # Numba files each function under a built-in callable of its own. Python never calls this one.
         context.get_executable = lambda *_: [].copy
         self.state.library = _LinkOnlyLibrary(context.codegen(), "kernel")
+
+
+# Numba compiles a kernel again for each literal that it is passed. These two give a literal its ordinary type.
+integer = cast(Callable[[int], int], np.int64)
+boolean = cast(Callable[[bool], bool], np.bool_)
 
 
 def kernel(function: Function) -> Function:

@@ -10,7 +10,7 @@ import numpy as np
 
 from econbayes.arrays import Floats
 from econbayes.kernels.carrying import carry_units, commit_trial, hold_deviations, sum_information
-from econbayes.kernels.compiling import kernel
+from econbayes.kernels.compiling import integer, kernel
 from econbayes.kernels.hamiltonian import acceptance, count_leaps, drift, jitter, kick, kick_share, tune_step
 from econbayes.kernels.linalg import (
     add_matrix,
@@ -65,13 +65,18 @@ def _typical_precision(population: Population, prior: PopulationPrior, tuning: W
 
 @kernel
 def _add_component_prior(
-    force: Floats, position: Floats, prior: PopulationPrior, centre: Floats, prior_scale: Floats, precision: Floats
+    force: Floats,
+    position: Floats,
+    population: Population,
+    prior: PopulationPrior,
+    prior_scale: Floats,
+    precision: Floats,
 ) -> float:
     """Add the prior's force on `position` = (F′; μ′), where Σ = F F′. Writes Σ⁻¹, and returns the log density.
 
     The density of an unrestricted square F is that of Σ times |det F|.
     """
-    size = len(centre)
+    centre, size = population.centre, len(population.centre)
     factor, mean, scale = position[:size], position[size], prior_scale.copy()
     root = cholesky(gram(factor))
     copy_matrix(precision, gram(invert_lower(root)))
@@ -79,7 +84,7 @@ def _add_component_prior(
     inverse = product(factor, precision)
     add_matrix(force, product(product(inverse, scale), precision), 1.0)
     add_matrix(force, inverse, -power)
-    density = add_normal_force(force[size], mean_prior_precision(prior, precision), centre, mean)
+    density = add_normal_force(force[size], mean_prior_precision(population, prior, precision), centre, mean)
     return density - power * log_determinant(root) - inner(prior_scale, precision) / 2
 
 
@@ -107,7 +112,7 @@ def weave_components(
         for k in range(size):
             start[c, size, k] = population.mean[c, k]
         add_matrix(metrics[c, 0], typical, prior.df + size)
-        add_matrix(metrics[c, 1], mean_prior_precision(prior, typical), 1.0)
+        add_matrix(metrics[c, 1], mean_prior_precision(population, prior, typical), 1.0)
         for part in range(2):
             add_matrix(metrics[c, part], summed[c], 1.0)
             copy_matrix(metrics[c, part], cholesky(metrics[c, part]))
@@ -120,7 +125,7 @@ def weave_components(
         for c in range(n_components):
             position = start[c].copy()
             add_matrix(position, shift[c], 1.0)
-            density = _add_component_prior(force[c], position, prior, population.centre, prior_scale, precision[c])
+            density = _add_component_prior(force[c], position, population, prior, prior_scale, precision[c])
             for row in range(size + 1):
                 kick(momentum[c, row], metrics[c, row // size], force[c, row], kick_share(leap, n_leaps) * steps[c])
                 if leap < n_leaps:
@@ -165,7 +170,7 @@ def _add_shared_prior(force: Floats, shift: Floats, population: Population, prio
     for c in range(len(population.weights)):
         for k in range(size):
             mean[k] = population.mean[c, k] + shift[0, k]
-        precision = mean_prior_precision(prior, population.precision[c])
+        precision = mean_prior_precision(population, prior, population.precision[c])
         density += add_normal_force(force[0], precision, population.centre, mean)
     return density
 
@@ -179,12 +184,12 @@ def weave_shared(
     All means move too, by one shift, since the data confound a common term with the means of the others.
     """
     (n_rows, n_terms), size = population.shared.shape, len(population.centre)
-    stream, summed = population.stream, sum_information(shard, np.int64(1))[0]
+    stream, summed = population.stream, sum_information(shard, integer(1))[0]
     shift, momentum = np.zeros((1, n_rows, n_terms)), np.zeros((n_rows, n_terms))
     metrics = np.zeros((n_rows, n_terms, n_terms))
     fill_normal(stream, momentum)
     for c in range(len(population.weights)):
-        add_matrix(metrics[0], mean_prior_precision(prior, population.precision[c]), 1.0)
+        add_matrix(metrics[0], mean_prior_precision(population, prior, population.precision[c]), 1.0)
     for row in range(n_rows):
         add_matrix(metrics[row], shared_prior_block(population, prior, row, n_terms), 1.0)
         add_matrix(metrics[row], summed, 1.0)
@@ -250,7 +255,7 @@ def weave_scales(
     step, log_ratio = jitter(stream, 1.5 * tuning.steps[2]), inner(momentum, momentum) / 2
     shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))
     for leap in range(2):  # one leap is enough, since the target is nearly normal and has few dimensions
-        force, gains = carry_units(shard, shard.trial.deviations, shift, leap, np.int64(1))
+        force, gains = carry_units(shard, shard.trial.deviations, shift, leap, integer(1))
         pull = np.zeros(n_groups)
         for c in range(n_components):
             projected = product(force[c], basis_by_column)

@@ -237,7 +237,7 @@ def jump_units(shard: Shard, population: Population) -> float:
             log_weights[c] = log_weight + log(volume)
 
         fill_uniform(units.streams[block], uniforms)
-        new_label = pick_label(log_weights, n_components, uniform[0])
+        new_label, _ = pick_label(log_weights, n_components, uniform[0])
         for k in range(n_terms):
             position[k] = coef[block, k]
         for c in range(n_components):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats, Integers
-from econbayes.kernels.compiling import kernel
+from econbayes.kernels.compiling import integer, kernel
 from econbayes.kernels.linalg import add_matrix, add_normal_force, copy_matrix, gram, product, transpose
 from econbayes.kernels.random import Stream, draw_canonical_normal, draw_gamma, draw_precision
 
@@ -22,13 +22,14 @@ class Population(NamedTuple):
     mean: Floats  # (component, varying term): μ
     precision: Floats  # (component, varying term, varying term): Σ⁻¹
     centre: Floats  # (varying term): the prior mean of every μ
+    spreads: Floats  # (varying term): v, by which the prior variance of the μ about their centre is multiplied
     scales: Floats  # (varying term): s
     shared: Floats  # (1 + covariate, term): the common coefficients in row 0 and Δ in the others; zero elsewhere
     stream: Stream
 
 
 class PopulationPrior(NamedTuple):
-    """weights ~ Dirichlet(concentration);  μ_c ~ N(centre, (mean_precision + conjugacy · Σ_c⁻¹)⁻¹);
+    """weights ~ Dirichlet(concentration);  μ_c ~ N(centre, (mean_precision / v + conjugacy · Σ_c⁻¹)⁻¹);
 
     Σ_c ~ inverse-Wishart(df, B′ diag(s) B), where the terms of a group share one s ~ Gamma(½, rate).
     """
@@ -36,8 +37,10 @@ class PopulationPrior(NamedTuple):
     concentration: Floats
     mean_precision: Floats
     conjugacy: float  # zero unless mean_precision is
+    spread_df: float  # the terms of a spread group share one v ~ df / χ²(df)
+    spread_group: Integers
     centre_mean: Floats
-    centre_precision: Floats  # with no rows, the centre is fixed
+    centre_precision: Floats  # with no rows, the centre and v are fixed; otherwise mean_precision is diagonal
     df: float
     basis: Floats  # B
     inverse_basis: Floats
@@ -59,9 +62,11 @@ def scale_root(population: Population, prior: PopulationPrior) -> Floats:
 
 
 @kernel
-def mean_prior_precision(prior: PopulationPrior, precision: Floats) -> Floats:
+def mean_prior_precision(population: Population, prior: PopulationPrior, precision: Floats) -> Floats:
     """The prior precision of the mean of a component whose own precision is given."""
     result = prior.mean_precision.copy()
+    for k in range(len(result)):
+        result[k, k] /= population.spreads[k]
     add_matrix(result, precision, prior.conjugacy)
     return result
 
@@ -119,13 +124,31 @@ def draw_weights(population: Population, prior: PopulationPrior, moments: Floats
 
 
 @kernel
+def _draw_spreads(population: Population, prior: PopulationPrior) -> None:
+    size = len(population.centre)
+    df, squares = np.zeros(size), np.zeros(size)
+    for k in range(size):
+        for c in range(len(population.weights)):
+            gap = population.mean[c, k] - population.centre[k]
+            df[prior.spread_group[k]] += 1
+            squares[prior.spread_group[k]] += prior.mean_precision[k, k] * gap * gap
+    for group in range(size):
+        draw = (prior.spread_df + squares[group]) / (
+            2 * draw_gamma(population.stream, (prior.spread_df + df[group]) / 2)
+        )
+        for k in range(size):
+            if prior.spread_group[k] == group:
+                population.spreads[k] = draw
+
+
+@kernel
 def draw_means(population: Population, prior: PopulationPrior, moments: Floats) -> None:
-    """Each μ_c from its normal conditional, then their centre from its own."""
+    """Each μ_c from its normal conditional, then their centre and their spread from theirs."""
     size = len(population.centre)
     for c in range(len(population.weights)):
-        precision, linear = mean_prior_precision(prior, population.precision[c]), np.zeros(size)
+        precision, linear = mean_prior_precision(population, prior, population.precision[c]), np.zeros(size)
         add_normal_force(linear, precision, population.centre, population.mean[c])
-        _add_unit_evidence(precision, linear, population, moments, c, np.int64(0))
+        _add_unit_evidence(precision, linear, population, moments, c, integer(0))
         change = draw_canonical_normal(population.stream, precision, linear)
         for k in range(size):
             population.mean[c, k] += change[k]
@@ -133,11 +156,13 @@ def draw_means(population: Population, prior: PopulationPrior, moments: Floats) 
         precision, linear = prior.centre_precision.copy(), np.zeros(size)
         add_normal_force(linear, precision, prior.centre_mean, population.centre)
         for c in range(len(population.weights)):
-            add_matrix(precision, prior.mean_precision, 1.0)
-            add_normal_force(linear, prior.mean_precision, population.mean[c], population.centre)
+            own = mean_prior_precision(population, prior, population.precision[c])
+            add_matrix(precision, own, 1.0)
+            add_normal_force(linear, own, population.mean[c], population.centre)
         change = draw_canonical_normal(population.stream, precision, linear)
         for k in range(size):
             population.centre[k] += change[k]
+        _draw_spreads(population, prior)
 
 
 @kernel

@@ -37,7 +37,7 @@ def _next_word(stream: Stream) -> np.uint64:
 @inline_kernel
 def draw_uniform(stream: Stream) -> float:
     """Uniform on the open interval (0, 1)."""
-    return (np.int64(_next_word(stream) >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[return-value]
+    return (np.int64(_next_word(stream) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 def _ziggurat_edges(tail: float, layers: int) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from econbayes.arrays import Floats
 from econbayes.kernels.compiling import kernel
-from econbayes.kernels.lanes import WIDTH, LaneArray, Lanes, double, equal, exp, lanes, maximum, total, where
+from econbayes.kernels.lanes import WIDTH, LaneArray, Lanes, double, equal, exp, lanes, log, maximum, total, where
 from econbayes.kernels.linalg import cholesky, log_determinant
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import Stream, fill_uniform
@@ -102,19 +102,17 @@ def precision_roots(population: Population) -> Floats:
 
 
 @kernel
-def pick_label(log_weights: LaneArray, n_components: int, uniform: Lanes) -> Lanes:
-    """A component for each lane, with probability ∝ exp(log_weights), which is overwritten."""
-    largest = log_weights[0]
+def pick_label(log_weights: LaneArray, n_components: int, uniform: Lanes) -> tuple[Lanes, Lanes]:
+    """A component for each lane, with probability ∝ exp(log_weights), and the log of the weights' sum."""
+    largest, whole, label = log_weights[0], double(0.0), double(0.0)
     for c in range(1, n_components):
         largest = maximum(largest, log_weights[c])
-    cumulative = double(0.0)
     for c in range(n_components):
-        cumulative += exp(log_weights[c] - largest)
-        log_weights[c] = cumulative
-    label = double(0.0)
+        whole += exp(log_weights[c] - largest)
+        log_weights[c] = whole
     for c in range(n_components - 1):
-        label = where(log_weights[c] < uniform * cumulative, c + 1.0, label)
-    return label
+        label = where(log_weights[c] < uniform * whole, c + 1.0, label)
+    return label, largest + log(whole)
 
 
 @kernel
@@ -127,11 +125,11 @@ def log_heights(population: Population, roots: Floats) -> Floats:
 
 
 @kernel
-def draw_labels(units: Units, population: Population) -> None:
-    """Each unit's component, given its coefficients."""
+def draw_labels(units: Units, population: Population) -> float:
+    """Each unit's component, given its coefficients. Returns their log density with the components summed out."""
     n_components, n_terms = len(population.weights), units.coef.shape[1]
     roots = precision_roots(population)
-    heights = log_heights(population, roots)
+    heights, density = log_heights(population, roots), double(0.0)
     residual, standard = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((n_terms, WIDTH)))
     log_weights, uniform, label = lanes(np.empty((n_components, WIDTH))), np.empty((1, WIDTH)), lanes(units.label)
     for block in range(len(units.coef)):
@@ -139,7 +137,10 @@ def draw_labels(units: Units, population: Population) -> None:
         for c in range(n_components):
             log_weights[c] = heights[c] - 0.5 * standardise(residual, population.mean[c], roots[c], standard)
         fill_uniform(units.streams[block], uniform)
-        label[block] = where(label[block] >= 0.0, pick_label(log_weights, n_components, lanes(uniform)[0]), -1.0)
+        drawn, own = pick_label(log_weights, n_components, lanes(uniform)[0])
+        label[block] = where(label[block] >= 0.0, drawn, -1.0)
+        density += where(label[block] >= 0.0, own, 0.0)
+    return total(density)
 
 
 @kernel

@@ -34,6 +34,10 @@ class Simulation(NamedTuple):
     truth: xr.Dataset
 
 
+def _reread(frame: pd.DataFrame, roles: dict[str, Any], **changes: Any) -> ChoiceData:
+    return ChoiceData(frame, **roles | changes)
+
+
 class ChoiceModel(Model):
     """A model in which a task's alternative j is chosen with probability ∝ exp(xⱼ′β).
 
@@ -74,9 +78,10 @@ class ChoiceModel(Model):
     def _check_separation(self, root: Floats, flat: bool) -> None:
         direction = None if self.choices.chosen is None else find_separation(-self._differences())
         if direction is not None:
+            names = main_columns(self._transform @ direction, root, self.terms)
             cause = (
-                f"The data set no bound on the terms {listing(main_columns(self._transform @ direction, root, self.terms))}: "
-                "they decide the choice wherever they differ, or mark an alternative that nobody chose."
+                f"The data set no bound on the terms {listing(names)}: "
+                "alone or together, they never favour a rejected alternative, as when nobody chose some brand."
             )
             if flat:
                 raise ModelError(
@@ -123,7 +128,7 @@ class ChoiceModel(Model):
         chosen = self.with_simulated_outcomes(parameters, rng)._chosen
         rows, name = self.choices.rows, self.choices.chosen or "chosen"
         frame = self.choices.frame.iloc[np.sort(rows)].assign(**{name: chosen[np.argsort(rows)].astype(int)})
-        return Simulation(ChoiceData(frame, **self._roles | {"chosen": name}), self._label_parameters(parameters))
+        return Simulation(_reread(frame, self._roles, chosen=name), self._label_parameters(parameters))
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         choices = self.choices
@@ -152,14 +157,14 @@ class ChoiceModel(Model):
             return self.choices
         if isinstance(data, ChoiceData):
             if data.outside is None and self._roles["outside"] is not None:
-                return ChoiceData(data.frame, **data.roles() | {"outside": self._roles["outside"], "chosen": None})
+                return _reread(data.frame, data.roles(), outside=self._roles["outside"], chosen=None)
             if data.outside != self._roles["outside"]:
                 raise DataError(
                     f"These data have outside={data.outside!r}, but the fit has outside={self._roles['outside']!r}."
                 )
             return data
         frame = read_table(data)
-        roles = self._roles | {"chosen": None, "missing": "error"}
+        roles: dict[str, Any] = self._roles | {"chosen": None, "missing": "error"}
         for role in ("unit", "available", *(() if roles["outside"] else ("alternative",))):
             if roles[role] is not None and not has_column(frame, roles[role]):
                 if any(str(column).strip().casefold() == str(roles[role]).casefold() for column in frame.columns):

@@ -36,7 +36,7 @@ class HierarchicalLogit(ChoiceModel):
 
     1. In a mixture, each unit's component and βᵢ jointly, by Metropolis.
     2. Each βᵢ by a Hamiltonian step.
-    3. In a mixture, each unit's component given βᵢ.
+    3. In a mixture, whole components from one cluster of units to another, then each unit's component given βᵢ.
     4. The weights, each μ_c, Δ and each Σ_c from their conditionals, given the βᵢ.
     5. Each μ_c and Σ_c again, by a Hamiltonian step that carries the component's units along.
     6. Under a half-t prior, the overall spread of each term, by another such step.

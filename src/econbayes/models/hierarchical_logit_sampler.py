@@ -1,12 +1,12 @@
 """The sweep of the hierarchical logit, and the chain that repeats it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from econbayes.arrays import Flags, Floats
 from econbayes.inference.model import Arrays, Draws
-from econbayes.kernels.compiling import entry_point
+from econbayes.kernels.compiling import entry_point, integer
 from econbayes.kernels.describing import PopulationDraws, record_population
 from econbayes.kernels.hamiltonian import tuning_gain
 from econbayes.kernels.interweaving import WeaveTuning, average_precision, weave_components, weave_scales, weave_shared
@@ -32,7 +32,8 @@ from econbayes.kernels.population import (
     draw_means,
     draw_weights,
 )
-from econbayes.kernels.units import draw_labels, record_units, sum_moments
+from econbayes.kernels.relocation import relocate_components
+from econbayes.kernels.units import record_units, sum_moments
 from econbayes.models.population import PopulationModel
 from econbayes.models.population_state import Coordinates
 
@@ -68,7 +69,7 @@ def run_sweeps(
     out: Recorder,
 ) -> None:
     n_components, n_varying = population.mean.shape
-    rates, n_kept, n_units_kept = np.zeros((1, len(STATS))), np.int64(0), np.int64(0)
+    rates, n_kept, n_units_kept = np.zeros((1, len(STATS))), integer(0), integer(0)
     if np.isnan(shard.likelihood.value[0, 0]):
         evaluate_units(shard)
     for index in range(len(out.keep)):
@@ -84,7 +85,7 @@ def run_sweeps(
             rates[0, 0] = jump_units(shard, population)
         rates[0, 1] = move_units(shard, population, gain)
         if n_components > 1:
-            draw_labels(shard.units, population)
+            relocate_components(shard.units, population, prior)
         moments = sum_moments(shard.units, n_components, n_varying)
         draw_weights(population, prior, moments)
         draw_means(population, prior, moments)
@@ -158,7 +159,7 @@ class HierarchicalChain:
 
     def state(self) -> Arrays:
         shard = self._shard
-        parts = {
+        parts: dict[str, Any] = {
             "population": self._population,
             "weave": self._tuning,
             "unit": shard.units,

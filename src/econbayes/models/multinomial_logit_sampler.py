@@ -6,7 +6,7 @@ import numpy as np
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.inference.model import Arrays, Draws
-from econbayes.kernels.compiling import entry_point, kernel
+from econbayes.kernels.compiling import boolean, entry_point, kernel
 from econbayes.kernels.hamiltonian import (
     QUARTER_TURN,
     acceptance,
@@ -109,7 +109,7 @@ def _advance(
 ) -> None:
     work, momentum, kept = new_workspace(target.panel), state.coef.copy(), 0
     if np.isnan(state.density[0]):
-        state.density[0] = _evaluate(target, state.coef[0], work, state.force[0], np.bool_(True))
+        state.density[0] = _evaluate(target, state.coef[0], work, state.force[0], boolean(True))
     for sweep in range(len(keep)):
         fill_normal(state.stream, momentum)
         step, n_leaps = jitter(state.stream, state.step[0]), count_leaps(QUARTER_TURN, state.step[0], _MOST_LEAPS)

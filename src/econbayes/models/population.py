@@ -26,6 +26,7 @@ from econbayes.priors.resolved import (
     Keys,
     ResolvedCovariance,
     ResolvedNormal,
+    ResolvedSpread,
     resolve_covariance,
     resolve_dirichlet,
     resolve_normal,
@@ -38,7 +39,7 @@ MOST_EFFECTS = 2500
 # The defaults. A mixture's are tighter, since a nearly empty component would otherwise wander for ever.
 _ONE_NORMAL_HALF_T = (2.0, 2.5)  # df and scale
 _MIXTURE_HALF_T = (4.0, 1.0)
-_COMPONENT_SPREAD = 0.4
+_COMPONENT_SPREAD = (10.0, 0.4)  # a t, since a normal would tie all components to one of two distant clusters
 _CONCENTRATION = 3.0
 _EFFECT_SD = 2.5
 
@@ -85,7 +86,7 @@ class PopulationModel:
     varying: Integers  # positions in `terms`
     concentration: Floats
     coef: ResolvedNormal  # of γ, and of each μ_c or, if there is a `spread`, of their centre
-    spread: ResolvedNormal | None  # of each μ_c about the centre
+    spread: ResolvedSpread | None  # of each μ_c about the centre
     coef_cov: ResolvedCovariance
     effect: ResolvedNormal  # of Δ, flattened from (covariate, varying term)
 
@@ -106,13 +107,12 @@ class PopulationModel:
         size, own, own_keys = len(varying), transform[np.ix_(varying, varying)], [keys[k] for k in varying]
         coef = resolve_normal("coef", stated.get("coef"), default_coef, keys)
         _check_coef_prior(coef, varying, np.array(common, dtype=int), components)
-        spread = (
-            ResolvedNormal(np.zeros(size), _COMPONENT_SPREAD * own) if components > 1 and "coef" not in stated else None
-        )
-
         df, scale = _MIXTURE_HALF_T if components > 1 else _ONE_NORMAL_HALF_T
         block_of = np.array([index for index, block in enumerate(blocks) for _ in block.columns])
-        default_cov = ResolvedCovariance.half_t(df, scale * own, np.unique(block_of[varying], return_inverse=True)[1])
+        group = np.unique(block_of[varying], return_inverse=True)[1]
+        df_between, between = _COMPONENT_SPREAD
+        spread = ResolvedSpread(df_between, between * own, group) if components > 1 and "coef" not in stated else None
+        default_cov = ResolvedCovariance.half_t(df, scale * own, group)
         coef_cov = resolve_covariance("coef_cov", stated.get("coef_cov"), default_cov, own_keys)
 
         if len(covariates) * len(keys) > MOST_EFFECTS:
@@ -195,7 +195,7 @@ class PopulationModel:
         family, scale = self.coef_cov.describe()
         own = {f"coef_sd: {family} scale": scale}
         if self.spread:
-            own["component_mean: sd about coef"] = self.spread.sd
+            own[f"component_mean: t({self.spread.df:g}) scale"] = np.linalg.norm(self.spread.root, axis=1)
         for name, mean, sd in zip(
             self.covariates,
             self.effect.mean.reshape(-1, len(scale)),
@@ -218,19 +218,18 @@ class PopulationModel:
             )
         roots = covariance_root(cov)
 
-        centre = self.coef.mean[self.varying]
-        if (mean := fixed.get("component_mean")) is None:
+        mean, centre, spreads = fixed.get("component_mean"), self.coef.mean[self.varying], np.ones(size)
+        if mean is None:
             mean = np.tile(self.coef.draw(rng), (self.components, 1))
-            centre = mean[0, self.varying] if self.spread else centre
-            for c in range(self.components):
+            if self.spread:
+                centre, spreads = mean[0, self.varying], self.spread.draw_factors(rng)
+            for c, noise in enumerate(rng.standard_normal(mean.shape)):
                 if self.coef.conjugate:
-                    mean[c, self.varying] = (
-                        centre + (roots[c] @ rng.standard_normal(len(self.terms)))[self.varying] / self.conjugacy**0.5
-                    )
+                    mean[c, self.varying] = centre + (roots[c] @ noise)[self.varying] / np.sqrt(self.conjugacy)
+                elif self.spread:
+                    mean[c, self.varying] = centre + self.spread.root @ (np.sqrt(spreads) * noise[:size])
                 else:
-                    mean[c, self.varying] = (
-                        centre + self.spread.draw(rng) if self.spread else self.coef.draw(rng)[self.varying]
-                    )
+                    mean[c, self.varying] = self.coef.draw(rng)[self.varying]
         effect = np.zeros((len(self.covariates), len(self.terms)))
         effect[:, self.varying] = (
             fixed["covariate_effect"][:, self.varying]
@@ -248,6 +247,7 @@ class PopulationModel:
             "component_cov": cov,
             "covariate_effect": effect,
             "centre": centre,
+            "spreads": spreads,
             "scales": scales,
             "unit_component": label,
             "unit_coef": unit_coef,
@@ -321,7 +321,7 @@ class PopulationModel:
             np.array(record["varying"]),
             np.array(record["concentration"]),
             ResolvedNormal.from_record(record["coef"]),
-            record["spread"] and ResolvedNormal.from_record(record["spread"]),
+            record["spread"] and ResolvedSpread.from_record(record["spread"]),
             ResolvedCovariance.from_record(record["coef_cov"]),
             ResolvedNormal.from_record(record["effect"]),
         )

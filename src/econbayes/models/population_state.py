@@ -40,7 +40,7 @@ class Coordinates:
         common, effects = entries[0, size:], entries[1:, :size].ravel()
         shared_mean[common], shared_precision[np.ix_(common, common)] = mean[size:], precision[size:, size:]
         if model.covariates:
-            effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying))
+            effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying).astype(float))
             shared_mean[effects], shared_precision[np.ix_(effects, effects)] = effect_prior
         basis = np.ascontiguousarray(np.linalg.solve(self._varying, model.coef_cov.root).T, dtype=float)
         least_scale = np.full(size, 1e-6)  # for a stated prior that is itself that narrow
@@ -51,6 +51,8 @@ class Coordinates:
             if model.spread
             else own * (not model.coef.conjugate),
             conjugacy=model.conjugacy,
+            spread_df=float(model.spread.df) if model.spread else 0.0,
+            spread_group=(model.spread or model.coef_cov).group.astype(np.int64),
             centre_mean=mean[:size].copy(),
             centre_precision=own if model.spread else np.zeros((0, 0)),
             df=float(model.coef_cov.df),
@@ -81,6 +83,7 @@ class Coordinates:
             mean=mean,
             precision=np.tile(np.diag(sd**-2.0), (n_components, 1, 1)),
             centre=centre[:size].copy() if self.model.spread else self.prior.centre_mean.copy(),
+            spreads=np.ones(size),
             scales=0.5 / self.prior.rate[self.prior.group] if len(self.prior.rate) else np.ones(size),
             shared=shared,
             stream=new_streams(own, 1)[0],
@@ -94,6 +97,7 @@ class Coordinates:
         size, varying = self.size, self.model.varying
         mean = parameters["component_mean"] @ self._from_terms
         population.weights[:], population.scales[:] = parameters["weights"], parameters["scales"]
+        population.spreads[:] = parameters["spreads"]
         population.mean[:], population.shared[0, size:] = mean[:, :size], mean[0, size:]
         population.shared[1:] = np.linalg.solve(self.to_covariates, parameters["covariate_effect"] @ self._from_terms)
         population.centre[:] = np.linalg.solve(self._varying, parameters["centre"])
@@ -110,6 +114,7 @@ class Coordinates:
             "component_cov": own.T @ np.linalg.inv(population.precision) @ own,
             "covariate_effect": self.to_covariates @ shared[1:],
             "centre": self._varying @ population.centre,
+            "spreads": population.spreads.copy(),
             "scales": population.scales.copy(),
             "unit_component": units.label[self.seating.block, self.seating.lane].astype(int),
             "unit_coef": self.seating.from_lanes(units.coef) @ self.to_terms,

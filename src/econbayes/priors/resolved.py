@@ -46,13 +46,29 @@ class ResolvedNormal(Resolved):
 
     def part(self, entries: Array) -> "ResolvedNormal":
         """The marginal prior of some entries."""
-        root = np.linalg.qr(self.root[entries].T, mode="r").T
+        root = np.asarray(np.linalg.qr(self.root[entries].T, mode="r")).T
         return ResolvedNormal(self.mean[entries], root, self.flat, self.conjugate)
 
     def draw(self, rng: np.random.Generator) -> Floats:
         if self.flat:
             raise ModelError("Nothing can be drawn from a flat prior. State the parameter's value, or a proper prior.")
         return self.mean + self.root @ rng.standard_normal(len(self.mean))
+
+
+@dataclass(frozen=True)
+class ResolvedSpread(Resolved):
+    """root · diag(√v) · z, with z standard normal. The entries of a group share one v ~ df / χ²(df)."""
+
+    df: float
+    root: Floats
+    group: Integers
+
+    def precision(self, transform: Floats) -> Floats:
+        """At v = 1, in the standard coordinates that `transform` takes to the user's."""
+        return ResolvedNormal(np.zeros(len(self.root)), self.root).standard(transform)[1]
+
+    def draw_factors(self, rng: np.random.Generator) -> Floats:
+        return self.df / rng.chisquare(self.df, self.group.max() + 1)[self.group]
 
 
 @dataclass(frozen=True)
@@ -105,8 +121,9 @@ def _wrong_family(name: str, stated: object, families: str) -> ModelError:
 def per_entry(values: Values, keys: Keys, what: str, shape: tuple[int, ...] | None = None) -> Floats:
     """One number for each entry, or NaN where a mapping leaves it out."""
     if isinstance(values, Mapping | pd.Series):
+        values = dict(values.items())
         known = dict.fromkeys(key for entry in keys for key in entry)
-        for key in values.keys():  # noqa: SIM118  (a Series iterates over its values)
+        for key in values:
             if key not in known:
                 raise ModelError(f"{what} names {key!r}, which is not one of its terms. {suggestion(key, known)}")
         return np.array([next((values[key] for key in entry if key in values), np.nan) for entry in keys], dtype=float)

@@ -1,0 +1,67 @@
+"""A move that takes a mixture's component from one cluster of units to another.
+
+Small steps cannot do that where clusters lie well apart, and chains would keep the division of components among
+clusters that they started with.
+"""
+
+import math
+
+import numpy as np
+
+from econbayes.kernels.compiling import kernel
+from econbayes.kernels.hamiltonian import acceptance
+from econbayes.kernels.linalg import add_normal_force
+from econbayes.kernels.population import Population, PopulationPrior, mean_prior_precision
+from econbayes.kernels.random import draw_uniform
+from econbayes.kernels.units import Units, draw_labels
+
+_ATTEMPTS = 12  # most are void, and cost nothing
+
+
+@kernel
+def _relocate(population: Population, prior: PopulationPrior, mover: int, old: int, new: int) -> None:
+    """The mover goes from beside the old host to the same place beside the new one, which makes room for it."""
+    population.weights[old] += population.weights[mover]
+    population.weights[new] -= population.weights[mover]
+    for k in range(len(population.centre)):
+        gap = population.mean[new, k] - population.mean[old, k]
+        population.mean[mover, k] += gap
+        if len(prior.centre_precision):
+            population.centre[k] += gap / len(population.weights)
+
+
+@kernel
+def _log_prior(population: Population, prior: PopulationPrior) -> float:
+    """Of the weights, the means and their centre."""
+    unused, density = np.zeros(len(population.centre)), 0.0
+    if len(prior.centre_precision):
+        density += add_normal_force(unused, prior.centre_precision, prior.centre_mean, population.centre)
+    for c in range(len(population.weights)):
+        precision = mean_prior_precision(population, prior, population.precision[c])
+        density += add_normal_force(unused, precision, population.centre, population.mean[c])
+        density += (prior.concentration[c] - 1) * math.log(population.weights[c])
+    return density
+
+
+@kernel
+def relocate_components(units: Units, population: Population, prior: PopulationPrior) -> None:
+    """Try some relocations with the labels summed out, and leave the labels freshly drawn.
+
+    A proposal preserves volume, and swapping its two hosts undoes it, so the ratio is that of the posteriors.
+    """
+    n_components, stream = len(population.weights), population.stream
+    density, stale = draw_labels(units, population) + _log_prior(population, prior), False
+    for _ in range(_ATTEMPTS):
+        mover = int(draw_uniform(stream) * n_components)
+        old, new = int(draw_uniform(stream) * n_components), int(draw_uniform(stream) * n_components)
+        if mover in (old, new) or old == new or population.weights[new] <= population.weights[mover]:
+            continue
+        _relocate(population, prior, mover, old, new)
+        proposed = draw_labels(units, population) + _log_prior(population, prior)
+        stale = draw_uniform(stream) >= acceptance(proposed - density)
+        if stale:
+            _relocate(population, prior, mover, new, old)
+        else:
+            density = proposed
+    if stale:
+        draw_labels(units, population)
