@@ -207,7 +207,7 @@ class PopulationModel:
         return table.join(pd.DataFrame(own, index=table.index[self.varying]))
 
     def draw(self, rng: np.random.Generator, given: Mapping[str, Any], covariates: Floats) -> dict[str, Array]:
-        """A population and its units, with covariates (unit, covariate): what is `given`, and the rest from the prior."""
+        """A population, and a unit for each row of `covariates`: what is `given`, and the rest from the prior."""
         fixed = self._read_truth(given)
         block, size = np.ix_(self.varying, self.varying), len(self.varying)
         scales = self.coef_cov.draw_scales(rng)

@@ -47,9 +47,7 @@ class Coordinates:
         np.minimum.at(least_scale, model.coef_cov.group, _LEAST_VARIANCE / (basis**2).sum(axis=1))
         return PopulationPrior(
             concentration=model.concentration.astype(float),
-            mean_precision=model.spread.standard(self._varying)[1]
-            if model.spread
-            else own * (not model.coef.conjugate),
+            mean_precision=model.spread.precision(self._varying) if model.spread else own * (not model.coef.conjugate),
             conjugacy=model.conjugacy,
             spread_df=float(model.spread.df) if model.spread else 0.0,
             spread_group=(model.spread or model.coef_cov).group.astype(np.int64),

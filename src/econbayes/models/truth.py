@@ -25,7 +25,7 @@ def read_truth(given: Mapping[str, Any], layout: Layout, ignored: Collection[str
         if isinstance(value, xr.DataArray):
             labels = {dim: layout.coords[dim] for dim in dims if dim in value.coords}
             value = value.reindex(labels).transpose(..., *dims, missing_dims="ignore").values
-        keys: Keys = [[layout.coords[dims[-1]][index[-1]]] if dims else [name] for index in np.ndindex(shape)]
+        keys: Keys = [[layout.coords[dims[-1]].item(index[-1]) if dims else name] for index in np.ndindex(shape)]
         result[name] = per_entry(value, keys, f"The true {name}", shape).reshape(shape)
         if not np.isfinite(result[name]).all():
             raise ModelError(f"The true {name} needs a finite number for each of its entries.")

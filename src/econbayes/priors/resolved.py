@@ -68,7 +68,7 @@ class ResolvedSpread(Resolved):
         return ResolvedNormal(np.zeros(len(self.root)), self.root).standard(transform)[1]
 
     def draw_factors(self, rng: np.random.Generator) -> Floats:
-        return self.df / rng.chisquare(self.df, self.group.max() + 1)[self.group]
+        return np.asarray(self.df / rng.chisquare(self.df, self.group.max() + 1)[self.group])
 
 
 @dataclass(frozen=True)
