@@ -115,6 +115,19 @@ def test_a_factor_loses_one_level_with_or_without_an_intercept():
     assert model("0 + brand").terms == model("brand").terms == ["brand[T.b]", "brand[T.c]", "brand[T.d]"]
 
 
+def test_a_factor_loses_one_level_in_an_interaction_with_a_characteristic_of_the_chooser():
+    frame = FRAME.assign(region=np.where(FRAME["id"] % 2, "north", "south"))
+    ours = model("x + brand:income + price:region", frame)
+    assert ours.terms == [
+        "x",
+        *(f"brand[T.{level}]:income" for level in "bcd"),
+        "price:region[north]",
+        "price:region[south]",
+    ]
+    np.testing.assert_allclose(ours._matrix[:, 1], (frame["brand"] == "b") * frame["income"])
+    assert len(model("brand + brand:region", frame).terms) == 6
+
+
 def test_a_categoricals_first_level_in_use_is_the_base():
     frame = FRAME.assign(brand=pd.Categorical(FRAME["brand"], categories=list("zdcba")))
     assert model("brand", frame).terms == ["brand[T.c]", "brand[T.b]", "brand[T.a]"]

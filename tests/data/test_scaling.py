@@ -19,6 +19,7 @@ FORMULAS = [
     "price + I(price**2) + x",
     "brand + size + brand:x + size:x",
     "brand + brand:price",
+    "brand + brand:income + price",
 ]
 
 

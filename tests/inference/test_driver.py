@@ -168,7 +168,7 @@ def test_progress_goes_to_a_log_only_on_request(fit, capsys):
     fit.model.fit(draws=10)
     assert capsys.readouterr() == ("", "")
     fit.model.fit(draws=10, progress=True)
-    assert capsys.readouterr() == ("", "Warming up: to sweep 1,000\nSampling: to sweep 10\n")
+    assert capsys.readouterr() == ("", "Warming up: to sweep 500\nSampling: to sweep 10\n")
 
 
 def test_progress_in_a_terminal_is_a_bar(fit, capsys, monkeypatch):
@@ -186,5 +186,5 @@ def test_progress_in_a_notebook_rewrites_one_line(fit, monkeypatch):
     line = SimpleNamespace(update=lambda content, raw: shown.append(content["text/plain"]))
     monkeypatch.setattr(IPython.display, "display", lambda *_, **__: line)
     fit.model.fit(draws=10)
-    assert shown[0].endswith("0/1,000  Warming up")
+    assert shown[0].endswith("0/500  Warming up")
     assert shown[-1] == ""

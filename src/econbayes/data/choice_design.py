@@ -61,7 +61,10 @@ class ChoiceCoding:
             raise ModelError(f"The formula uses {choices.chosen!r}, which is the choice itself. Remove it.")
         columns, _ = _inside_columns(formula, choices)
         constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
-        result = cls(Coding.learn(formula, columns, intercept=True), constant)
+        # A characteristic of the chooser, as in `brand:income`, is inert unless there is an outside row of zeros.
+        first = choices.task_starts[choices.task_of_row]
+        inert = [] if constant else [str(name) for name, own in columns.items() if own.array.equals(own.array[first])]
+        result = cls(Coding.learn(formula, columns, intercept=True, inert=inert), constant)
         matrix = result.matrix(choices)
         root = mean_square_root(centre_within_tasks(matrix, choices))
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:

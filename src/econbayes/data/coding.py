@@ -81,14 +81,24 @@ class Coding:
     categorical: list[str]  # the data's columns that are not numbers
     levels: dict[str, list[Any]]  # by factor
     state: dict[str, Any]  # of center, poly and the like
+    absorbed: list[list[str]]  # the factors of terms that count as present when levels are dropped, but get no column
     names: list[str] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list, repr=False)  # known only where it was learned
 
     @classmethod
-    def learn(cls, formula: Formula, columns: pd.DataFrame, intercept: bool) -> Self:
-        """The coding of complete columns from `read_columns`."""
+    def learn(cls, formula: Formula, columns: pd.DataFrame, intercept: bool, inert: Collection[str] = ()) -> Self:
+        """The coding of complete columns from `read_columns`.
+
+        `inert` columns have no effect on their own, so a factor loses a level in an interaction with them.
+        """
         categorical = [str(name) for name, column in columns.items() if column.dtype != float]
-        coding = cls(formula, intercept, categorical, {}, {})
+        parts = (
+            sorted(text for text in factors if set(formula.expressions[text].columns) <= set(inert))
+            for factors in formula.terms.values()
+        )
+        stated = [sorted(factors) for factors in formula.terms.values()]
+        absorbed = [list(part) for part in dict.fromkeys(map(tuple, parts)) if part and list(part) not in stated]
+        coding = cls(formula, intercept, categorical, {}, {}, absorbed)
         widths = {}
         for text, expression in formula.expressions.items():
             if expression.category or text in categorical:
@@ -99,7 +109,10 @@ class Coding:
                 widths[text] = len(values) if isinstance(values, dict) else math.prod(np.shape(values)[1:])
         _refuse_too_wide(formula, widths, coding.levels)
         spec = coding._materialise(columns.iloc[:2], str).model_spec
-        coding.names, coding.blocks = list(spec.column_names), coding._find_blocks(spec, widths)
+        coding.names, coding.blocks = (
+            [name for own in coding._structure(spec) for name in own.columns],
+            coding._find_blocks(spec, widths),
+        )
         if len(coding.names) > MOST_COLUMNS + intercept:
             raise ModelError(f"The formula gives {len(coding.names):,} columns; the limit is {MOST_COLUMNS}.")
         return coding
@@ -108,7 +121,10 @@ class Coding:
         """The design matrix of complete columns from `read_columns`."""
         if not len(columns):
             return np.zeros((0, len(self.names)))
-        matrix = np.asarray(self._materialise(columns, locate), dtype=float)
+        result = self._materialise(columns, locate)
+        matrix = np.asarray(result, dtype=float)
+        if self.absorbed:
+            matrix = matrix[:, result.model_spec.get_column_indices(self.names)]
         if not np.isfinite(matrix).all():
             row, column = np.argwhere(~np.isfinite(matrix))[0]
             raise DataError(
@@ -118,7 +134,7 @@ class Coding:
         return matrix
 
     def to_record(self) -> dict[str, Any]:
-        own = {key: getattr(self, key) for key in ("intercept", "categorical", "levels", "names")}
+        own = {key: getattr(self, key) for key in ("intercept", "categorical", "levels", "absorbed", "names")}
         return own | {"formula": self.formula.text, "state": _to_pairs(self.state)}
 
     @classmethod
@@ -135,7 +151,8 @@ class Coding:
                 values[text] = expression.evaluate(dict(columns.items()), self.state)  # type: ignore[arg-type]
         # Every factor is looked up among values that we computed, so formulaic evaluates no code.
         terms = [Term([Factor("1", eval_method="literal")])] * self.intercept + [
-            Term([Factor(text, eval_method="lookup") for text in factors]) for factors in self.formula.terms.values()
+            Term([Factor(text, eval_method="lookup") for text in factors])
+            for factors in [*self.absorbed, *self.formula.terms.values()]
         ]
         rows = pd.DataFrame(index=pd.RangeIndex(len(columns)))
         try:
@@ -145,9 +162,12 @@ class Coding:
         except (FormulaicError, ValueError) as error:
             raise ModelError(f"The formula {self.formula.text!r} does not fit the data: {error}") from error
 
+    def _structure(self, spec: Any) -> list[Any]:
+        return [own for own in spec.structure if sorted(f.expr for f in own.term.factors) not in self.absorbed]
+
     def _find_blocks(self, spec: Any, widths: Mapping[str, int]) -> list[Block]:
         blocks, start = [], 0
-        for structure in spec.structure:
+        for structure in self._structure(spec):
             for scoped in structure.scoped_terms:
                 balances: list[Any] = [np.eye(1)]
                 factors, ingredients = set(), set()
@@ -158,9 +178,8 @@ class Coding:
                     balances.append(
                         _balance(spec.encoder_state[text][1]["contrasts"]) if part.reduced else np.eye(widths[text])
                     )
-                balance = np.asarray(
-                    reduce(np.kron, reversed(balances)), dtype=float
-                )  # the first factor varies fastest
+                # The first factor varies fastest.
+                balance = np.asarray(reduce(np.kron, reversed(balances)), dtype=float)
                 columns = list(range(start, start := start + len(balance)))
                 blocks.append(Block(str(structure.term), columns, frozenset(factors), frozenset(ingredients), balance))
         return blocks

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -86,8 +86,12 @@ def quantities_of(variable: xr.DataArray, monitored: bool = True) -> Iterator[Qu
 class Model(ABC):
     """Data, a likelihood and a prior."""
 
-    default_warmup: ClassVar[int] = 1000
-    remedy: str = "state a more informative prior"  # for chains that disagree however long they run
+    default_warmup = 500
+
+    @property
+    def remedy(self) -> str:
+        """For chains that disagree however long they run."""
+        return "state a more informative prior"
 
     def fit(
         self,

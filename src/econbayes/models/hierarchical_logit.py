@@ -121,7 +121,7 @@ class HierarchicalLogit(ChoiceModel):
         return self._covariates.matrix(self._unit_table) if self._covariates else np.zeros((n_units, 0))
 
     @property
-    def remedy(self) -> str:  # type: ignore[override]
+    def remedy(self) -> str:
         fewer = "use fewer components, " if self._population.components > 1 else ""
         return f"{fewer}make weakly measured terms common=, or state a more informative prior"
 
