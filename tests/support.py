@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
+from scipy import stats
 
 import econbayes as eb
 
@@ -69,3 +70,17 @@ def assert_recovers(draws, truth):
     """The truth lies within 3.5 posterior sds of the mean."""
     draws = np.asarray(draws)
     np.testing.assert_array_less(np.abs(draws.mean(axis=(0, 1)) - truth), 3.5 * draws.std(axis=(0, 1)))
+
+
+def table(rows=200, seed=0):
+    """y = 50 + 2x − z + (3 if g is b) + e, and w = −x + e/2 + u, with e ~ N(0, 2²) and u ~ N(0, 1)."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"x": rng.normal(size=rows), "z": rng.uniform(0, 4, rows), "g": np.resize(list("abc"), rows)})
+    error = rng.normal(0, 2, rows)
+    y = 50 + 2 * frame["x"] - frame["z"] + 3 * (frame["g"] == "b") + error
+    return frame.assign(y=y, w=error / 2 - frame["x"] + rng.normal(size=rows), id=np.arange(rows) // 8)
+
+
+def passes(result):
+    """Whether a table of the joint-distribution test is in order. A right sampler fails under 1 time in 2,000."""
+    return result["z"].abs().max(skipna=False) < stats.norm.isf(0.00025 / len(result))

@@ -6,6 +6,8 @@ import pytest
 import econbayes as eb
 from econbayes.cli import main
 
+import support
+
 COLUMNS = ["--unit", "id", "--task", "task", "--alternative", "brand", "--chosen", "chosen", "--seed", "1"]
 
 
@@ -54,7 +56,7 @@ def test_a_run_that_has_not_converged_exits_with_3_but_is_saved(run):
     [
         (["choices.csv", "prise"], "Did you mean 'price'"),
         (["absent.csv", "x"], "no file 'absent.csv'"),
-        (["choices.csv", "x", "--out", "./choices.csv"], "overwrite the input"),
+        (["choices.csv", "x", "--out", "./choices.csv"], "not overwritten"),
         (["choices.csv", "x", "--out", "nowhere/fit.nc"], "folder is missing"),
     ],
 )
@@ -62,6 +64,26 @@ def test_a_users_mistake_is_one_line(run, arguments, message):
     code, out, error = run("fit", "multinomial-logit", *arguments, *COLUMNS)
     assert (code, out, error.count("\n")) == (1, "", 1)
     assert message in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["regression", "y ~ x", "--errors", "t", "--df", "5"], "Student t with 5"),
+        (["tobit", "seen ~ x", "--lower", "-1", "--upper", "top"], "below at -1.0 and above at top"),
+        (["multivariate-regression", "y + w ~ x"], "cov[y, w]"),
+        (["sur", "y ~ z", "w ~ x"], "coef[w~x]"),
+        (["normal-mixture", "y", "w", "--components", "1"], "mixture_sd[w]"),
+        (["hierarchical-regression", "y ~ x + z", "--unit", "id", "--common", "z"], "25 units"),
+    ],
+    ids=lambda value: value[0],
+)
+def test_every_other_model_has_a_command(run, arguments, expected):
+    support.table().assign(top=1, seen=lambda f: f["w"].clip(-1, 1)).to_csv("table.csv", index=False)
+    code, out, _ = run("fit", arguments[0], "table.csv", *arguments[1:], "--seed", "1", "--out", "fit.nc")
+    assert code == 0
+    assert expected in out
+    assert run("summary", "fit.nc")[1] == out
 
 
 def test_a_missing_option_exits_with_2(run):

@@ -20,6 +20,7 @@ def frame():
         support.panel(units=30).rename(columns={"price": "price/€"}).sample(frac=1, random_state=0, ignore_index=True)
     )
     frame.loc[0, "x"] = np.nan
+    frame.index = "row " + frame.index.astype(str)
     return frame.assign(
         id="é" + frame["id"].astype(str),
         task=pd.Timestamp("2024-03-01") + pd.to_timedelta(frame["task"], "D"),
@@ -55,6 +56,17 @@ def test_a_loaded_fit_is_the_saved_one(original, path):
     assert b"an unused column" not in path.read_bytes()
 
 
+def test_a_dropped_task_has_no_prediction(original, frame):
+    pd.testing.assert_frame_equal(original.predict(frame), original.predict())
+    assert original.predict()["mean"].isna().sum() == 4
+
+
+def test_another_kind_of_file_is_not_overwritten(original, tmp_path):
+    (tmp_path / "data.csv").write_text("a,b")
+    with pytest.raises(eb.DataError, match="not overwritten"):
+        original.save(tmp_path / "data.csv")
+
+
 def test_a_loaded_model_refits_to_the_same_draws_and_saves_again(original, path):
     eb.load(path).save(path)
     first, second = (model.fit(draws=10, warmup=10, seed=3) for model in (original.model, eb.load(path).model))
@@ -69,7 +81,7 @@ def test_the_fitted_coding_serves_some_levels_and_refuses_unseen_ones(original, 
         loaded.predict(some.replace({"brand": {"a": "new"}}))
     with pytest.raises(eb.DataError, match="data=False"):
         loaded.predict()
-    assert frame["x"][5].tobytes() not in (tmp_path / "bare.nc").read_bytes()
+    assert frame["x"].iloc[5].tobytes() not in (tmp_path / "bare.nc").read_bytes()
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])
@@ -118,5 +130,6 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(original, path, monk
 @pytest.mark.parametrize("saved", sorted(Path(__file__).with_name("saved").glob("*.nc")), ids=lambda path: path.stem)
 def test_every_released_format_opens_whole(saved):
     fit, expected = eb.load(saved), pd.read_csv(saved.with_suffix(".csv"))
-    np.testing.assert_allclose(fit.predict()["mean"], expected["mean"], rtol=1e-6)
+    np.testing.assert_allclose(np.ravel(fit.predict()["mean"]), expected["mean"], rtol=1e-6)
+    assert "Priors" in repr(fit.model)
     assert np.isfinite(fit.model.fit(draws=10, warmup=10, seed=1).summary()["mean"]).all()

@@ -11,13 +11,21 @@ from econbayes.version import __version__
 
 if TYPE_CHECKING:
     from econbayes import datasets, priors
+    from econbayes.analysis.decisions import estimate, interval, probability
+    from econbayes.analysis.mixtures import density, membership
     from econbayes.data.choices import ChoiceData
     from econbayes.inference.fit import Fit
     from econbayes.loading import load
     from econbayes.models.hierarchical_logit import HierarchicalLogit
+    from econbayes.models.hierarchical_regression import HierarchicalRegression
     from econbayes.models.multinomial_logit import MultinomialLogit
+    from econbayes.models.normal_mixture import NormalMixture
+    from econbayes.models.regression import Regression
+    from econbayes.models.systems import SUR, MultivariateRegression
+    from econbayes.models.tobit import Tobit
 
 __all__ = [
+    "SUR",
     "ChoiceData",
     "ConvergenceWarning",
     "DataError",
@@ -25,13 +33,23 @@ __all__ = [
     "Error",
     "Fit",
     "HierarchicalLogit",
+    "HierarchicalRegression",
     "Interrupted",
     "ModelError",
     "MultinomialLogit",
+    "MultivariateRegression",
+    "NormalMixture",
+    "Regression",
+    "Tobit",
     "__version__",
     "datasets",
+    "density",
+    "estimate",
+    "interval",
     "load",
+    "membership",
     "priors",
+    "probability",
 ]
 
 _HOMES = {
@@ -40,6 +58,17 @@ _HOMES = {
     "HierarchicalLogit": "models.hierarchical_logit",
     "MultinomialLogit": "models.multinomial_logit",
     "load": "loading",
+    "HierarchicalRegression": "models.hierarchical_regression",
+    "MultivariateRegression": "models.systems",
+    "SUR": "models.systems",
+    "NormalMixture": "models.normal_mixture",
+    "Regression": "models.regression",
+    "Tobit": "models.tobit",
+    "density": "analysis.mixtures",
+    "membership": "analysis.mixtures",
+    "estimate": "analysis.decisions",
+    "interval": "analysis.decisions",
+    "probability": "analysis.decisions",
 }
 
 

@@ -8,9 +8,26 @@ from econbayes.inference import storage
 from econbayes.inference.fit import Fit, Run
 from econbayes.inference.model import Model
 from econbayes.models.hierarchical_logit import HierarchicalLogit
+from econbayes.models.hierarchical_regression import HierarchicalRegression
 from econbayes.models.multinomial_logit import MultinomialLogit
+from econbayes.models.normal_mixture import NormalMixture
+from econbayes.models.regression import Regression
+from econbayes.models.systems import SUR, MultivariateRegression
+from econbayes.models.tobit import Tobit
 
-_MODELS: dict[str, type[Model]] = {model.__name__: model for model in (HierarchicalLogit, MultinomialLogit)}
+_MODELS: dict[str, type[Model]] = {
+    model.__name__: model
+    for model in (
+        HierarchicalLogit,
+        MultinomialLogit,
+        HierarchicalRegression,
+        MultivariateRegression,
+        SUR,
+        NormalMixture,
+        Regression,
+        Tobit,
+    )
+}
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

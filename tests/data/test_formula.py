@@ -95,6 +95,8 @@ def test_formulaic_evaluates_no_code(monkeypatch):
         ("x + income", eb.ModelError, "'income' never differ"),
         ("x + price + I(2 * price)", eb.ModelError, r"terms 'price', 'I\(2 \* price\)' are collinear"),
         ("brand + I(brand == 'a')", eb.ModelError, "collinear"),
+        ("I(brand > 'a')", eb.ModelError, "only be compared with =="),
+        ("price + price**2", eb.ModelError, r"Write I\(price\*\*2\)"),
         ("C(x)", eb.ModelError, "960 levels"),
         ("poly(x, 1000000000)", eb.ModelError, "limit"),
         ("*".join(f"x{i}" for i in range(40)), eb.ModelError, "limit"),
@@ -147,6 +149,7 @@ def test_numbers_that_arrived_as_text_are_read(spell):
         ("${:.2f}".format, r"has the text '\$"),
         ("{:.2f} €".format, "has the text '.* €"),
         (lambda value: f"{1000 * value:,.0f}", "decimals or thousands"),
+        (lambda value: f"{500 * value:,.0f}".replace(",", "."), "decimals or thousands"),
         (lambda value: "free" if value < 1.1 else f"{value:.1f}", "has the text 'free'"),
     ],
 )

@@ -21,9 +21,10 @@ FILES = {
     "marked.csv": CSV.encode("utf-8-sig"),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
     "wide.csv": CSV.encode("utf-16"),
+    "semicolons.csv": FRAME.to_csv(index=False, sep=";").encode(),
     "german.csv": FRAME.to_csv(index=False, sep=";", decimal=",").encode(),
     "spaces.csv": CSV.replace(",", ", ").encode(),
-    "empty rows.csv": (CSV + ",,,,,,\n\n").encode(),
+    "empty rows.csv": (CSV + ",,,,,,\n\n  \n").encode(),
     "titled.csv": ("Our survey\n\n" + CSV).encode(),
     "titled German.csv": ("Umfrage, Welle 1\n" + FRAME.to_csv(index=False, sep=";", decimal=",")).encode(),
     "quoted.csv": FRAME.assign(note='a;b|c, "d"\nit\'s').to_csv().encode(),
@@ -48,6 +49,13 @@ def test_polars_and_parquet_give_the_clean_model(tmp_path):
     assert_same_model(pl.DataFrame(FRAME.to_dict("list")))
     duckdb.from_df(FRAME).write_parquet(str(tmp_path / "data.parquet"))
     assert_same_model(tmp_path / "data.parquet")
+
+
+def test_a_point_that_may_mark_thousands_is_not_read_as_a_decimal(tmp_path):
+    frame = FRAME.assign(price=(500 * FRAME["price"]).map("{:,.0f}".format).str.replace(",", "."))
+    frame.to_csv(tmp_path / "german.csv", sep=";", decimal=",", index=False)
+    with pytest.raises(eb.DataError, match="'price', the point in .* decimals or thousands"):
+        assert_same_model(tmp_path / "german.csv")
 
 
 def test_a_late_fraction_is_not_rounded_and_ids_keep_every_digit(tmp_path):

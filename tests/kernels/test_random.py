@@ -28,6 +28,17 @@ def precisions(stream, df, scale, count):
     return [random.draw_precision(stream, df, scale) for _ in range(count)]
 
 
+@numba.njit
+def normals_above(stream, limit, count):
+    return [random.draw_normal_above(stream, limit) for _ in range(count)]
+
+
+@pytest.mark.parametrize("limit", [-np.inf, -2.0, -0.1, 0.0, 0.59, 0.6, 3.0, 10.0, 35.0, 100.0, 1e4])
+def test_truncated_draws_are_exact_however_far_out(limit):
+    draws = np.array(normals_above(stream(), limit, 100_000))
+    assert stats.kstest(np.exp(stats.norm.logsf(draws) - stats.norm.logsf(limit)), "uniform").pvalue > 1e-3
+
+
 def test_the_stream_is_xoshiro256_plus_plus():
     state = np.array([1, 2, 3, 4], np.uint64)
     with np.errstate(over="ignore"):

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import econbayes as eb
+from econbayes import priors
 
 import support
 
@@ -182,3 +183,17 @@ def test_a_posterior_draw_can_be_simulated_from(fit):
         fit.model.simulate({"coef_std": 1})
     with pytest.raises(eb.ModelError, match="semi-definite"):
         fit.model.simulate({"coef_cov": [[1, 2], [2, 1]]})
+
+
+@pytest.mark.filterwarnings("ignore::econbayes.ConvergenceWarning")
+def test_a_very_narrow_prior_on_a_spread_leaves_the_draws_finite(panel):
+    model = eb.HierarchicalLogit(
+        "x + price", support.choices(panel[panel["id"] < 40]), prior={"coef_cov": priors.HalfT(2, {"x": 1e-8})}
+    )
+    assert np.isfinite(model.fit(seed=1, draws=1500).posterior["coef_sd"]).all()
+
+
+def test_drop_covers_units_that_unit_data_lack(panel):
+    people = pd.DataFrame({"id": range(3, 200), "age": np.arange(197) % 50})
+    with pytest.warns(eb.DataWarning, match="Dropped 36 of"):
+        eb.HierarchicalLogit("x", support.choices(panel), covariates="age", unit_data=people, missing="drop")

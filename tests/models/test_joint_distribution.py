@@ -3,12 +3,11 @@
 import numba
 import numpy as np
 import pytest
-from scipy import stats
 
 import econbayes as eb
 from econbayes import priors
 from econbayes.inference.joint_test import joint_test, run_sweeps
-from econbayes.kernels import interweaving, logit_units, population, relocation, units
+from econbayes.kernels import interweaving, population, relocation, unit_moves, units
 
 import support
 
@@ -47,6 +46,7 @@ CASES = {
         ),
         ["scales", "shared"],
     ),
+    "default with a common interaction": (hierarchical("x * price", common="x:price"), ["scales", "shared"]),
     "default mixture": (hierarchical(components=3), ["jump", "labels", "scales"]),
     "conjugate mixture with covariates and common terms": (
         hierarchical(
@@ -88,12 +88,12 @@ def hierarchical_statistics(parameters):
 
 @numba.njit(error_model="numpy")
 def repeat_move(move, shard, state, prior, tuning):
-    logit_units.evaluate_units(shard)
+    unit_moves.evaluate_units(shard)
     for _ in range(8):
         if move == 0:
-            logit_units.jump_units(shard, state)
+            unit_moves.jump_units(shard, state, move < 0)
         elif move == 1:
-            logit_units.move_units(shard, state, 0.0)
+            unit_moves.move_units(shard, state, 0.0)
         elif move == 2:
             relocation.relocate_components(shard.units, state, prior)
         elif move == 3:
@@ -121,11 +121,6 @@ def only(move, break_prior=lambda prior: prior, break_shard=lambda shard: shard)
     )
 
 
-def passes(table):
-    """A right sampler fails with probability below 1 in 2,000."""
-    return table["z"].abs().max(skipna=False) < stats.norm.isf(0.00025 / len(table))
-
-
 @pytest.mark.parametrize("replications", SIZES)
 @pytest.mark.parametrize("case", CASES)
 def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
@@ -133,7 +128,7 @@ def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
     transitions = {"sweep": run_sweeps} | {move: only(move) for move in ["units", "gibbs", "components", *extra]}
     tables = joint_test(build(), transitions, replications, seed=1, statistics=hierarchical_statistics)
     for name, table in tables.items():
-        assert passes(table), f"{name}:\n{table.sort_values('z', key=abs).tail()}"
+        assert support.passes(table), f"{name}:\n{table.sort_values('z', key=abs).tail()}"
         assert table["moved"].max() > 0.5, name
     assert tables["sweep"]["moved"].min() > 0.5
 
@@ -143,7 +138,7 @@ def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
 def test_pooled_logit_keeps_the_joint_distribution(prior, replications):
     model = eb.MultinomialLogit("x + price", small_choices(18), prior=prior)
     table = joint_test(model, {"sweep": run_sweeps}, replications, seed=1)["sweep"]
-    assert passes(table), table
+    assert support.passes(table), table
     assert table["moved"].min() > 0.9
 
 
@@ -152,11 +147,68 @@ def test_the_harness_catches_broken_samplers():
         return shard._replace(panel=shard.panel._replace(differences=shard.panel.differences * np.float32(0.8)))
 
     broken = {
-        "one degree of freedom too many": only("gibbs", lambda prior: prior._replace(df=prior.df + 1)),
-        "the Jacobian of the square root left out": only("components", lambda prior: prior._replace(df=prior.df + 1)),
+        "one degree of freedom too many": only(
+            "gibbs", lambda prior: prior._replace(cov=prior.cov._replace(df=prior.cov.df + 1))
+        ),
+        "the Jacobian of the square root left out": only(
+            "components", lambda prior: prior._replace(cov=prior.cov._replace(df=prior.cov.df + 1))
+        ),
         "a prior mean twice as precise": only("components", lambda p: p._replace(mean_precision=2 * p.mean_precision)),
         "attributes a fifth too small": only("units", break_shard=weaken),
     }
     model = hierarchical(prior=TIGHT | WISHART)()
     tables = joint_test(model, broken, SIZES[0], seed=1, statistics=hierarchical_statistics)
-    assert [name for name, table in tables.items() if passes(table)] == []
+    assert [name for name, table in tables.items() if support.passes(table)] == []
+
+
+ROWS = support.table(rows=9).assign(y=lambda f: f["y"] - 48, top=lambda f: 2 + f["z"], id=[0, 0, 0, 0, 1, 1, 2, 3, 3])
+ROWS = ROWS.assign(seen=ROWS["y"].clip(-1, ROWS["top"]), age=ROWS["id"] ** 2)
+COEF = {"coef": priors.Normal(0.5, sd=1.5)}
+EXACT = {"coef": priors.Normal(0.5, sd=0.7, conjugate=True)}
+VARIANCE = {"variance": priors.InverseGamma(2, 3)}
+COV = {"cov": WISHART["coef_cov"]}
+OTHERS = {
+    "exact regression": lambda: eb.Regression("y ~ x + z", ROWS),
+    "independent priors": lambda: eb.Regression("y ~ x + z", ROWS, prior=COEF | VARIANCE),
+    "estimated prior covariance": lambda: eb.Regression("y ~ x", ROWS, prior=WISHART | VARIANCE),
+    "half-t prior covariance": lambda: eb.Regression("y ~ x", ROWS, prior={"coef_cov": priors.HalfT(3, 1)}),
+    "t errors": lambda: eb.Regression("y ~ x", ROWS, "t", df=3),
+    "conjugate t errors": lambda: eb.Regression("y ~ x", ROWS, "t", prior=EXACT | VARIANCE),
+    "tobit": lambda: eb.Tobit("seen ~ x", ROWS, -1, "top", prior=COEF | VARIANCE),
+    "conjugate tobit": lambda: eb.Tobit("seen ~ x", ROWS, -1, None, prior=EXACT | VARIANCE),
+    "exact multivariate regression": lambda: eb.MultivariateRegression("y + w ~ x", ROWS, prior=EXACT | COV),
+    "default SUR": lambda: eb.SUR(["y ~ x + z", "w ~ 0 + x"], ROWS),
+    "SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior=COEF | COV),
+    "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),
+    "conjugate mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 2, prior={"mean": EXACT["coef"]} | COV),
+    "default hierarchical regression": lambda: eb.HierarchicalRegression("y ~ x + z", ROWS, "id", common="z"),
+    "hierarchical regression with everything": lambda: eb.HierarchicalRegression(
+        "y ~ x + z", ROWS, "id", 3, "age", common="z", prior=EXACT | WISHART | VARIANCE
+    ),
+}
+
+
+def other_statistics(parameters):
+    if "unit_sigma" in parameters:
+        return hierarchical_statistics(parameters) | {name: parameters[name] for name in ("sigma", "unit_sigma")}
+    if "weights" in parameters:
+        return hierarchical_statistics(parameters)
+    return parameters
+
+
+@pytest.mark.parametrize("replications", SIZES)
+@pytest.mark.parametrize("case", OTHERS)
+def test_every_other_sampler_keeps_the_joint_distribution(case, replications):
+    table = joint_test(OTHERS[case](), {"sweep": run_sweeps}, replications, seed=1, statistics=other_statistics)[
+        "sweep"
+    ]
+    assert support.passes(table), table.sort_values("z", key=abs).tail()
+    assert table["moved"]["log_likelihood"] > 0.9
+
+
+def test_the_harness_catches_a_tobit_that_draws_on_the_wrong_side():
+    def broken(chain):
+        chain._target = chain._target._replace(side=-chain._target.side)
+        run_sweeps(chain)
+
+    assert not support.passes(joint_test(OTHERS["tobit"](), {"sweep": broken}, 300, seed=1)["sweep"])

@@ -40,6 +40,12 @@ def test_known_and_new_units_may_be_mixed(panel, fit):
     pd.testing.assert_frame_equal(predicted[rows["id"] == 1000], fit.predict(rows[rows["id"] == 1000]))
 
 
+def test_a_unit_is_known_in_the_index_and_with_leading_zeros(panel, fit):
+    rows = panel[panel["id"] == 7]
+    for other in rows.set_index(["id", "task"]), rows.assign(id="007"):
+        np.testing.assert_array_equal(fit.predict(other), fit.predict(rows))
+
+
 def test_a_misspelt_unit_column_does_not_turn_everybody_into_strangers(panel, fit):
     with pytest.raises(eb.DataError, match="Did you mean 'ID'"):
         fit.predict(panel.rename(columns={"id": "ID"}))

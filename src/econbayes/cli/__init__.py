@@ -1,5 +1,6 @@
 """The `econbayes` command: arguments in, library calls out."""
 
+import io
 import os
 import signal
 import sys
@@ -7,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, UnusedCliTokensError
 
 from econbayes.cli.commands import app
 from econbayes.cli.running import BAD_INPUT, BAD_USAGE
@@ -16,6 +17,8 @@ from econbayes.errors import ConvergenceWarning, Error
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show must not lose a fit
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         warnings.simplefilter("ignore", ConvergenceWarning)  # every command prints the verdict itself
@@ -24,7 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             code = command(*bound.args, **bound.kwargs)
             sys.stdout.flush()
             return int(code or 0)
-        except CycloptsError:
+        except CycloptsError as error:
+            if isinstance(error, UnusedCliTokensError):
+                print('A formula goes in quotes, as in "brand + price".', file=sys.stderr)
             return BAD_USAGE
         except Error as error:
             print(f"Error: {error}", file=sys.stderr)

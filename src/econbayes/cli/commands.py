@@ -32,6 +32,24 @@ class ChoiceColumns:
     """What to do with a task that is incomplete."""
 
 
+@Parameter(name="*", group="Population")
+@dataclass(frozen=True)
+class Population:
+    components: int = 1
+    """How many normals the population has."""
+    covariates: str | None = None
+    """Characteristics of the units, such as "income + region"."""
+    unit_data: Path | None = None
+    """A file of those characteristics, with a row for each unit."""
+    common: str | None = None
+    """Terms whose coefficients are the same for all units, such as "price"."""
+
+
+_ONE_NORMAL = Population()
+Missing = Annotated[Literal["error", "drop"], Parameter(help="What to do with a row that lacks a value.")]
+Limit = Annotated[str, Parameter(help="A number, the name of a column, or none.", allow_leading_hyphen=True)]
+
+
 @fit.command
 def hierarchical_logit(
     data: Path,
@@ -39,10 +57,7 @@ def hierarchical_logit(
     /,
     *,
     columns: ChoiceColumns,
-    components: int = 1,
-    covariates: str | None = None,
-    unit_data: Path | None = None,
-    common: str | None = None,
+    population: Population = _ONE_NORMAL,
     sampling: Sampling = DEFAULTS,
 ) -> int:
     """A logit for each unit, with coefficients from a normal population or a mixture.
@@ -50,17 +65,13 @@ def hierarchical_logit(
     Args:
         data: A CSV, TSV or Parquet file with a row for each alternative of each task.
         formula: The terms, such as "brand + price".
-        components: How many normals the population has.
-        covariates: Characteristics of the units, such as "income + region".
-        unit_data: A file of those characteristics, with a row for each unit.
-        common: Terms whose coefficients are the same for all units, such as "price".
     """
 
     def build() -> "eb.HierarchicalLogit":
         choices = eb.ChoiceData(data, **asdict(columns))
-        return eb.HierarchicalLogit(formula, choices, components, covariates, unit_data, common=common)
+        return eb.HierarchicalLogit(formula, choices, **asdict(population))
 
-    return fit_and_show(build, sampling, data, unit_data)
+    return fit_and_show(build, sampling)
 
 
 @fit.command
@@ -71,7 +82,117 @@ def multinomial_logit(data: Path, formula: str, /, *, columns: ChoiceColumns, sa
         data: A CSV, TSV or Parquet file with a row for each alternative of each task.
         formula: The terms, such as "brand + price".
     """
-    return fit_and_show(lambda: eb.MultinomialLogit(formula, eb.ChoiceData(data, **asdict(columns))), sampling, data)
+    return fit_and_show(lambda: eb.MultinomialLogit(formula, eb.ChoiceData(data, **asdict(columns))), sampling)
+
+
+@fit.command
+def regression(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    errors: Literal["normal", "t"] = "normal",
+    df: float | None = None,
+    missing: Missing = "error",
+    sampling: Sampling = DEFAULTS,
+) -> int:
+    """A linear regression.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formula: Such as "log(wage) ~ education + experience".
+        errors: Student-t errors make the fit robust to outliers.
+        df: Their degrees of freedom; by default 4.
+    """
+    return fit_and_show(lambda: eb.Regression(formula, data, errors, df=df, missing=missing), sampling)
+
+
+@fit.command
+def tobit(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    lower: Limit = "0",
+    upper: Limit = "none",
+    missing: Missing = "error",
+    sampling: Sampling = DEFAULTS,
+) -> int:
+    """A regression whose outcome is censored at known limits.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formula: Such as "hours ~ education + age".
+    """
+    return fit_and_show(lambda: eb.Tobit(formula, data, _limit(lower), _limit(upper), missing=missing), sampling)
+
+
+def _limit(text: str) -> float | str | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None if text.casefold() == "none" else text
+
+
+@fit.command
+def multivariate_regression(
+    data: Path, formula: str, /, *, missing: Missing = "error", sampling: Sampling = DEFAULTS
+) -> int:
+    """Several outcomes on the same terms, with correlated errors.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formula: Such as "y1 + y2 ~ x".
+    """
+    return fit_and_show(lambda: eb.MultivariateRegression(formula, data, missing=missing), sampling)
+
+
+@fit.command
+def sur(data: Path, /, *formulas: str, missing: Missing = "error", sampling: Sampling = DEFAULTS) -> int:
+    """Seemingly unrelated regressions.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formulas: One for each outcome, such as "y1 ~ x1" "y2 ~ x2".
+    """
+    return fit_and_show(lambda: eb.SUR(formulas, data, missing=missing), sampling)
+
+
+@fit.command
+def normal_mixture(
+    data: Path, /, *columns: str, components: int = 2, missing: Missing = "error", sampling: Sampling = DEFAULTS
+) -> int:
+    """A mixture of normals for some columns.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        columns: The names of one or more columns of numbers.
+        components: How many normals.
+    """
+    return fit_and_show(lambda: eb.NormalMixture(columns, data, components, missing=missing), sampling)
+
+
+@fit.command
+def hierarchical_regression(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    unit: str,
+    population: Population = _ONE_NORMAL,
+    missing: Missing = "error",
+    sampling: Sampling = DEFAULTS,
+) -> int:
+    """A regression for each unit, with coefficients from a normal population or a mixture.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formula: Such as "log(sales) ~ log(price) + display".
+        unit: The column that identifies the unit.
+    """
+    return fit_and_show(
+        lambda: eb.HierarchicalRegression(formula, data, unit, **asdict(population), missing=missing), sampling
+    )
 
 
 @app.command

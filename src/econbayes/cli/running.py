@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from econbayes.errors import DataError, Interrupted
+from econbayes.errors import Interrupted
 
 if TYPE_CHECKING:
     from econbayes.inference.fit import Fit
@@ -43,15 +43,11 @@ class Sampling:
 DEFAULTS = Sampling()
 
 
-def fit_and_show(build: Callable[[], "Model"], options: Sampling, *inputs: Path | None) -> int:
+def fit_and_show(build: Callable[[], "Model"], options: Sampling) -> int:
     if options.out:
         from econbayes.inference.storage import check_target
 
-        target = check_target(options.out)
-        if target.exists() and any(
-            path and path.expanduser().exists() and target.samefile(path.expanduser()) for path in inputs
-        ):
-            raise DataError(f"--out {options.out} would overwrite the input. Choose another name, such as fit.nc.")
+        check_target(options.out)
     try:
         fit = build().fit(
             options.chains,

@@ -16,9 +16,9 @@ from econbayes.data.scaling import dependent_columns, mean_square_root, triangul
 from econbayes.errors import ModelError, listing
 
 
-def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None) -> Flags:
+def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, known: Coding | None = None) -> Flags:
     """The rows that lack a value of the formula's. Given a `remedy`, any such row is an error."""
-    columns, locate = _inside_columns(formula, choices)
+    columns, locate = _inside_columns(formula, choices, known)
     missing = np.zeros(len(choices.rows), dtype=bool)
     missing[~choices.is_outside] = find_missing(columns, locate, remedy)
     return missing

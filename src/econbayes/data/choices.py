@@ -222,7 +222,10 @@ class ChoiceData:
 
     def _drop(self, tasks: Flags) -> None:
         if tasks.all():
-            raise DataError("Every task has a missing value, so none is left. Correct the data, or use other columns.")
+            raise DataError(
+                "Every task has a missing value, so none is left. If the blank rows stand for choosing nothing, "
+                "name them with outside=."
+            )
         if tasks.any():
             self.dropped_tasks += int(tasks.sum())
             self.rows = self.rows[~tasks[self.task_of_row]]

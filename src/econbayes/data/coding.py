@@ -1,7 +1,7 @@
 """A formula tied to data: the levels and states that turn any later table into the same columns."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Self
@@ -29,6 +29,11 @@ class Block:
     factors: frozenset[str] = frozenset()  # leaving out factors that have a column for every level
     ingredients: frozenset[str] = frozenset()  # all its factors, and the columns that they read
     balance: Floats = field(default_factory=lambda: np.eye(1))  # recodes the columns to orthonormal contrasts
+
+
+def term_keys(blocks: Sequence[Block], names: Sequence[str]) -> list[list[str]]:
+    """A prior may address a column by its own name, or by its term in the formula."""
+    return [[names[column], block.term] for block in blocks for column in block.columns]
 
 
 def read_columns(

@@ -1,6 +1,7 @@
 """One column of a user's table, read as labels, as yes/no values or as numbers."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,22 +18,38 @@ _FLAGS = {"1": 1.0, "yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "0": 0.0, "no":
 _UNIT = r"(?:[^\w\s]|EUR|USD|GBP|CHF|JPY|CAD|AUD|US\$|R\$|kr\.?)"
 _NUMBER_LIKE = re.compile(rf"{_UNIT}{{0,2}}\s?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s?{_UNIT}{{0,2}}")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?")
+POINT_THOUSANDS = re.compile(r"\s*[-+]?(?:\d{1,3}|[1-9]\d{0,2}(?:\.\d{3})+)\s*")
 _THOUSANDS = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2},\d{3})")
 
 
+def _names(frame: pd.DataFrame) -> list[Any]:
+    """The columns, and then any named levels of the index that no column hides."""
+    return [*frame.columns, *(name for name in frame.index.names if name is not None and name not in frame.columns)]
+
+
 def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
-    matches = [position for position, column in enumerate(frame.columns) if str(column).strip() == str(name).strip()]
+    names = _names(frame)
+    matches = [position for position, column in enumerate(names) if str(column).strip() == str(name).strip()]
     if not matches:
-        raise DataError(f"The data have no column {name!r} ({purpose}). {suggestion(name, frame.columns)}")
+        raise DataError(f"The data have no column {name!r} ({purpose}). {suggestion(name, names)}")
     if len(matches) > 1:
         raise DataError(
             f"The data have {len(matches)} columns named {name!r} ({purpose}). Rename or remove all but one."
         )
+    if matches[0] >= frame.shape[1]:
+        return pd.Series(frame.index.get_level_values(names[matches[0]]), frame.index, name=name)
     return frame.iloc[:, matches[0]].rename(name)
 
 
 def has_column(frame: pd.DataFrame, name: str) -> bool:
-    return any(str(column).strip() == str(name).strip() for column in frame.columns)
+    return any(str(column).strip() == str(name).strip() for column in _names(frame))
+
+
+def optional_column(frame: pd.DataFrame, name: str, purpose: str) -> bool:
+    """Whether a column that may be absent is there. One in another letter case must not pass for an absent one."""
+    if any(str(column).strip().casefold() == str(name).strip().casefold() for column in _names(frame)):
+        find_column(frame, name, purpose)
+    return has_column(frame, name)
 
 
 def label_text(label: object) -> str:
@@ -42,8 +59,15 @@ def label_text(label: object) -> str:
 
 def positions_of(labels: Iterable[object], known: Iterable[object]) -> Integers:
     """The position of each label among the known ones, or −1."""
-    position = {label_text(label): index for index, label in enumerate(known)}
-    return np.array([position.get(label_text(label), -1) for label in labels], dtype=np.int64)
+    texts = [label_text(label) for label in known]
+    position = {text: index for index, text in enumerate(texts)}
+    # One reader keeps the zeros of 007 and another drops them.
+    unpadded = [text.lstrip("0") if text.isdigit() else None for text in texts]
+    counts = Counter(unpadded)
+    by_number = {text: index for index, text in enumerate(unpadded) if text is not None and counts[text] == 1}
+    wanted = [label_text(label) for label in labels]
+    found = [position.get(text, by_number.get(text.lstrip("0"), -1) if text.isdigit() else -1) for text in wanted]
+    return np.array(found, dtype=np.int64)
 
 
 def as_labels(column: "pd.Series[Any]") -> pd.Categorical:
@@ -119,6 +143,15 @@ def as_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
                 f"In column {column.name!r}, the comma in {example!r} could mark decimals or thousands. {remedy}"
             )
         texts = texts.str.replace(",", ".")
+    elif (
+        not types.is_numeric_dtype(labels.categories)
+        and texts.str.contains(".", regex=False).any()
+        and all(map(POINT_THOUSANDS.fullmatch, texts))
+    ):
+        example = texts[texts.str.contains(".", regex=False)].iloc[0]
+        raise DataError(
+            f"In column {column.name!r}, the point in {example!r} could mark decimals or thousands. {remedy}"
+        )
     values = pd.to_numeric(texts, errors="coerce").to_numpy(dtype=float)
     unread = np.append(np.isnan(values) & (texts.str.casefold() != "nan"), False)[labels.codes]
     if unread.any():

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from econbayes.arrays import Floats, Integers
+from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.coding import Coding, find_missing, read_columns
 from econbayes.data.columns import Locator, as_labels, find_column, has_column, label_text, positions_of
 from econbayes.data.formula import Formula
@@ -16,43 +16,55 @@ from econbayes.data.scaling import mean_square_root, standardise
 from econbayes.errors import DataError, ModelError, listing, suggestion
 
 
-def gather_unit_table(
-    columns: list[str],
-    frame: pd.DataFrame,
-    rows: Integers,
-    unit_of_row: Integers,
-    ids: pd.Index,
-    unit: str,
-    unit_data: Source | None,
-) -> pd.DataFrame:
-    """The named columns with one row for each of `ids`, which index it. `unit_data` has the first say."""
-    table = pd.DataFrame(index=ids)
-    joined = None if unit_data is None else _join(read_table(unit_data), ids, unit)
-    for name in columns:
-        if joined is not None and has_column(joined, name):
-            table[name] = find_column(joined, name, "covariate").array
-        elif has_column(frame, name):
-            table[name] = _one_value_per_unit(find_column(frame, name, "covariate").iloc[rows], unit_of_row, ids)
-        else:
-            known = [*frame.columns, *(() if joined is None else joined.columns)]
-            raise DataError(
-                f"The covariate {name!r} is a column of neither the data nor unit_data. {suggestion(name, known)}"
-            )
-    return table
+@dataclass(frozen=True)
+class UnitRows:
+    """Some rows of a table, and the units that they belong to."""
 
+    frame: pd.DataFrame
+    rows: Integers
+    unit_of_row: Integers
+    ids: pd.Index
+    unit: str | None  # the column of the ids, if they are the user's
 
-def _join(table: pd.DataFrame, ids: pd.Index, unit: str) -> pd.DataFrame:
-    if table.index.name == unit and not has_column(table, unit):
-        table = table.reset_index()
-    own = as_labels(find_column(table, unit, "the unit, in unit_data"))
-    position = np.append(positions_of(own.categories, ids), -1)[own.codes]
-    counts = np.bincount(position[position >= 0], minlength=len(ids))
-    for faulty, fault in (counts == 0, "no row"), (counts > 1, "several rows"):
-        if faulty.any():
+    def only(self, units: Flags) -> "UnitRows":
+        kept = units[self.unit_of_row]
+        return replace(
+            self, rows=self.rows[kept], unit_of_row=(np.cumsum(units) - 1)[self.unit_of_row[kept]], ids=self.ids[units]
+        )
+
+    def gather(self, columns: list[str], unit_data: Source | None, allow_absent: bool = False) -> pd.DataFrame:
+        """The named columns with one row for each unit, indexed by id. `unit_data` has the first say."""
+        table, other = pd.DataFrame(index=self.ids), pd.DataFrame() if unit_data is None else read_table(unit_data)
+        source = np.zeros(0, np.int64) if unit_data is None else self._rows_in(other, allow_absent)
+        for name in columns:
+            if has_column(other, name):
+                table[name] = find_column(other, name, "covariate").array.take(source, allow_fill=True)
+            elif has_column(self.frame, name):
+                column = find_column(self.frame, name, "covariate").iloc[self.rows]
+                table[name] = _one_value_per_unit(column, self.unit_of_row, self.ids)
+            else:
+                hint = suggestion(name, [*self.frame.columns, *other.columns])
+                raise DataError(f"The covariate {name!r} is a column of neither the data nor unit_data. {hint}")
+        return table
+
+    def _rows_in(self, table: pd.DataFrame, allow_absent: bool) -> Integers:
+        """Each unit's row, or −1."""
+        if self.unit is None:
             raise DataError(
-                f"unit_data has {fault} for the units {listing(ids[faulty].tolist())}. It needs one for each."
+                "unit_data is joined on the unit column, which the data lack. Add it, "
+                "or put the covariates in the data."
             )
-    return table.iloc[np.flatnonzero(position >= 0)[np.argsort(position[position >= 0])]]
+        own = as_labels(find_column(table, self.unit, "the unit, in unit_data"))
+        position = np.append(positions_of(own.categories, self.ids), -1)[own.codes]
+        counts = np.bincount(position[position >= 0], minlength=len(self.ids))
+        for faulty, fault in (counts == (-1 if allow_absent else 0), "no row"), (counts > 1, "several rows"):
+            if faulty.any():
+                raise DataError(
+                    f"unit_data has {fault} for the units {listing(self.ids[faulty].tolist())}. It needs one for each."
+                )
+        source = np.full(len(self.ids), -1)
+        source[position[position >= 0]] = np.flatnonzero(position >= 0)
+        return source
 
 
 def _one_value_per_unit(column: "pd.Series[Any]", unit_of_row: Integers, ids: pd.Index) -> Any:

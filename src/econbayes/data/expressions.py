@@ -34,7 +34,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
     **{ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
 class Expression:
@@ -50,7 +50,7 @@ class Expression:
         self._quoted: dict[str, str] = {}
         try:
             self._tree = (
-                ast.Name(text) if is_name else ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body
+                ast.Name(text) if is_name else ast.parse(QUOTED.sub(self._alias, text).strip(), mode="eval").body
             )
         except SyntaxError as error:
             raise ModelError(f"The term {text!r} is not a valid expression: {error.msg}.") from None
@@ -80,7 +80,8 @@ class Expression:
         return ModelError(
             f"The term {self.text!r} is not allowed, because of {ast.unparse(node)!r}. A formula may use columns, "
             f"numbers, arithmetic, comparisons, C(column) and {', '.join(['I', *_ELEMENTWISE, *_STATEFUL])}. "
-            "Compute anything else as a column first."
+            "Write a power as **, put a name with a dot or a space in `backticks`, "
+            "and compute anything else as a column first."
         )
 
     def _literal(self, node: ast.expr) -> Any:
@@ -165,7 +166,8 @@ class Expression:
             case ast.BinOp(left, op, right):
                 return _OPERATORS[type(op)](number(left), number(right))
             case ast.Compare(left, [op], [right]):
-                sides = [self._evaluate(side, columns, state) for side in (left, right)]
+                is_order = not isinstance(op, ast.Eq | ast.NotEq)
+                sides = [number(side) if is_order else self._evaluate(side, columns, state) for side in (left, right)]
                 result = _OPERATORS[type(op)](*(np.asarray(x) if isinstance(x, pd.Series) else x for x in sides))
                 return np.where(pd.isna(sides[0]) | pd.isna(sides[1]), np.nan, result)
             case ast.Call(ast.Name(name), [first, *_]) if name in _STATEFUL:

@@ -1,5 +1,6 @@
 """The right side of a formula: parsed by formulaic, checked, and not yet tied to any data."""
 
+import itertools
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
 
-from econbayes.data.expressions import MOST_COLUMNS, Expression
+from econbayes.data.expressions import MOST_COLUMNS, QUOTED, Expression
 from econbayes.errors import ModelError
 
 _MOST_CHARACTERS = 20_000
@@ -35,6 +36,23 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for expression in self.expressions.values() for column in expression.columns))
+
+
+def split_equation(text: str, several: bool = False) -> tuple[Formula, Formula]:
+    """The two sides of "y ~ x"."""
+    if not isinstance(text, str):
+        raise ModelError(f"The formula must be text, such as 'y ~ x', not a {type(text).__name__}.")
+    masked = QUOTED.sub(lambda match: " " * len(match[0]), text)
+    depths = itertools.accumulate((character in "([{") - (character in ")]}") for character in masked)
+    tildes = [at for at, depth in enumerate(depths) if masked[at] == "~" and not depth]
+    if len(tildes) != 1 or not text[: tildes[0]].strip():
+        raise ModelError(f"The formula {text!r} needs an outcome, one ~ and its terms, as in 'y ~ x'.")
+    left, right = Formula(text[: tildes[0]], "outcome"), Formula(text[tildes[0] + 1 :])
+    if len(left.terms) > 1 and not several:
+        raise ModelError(
+            f"The formula {text!r} has several outcomes. Fit a MultivariateRegression, or write I(a + b) for their sum."
+        )
+    return left, right
 
 
 def _parse(text: str, purpose: str) -> list[Term]:
@@ -64,6 +82,11 @@ def _most_terms(node: Any) -> float:
         case "*":
             return math.prod(counts) + sum(counts)
         case "**" | "^":
+            if not isinstance(node.args[0], ASTNode):  # in a formula, a power only crosses terms
+                raise ModelError(
+                    f"In a formula a power of {node.args[0]} is just that term. "
+                    f"Write I({node.args[0]}**{node.args[1]})."
+                )
             power = str(getattr(node.args[1], "token", ""))
             return float(min(counts[0], 1e6) ** int(power)) if power.isdigit() and int(power) < 20 else math.inf
     return sum(counts)

@@ -16,6 +16,7 @@ from typing import Any
 
 import pandas as pd
 
+from econbayes.data.columns import POINT_THOUSANDS
 from econbayes.errors import DataError
 
 Source = Any  # a pandas or polars frame, or a path
@@ -67,7 +68,6 @@ def _read_file(path: Path) -> pd.DataFrame:
         raise DataError(f"{path.name} is not a CSV, TSV or Parquet file. Save it as one, or pass a DataFrame.")
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute("SET enable_progress_bar = false")
             if path.suffix.lower() in (".parquet", ".pq"):
                 table: pd.DataFrame = connection.read_parquet(
                     glob.escape(str(path.resolve())), hive_partitioning=False
@@ -90,7 +90,7 @@ def _read_text(connection: Any, path: Path) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "table.csv"
         with copy.open("w+", encoding="utf-8") as file:
-            file.writelines(io.StringIO(str(decoded), newline=None))  # with one kind of line end
+            file.writelines(line if line.strip() else "\n" for line in io.StringIO(str(decoded), newline=None))
             file.seek(0)
             head = list(itertools.islice(file, _HEAD_LINES))
         delimiter, skip, names = _find_header(head)
@@ -101,9 +101,15 @@ def _read_text(connection: Any, path: Path) -> pd.DataFrame:
         except duckdb.Error:
             _refuse_ragged_row(copy, path.name, delimiter, skip, len(names))
             raise
-        # Ids too long for an integer have been rounded, which would merge them.
-        if rounded := [name for name, column in frame.items() if column.dtype == float and _has_long_ids(column)]:
-            frame = connection.read_csv(str(copy), dtype=dict.fromkeys(rounded, "VARCHAR"), **options).df()
+        decimals = [name for name, column in frame.items() if column.dtype == float]
+        # Ids too long for an integer have been rounded, which would merge them. And where a comma may mark decimals,
+        # 1.440 may be a thousand and more. Such columns stay text, to be judged when they are used.
+        suspect = delimiter == ";" or (delimiter != "," and re.search(r"\d,\d", "".join(head)))
+        if doubtful := [name for name in decimals if suspect or _has_long_ids(frame[name])]:
+            texts = connection.read_csv(str(copy), dtype=dict.fromkeys(doubtful, "VARCHAR"), **options).df()
+            for name in doubtful:
+                if _has_long_ids(frame[name]) or all(map(POINT_THOUSANDS.fullmatch, texts[name].dropna())):
+                    frame[name] = texts[name]
     # The file's own names, since DuckDB tells repeated ones apart by renaming them.
     frame.columns = pd.Index([own.strip() or given for own, given in zip(names, frame.columns, strict=True)])
     return frame.dropna(how="all").reset_index(drop=True)

@@ -4,15 +4,17 @@ They do not depend on a column's units or origin, nor on a factor's base level o
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from econbayes.arrays import Floats
 from econbayes.data.coding import Block
 from econbayes.errors import ModelError, listing
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 
 
 def triangular_root(matrix: Floats) -> Floats:
@@ -22,27 +24,39 @@ def triangular_root(matrix: Floats) -> Floats:
 
 def mean_square_root(matrix: Floats) -> Floats:
     """A square, triangular R with R′R = X′X / n. It is found without squaring, so large offsets cost few digits."""
-    size = matrix.shape[1]
-    root: Floats = np.zeros((size, size))
-    for start in range(0, len(matrix), _ROWS_AT_ONCE):
-        root = triangular_root(np.vstack([root, matrix[start : start + _ROWS_AT_ONCE]]))
-    return root / math.sqrt(len(matrix))
+    return mean_square_root_of_pieces([matrix])
 
 
-def standardise(root: Floats, blocks: Sequence[Block], names: Sequence[str], apart: Collection[int] = ()) -> Floats:
+def mean_square_root_of_pieces(pieces: Iterable[Floats]) -> Floats:
+    """The same for a matrix that comes as runs of rows."""
+    root: Any = None
+    count = 0
+    for piece in pieces:
+        size, count = piece.shape[1], count + len(piece)
+        root = np.zeros((size, size), order="F") if root is None else root
+        for start in range(0, len(piece), _ROWS_AT_ONCE):
+            root = lapack.dtpqrt(0, min(size, 8), root, piece[start : start + _ROWS_AT_ONCE], overwrite_a=True)[0]
+    return np.ascontiguousarray(np.triu(root) / math.sqrt(count))
+
+
+def standardise(
+    root: Floats, blocks: Sequence[Block], names: Sequence[str], common: Collection[int] = (), apart: bool = False
+) -> Floats:
     """T such that X T has standard columns; the user's coefficients are then T times the standard ones.
 
     Each block is freed of the simpler blocks that it is built from (`a` and `b` for `a:b`, an intercept for
     all), recoded to orthonormal contrasts, and divided by one scale that gives it a mean square of 1.
-    Columns in `apart` are never mixed with the others. Collinear columns are refused.
+    A `common` column must not come to vary by unit, so no other is freed of it; with `apart`, nor is it of them.
+    Collinear columns are refused.
     """
     transform = np.eye(len(root))
     _refuse_collinear(root, transform, names, 1e-11)
     for block in blocks:
+        is_common = block.columns[0] in common
         simpler = [
             column
             for other in blocks
-            if _is_simpler(other, block) and (other.columns[0] in apart) == (block.columns[0] in apart)
+            if _is_simpler(other, block) and ((other.columns[0] in common) == is_common or (is_common and not apart))
             for column in other.columns
         ]
         part = np.eye(len(root))[:, block.columns]

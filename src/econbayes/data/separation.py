@@ -1,8 +1,11 @@
 """Finds a combination of terms that predicts outcomes perfectly, which leaves it without a finite estimate."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from econbayes.arrays import Floats
+from econbayes.errors import DataWarning, ModelError, listing, warn
 
 _ROWS_AT_ONCE = 500
 _TOLERANCE = 1e-6
@@ -29,3 +32,10 @@ def find_separation(margins: Floats) -> Floats | None:
         if not len(violated):
             return direction if slack.max() > 1000 * _TOLERANCE else None
         rows = np.concatenate([rows, violated[np.argsort(slack[violated])[:_ROWS_AT_ONCE]]])
+
+
+def report_separation(names: Sequence[str], how: str, flat: bool) -> None:
+    cause = f"The data set no bound on the terms {listing(names)}: {how}."
+    if flat:
+        raise ModelError(f"{cause} Under a flat prior there is no posterior. Use the default prior, or a Normal.")
+    warn(f"{cause} Their estimates are finite only because of the prior, which drives them.", DataWarning)

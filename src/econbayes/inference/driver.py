@@ -18,7 +18,7 @@ import xarray as xr
 from econbayes.errors import ConvergenceWarning, Interrupted, ModelError, warn
 from econbayes.inference.diagnostics import Verdict, diagnose, judge, shortfall
 from econbayes.inference.fit import Fit, Run
-from econbayes.inference.model import Model
+from econbayes.inference.model import Model, whole_number
 from econbayes.inference.progress import COMPILING, Progress, open_progress
 from econbayes.inference.trace import Trace, bytes_per_draw
 from econbayes.inference.workers import Workers
@@ -30,13 +30,6 @@ _POPULATION_BUDGET = 2**29  # bytes, before thinning sets in early
 _POPULATION_LIMIT = 2**33  # bytes, beyond which a run is refused
 _UNIT_BUDGET = 2**28  # bytes
 _MOST_UNIT_DRAWS = 2048  # over all chains
-
-
-def _whole(name: str, value: object, least: int, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ModelError(f"{name} must be a whole number {bounds}, not {value!r}.")
-    return int(value)
 
 
 @dataclass(frozen=True)
@@ -55,18 +48,18 @@ class Settings:
         if not isinstance(ess, numbers.Real) or not 0 < ess < math.inf:
             raise ModelError(f"ess must be a positive number, not {ess!r}.")
         return cls(
-            _whole("chains", chains, 1, _MOST_CHAINS),
-            None if draws is None else _whole("draws", draws, 1),
-            _whole("warmup", warmup, 0),
+            whole_number("chains", chains, 1, _MOST_CHAINS),
+            None if draws is None else whole_number("draws", draws, 1),
+            whole_number("warmup", warmup, 0),
             float(ess),
-            secrets.randbits(32) if seed is None else _whole("seed", seed, 0),
-            _whole("max_sweeps", max_sweeps, 1),
+            secrets.randbits(32) if seed is None else whole_number("seed", seed, 0),
+            whole_number("max_sweeps", max_sweeps, 1),
         )
 
 
 def run(model: Model, settings: Settings, threads: int | None, progress: bool | None) -> Fit:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    sampling = _Sampling(model, settings, cores if threads is None else _whole("threads", threads, 1))
+    sampling = _Sampling(model, settings, cores if threads is None else whole_number("threads", threads, 1))
     screen = open_progress(progress)
     try:
         with watch_compiler(sampling.note_compiling):
@@ -137,15 +130,21 @@ class _Sampling:
             stage = f"Sampling (R-hat {table['r_hat'].max():.3f}, ESS {size:,.0f})"
 
     def interrupt(self) -> Fit | None:
-        self.workers.stop(wait=self.sweeps > 0)
-        if self.sweeps <= 0:
+        has_draws = self.sweeps > 0
+        self.workers.stop(wait=has_draws)
+        if not has_draws:
             return None
         text = f"NOT CONVERGED: do not rely on these results. The run was interrupted after {self.sweeps:,} sweeps."
         return self.result(Verdict(False, text))
 
     def result(self, verdict: Verdict) -> Fit:
         settings, sweeps = self.settings, self.sweeps
-        groups = {"posterior": self._posterior.dataset(sweeps), "sample_stats": self._stats.dataset(sweeps)}
+        groups = {
+            "posterior": self.model.finish(self._posterior.dataset(sweeps)),
+            "sample_stats": self._stats.dataset(sweeps),
+        }
+        if not self.layout.stats:
+            del groups["sample_stats"]
         if self.layout.units:
             groups |= {"unit_posterior": self._units.dataset(sweeps), "unit_moments": self._unit_moments()}
         states = [chain.state() for chain in self.chains]

@@ -4,14 +4,16 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError, warn
 from econbayes.inference import storage
-from econbayes.inference.model import Arrays, Model
+from econbayes.inference.model import Arrays, Model, whole_number
 from econbayes.inference.summaries import as_text, check_prob, summarise, summarise_units, with_verdict
 from econbayes.version import __version__
 
@@ -61,25 +63,45 @@ class Fit:
 
         Intervals hold `prob` of the posterior. They have equal tails, or with `hdi` are the shortest possible.
         """
-        self._warn_unless_converged()
+        self.warn_unless_converged()
         return with_verdict(summarise(list(self.model.quantities(self.posterior)), prob, hdi), self.verdict)
 
     def unit_summary(self, prob: float = 0.95, hdi: bool = False) -> pd.DataFrame:
         """The same for each unit and term. Means and sds use every sweep; intervals use the stored draws."""
-        self._warn_unless_converged()
+        self.warn_unless_converged()
         return with_verdict(summarise_units(self.unit_posterior, self._groups["unit_moments"], prob, hdi), self.verdict)
 
     def predict(
         self, data: Source | None = None, prob: float = 0.95, *, unit_data: Source | None = None
     ) -> pd.DataFrame:
-        """For each row of `data`, in its order, the `mean` of the choice probability and its interval.
+        """For each row of `data`, in order, the `mean` of the expected outcome or choice probability, and intervals.
 
         `data` is a frame, a path or a `ChoiceData`; by default, the fitted data. A unit that was in the fit uses its
         own draws. Any other is drawn from the population, at its covariates in `data` or `unit_data`.
         """
         check_prob(prob)
-        self._warn_unless_converged()
+        self.warn_unless_converged()
         return self.model.predict(self, data, prob, unit_data)
+
+    def posterior_predictive(
+        self, data: Source | None = None, draws: int = 200, seed: int | None = None, *, unit_data: Source | None = None
+    ) -> xr.DataArray:
+        """New outcomes (draw, row, …) at the rows of `data`, each draw from one draw of the parameters."""
+        self.warn_unless_converged()
+        return self.model.posterior_predictive(
+            self, data, unit_data, whole_number("draws", draws, 1), np.random.default_rng(seed)
+        )
+
+    def update(self, data: Source, **options: Any) -> "Fit":
+        """A new fit to this one's data and more, under the same prior. The old rows are not read again.
+
+        `options` are those of `Model.fit`.
+        """
+        return self.model.with_more(data).fit(**options)
+
+    def log_marginal_likelihood(self) -> float:
+        """The log density of the outcomes under the prior, exactly. It needs a conjugate prior that you stated."""
+        return self.model.log_marginal_likelihood()
 
     def to_datatree(self) -> xr.DataTree:
         """The draws in ArviZ's schema."""
@@ -100,7 +122,7 @@ class Fit:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             return describe(self, self.summary(), 0.95)
 
-    def _warn_unless_converged(self) -> None:
+    def warn_unless_converged(self) -> None:
         if not self.converged:
             warn(self.verdict, ConvergenceWarning)
 

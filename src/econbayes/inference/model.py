@@ -1,7 +1,9 @@
 """What the driver needs of a model, and what every model offers in return."""
 
+import math
+import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
@@ -11,12 +13,16 @@ import xarray as xr
 
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.data.reading import Source
+from econbayes.errors import ModelError
 
 if TYPE_CHECKING:
     from econbayes.inference.fit import Fit
 
 Arrays = Mapping[str, Array]
 Dims = Mapping[str, tuple[str, ...]]
+
+PREDICTIVE_DRAWS = 4000
+NO_DATA = "This fit was saved with data=False. Pass data to predict, or build the model again to refit."
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,34 @@ class Quantity(NamedTuple):
     name: str
     draws: Floats  # (chain, draw)
     monitored: bool = True
+    exact: Callable[[], Any] | None = None  # gives a frozen SciPy distribution, where there is a closed form
+
+
+class Simulation(NamedTuple):
+    data: Any  # of the kind that the model takes
+    truth: xr.Dataset
+
+
+def flat_draws(draws: xr.Dataset) -> dict[str, Array]:
+    """Each variable with its chains joined end to end."""
+    return {str(name): own.values.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
+
+
+def spread_positions(draws: xr.Dataset, count: int) -> Array:
+    """`count` evenly spaced positions among the joined draws, with repeats if there are fewer."""
+    return np.arange(count) * (draws.sizes["chain"] * draws.sizes["draw"]) // count
+
+
+def spread_draws(draws: xr.Dataset, count: int) -> dict[str, Array]:
+    at = np.divmod(spread_positions(draws, count), draws.sizes["draw"])
+    return {str(name): own.values[at] for name, own in draws.items()}
+
+
+def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ModelError(f"{name} must be a whole number {bounds}, not {value!r}.")
+    return int(value)
 
 
 def quantities_of(variable: xr.DataArray, monitored: bool = True) -> Iterator[Quantity]:
@@ -125,13 +159,62 @@ class Model(ABC):
         warmup = self.default_warmup if warmup is None else warmup
         return run(self, Settings.checked(chains, draws, warmup, ess, seed, max_sweeps), threads, progress)
 
+    def simulate(self, truth: Mapping[str, Any] | None = None, seed: int | None = None) -> Simulation:
+        """New outcomes for the model's own rows.
+
+        `truth` fixes parameters under the names that they have in `fit.posterior`, of which one draw will serve. The
+        rest are drawn from the prior. Returns `data`, ready for a new model, and `truth`, with every parameter.
+        """
+        rng = np.random.default_rng(seed)
+        parameters = self.draw_parameters(rng, {} if truth is None else truth)
+        return Simulation(self.with_simulated_outcomes(parameters, rng).data(), self.label_parameters(parameters))
+
+    def prior_predictive(self, draws: int = 200, seed: int | None = None) -> xr.DataArray:
+        """Outcomes (draw, row, …) for the model's own rows, each draw from new parameters out of the prior."""
+        rng, count = np.random.default_rng(seed), whole_number("draws", draws, 1)
+        models = (self.with_simulated_outcomes(self.draw_parameters(rng, {}), rng) for _ in range(count))
+        return xr.concat([model.observed() for model in models], "draw", join="override")
+
+    def posterior_predictive(
+        self, fit: "Fit", data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> xr.DataArray:
+        raise ModelError("For new choices from a posterior draw, pass that draw to fit.model.simulate.")
+
+    def with_more(self, data: Source) -> Self:
+        """This model, with the same prior and coding, for its data and these."""
+        raise ModelError(
+            "Only regressions with normal errors, and systems of them, can be updated. Fit all the data at once."
+        )
+
+    def log_marginal_likelihood(self) -> float:
+        raise ModelError(
+            "An exact marginal likelihood needs a regression with normal errors, and a prior that you state in full: "
+            "Normal(..., conjugate=True) on 'coef', with an InverseGamma on 'variance' or an InverseWishart on 'cov'."
+        )
+
+    def finish(self, posterior: xr.Dataset) -> xr.Dataset:
+        """Any last work on the draws."""
+        return posterior
+
+    @abstractmethod
+    def observed(self) -> xr.DataArray:
+        """The outcomes, in the order of the data's rows."""
+
+    @abstractmethod
+    def data(self) -> Any:
+        """The data with those outcomes, in a form that builds this model again."""
+
+    @abstractmethod
+    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
+        """Those of `draw_parameters` that a user knows."""
+
     @property
     @abstractmethod
     def layout(self) -> Layout: ...
 
-    @abstractmethod
     def title(self) -> str:
         """The model and its data, in a line or two."""
+        return type(self).__name__
 
     @abstractmethod
     def prior_table(self) -> pd.DataFrame:
@@ -160,16 +243,15 @@ class Model(ABC):
     def log_likelihood(self, parameters: Arrays) -> float:
         """In plain NumPy and the user's units, so that it is a check on the kernels."""
 
-    @abstractmethod
     def to_record(self) -> dict[str, Any]:
         """All but the data, for JSON."""
+        return {}
 
-    @abstractmethod
     def tables(self) -> dict[str, pd.DataFrame]:
         """The columns of the data that the model uses."""
+        return {}
 
-    @abstractmethod
-    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:  # noqa: B027
         """Fill a blank instance from a saved fit. `tables` is empty if the data were left out."""
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from econbayes.errors import DataError
 from econbayes.inference.model import Arrays
 
 FORMAT_VERSION = 1
+_SIGNATURE = b"\x89HDF"
 
 
 class Contents(NamedTuple):
@@ -26,10 +27,16 @@ class Contents(NamedTuple):
 
 
 def check_target(path: str | os.PathLike[str]) -> Path:
-    """Refuse a place where no file can be written."""
+    """Refuse a place where no file can be written, or where one would replace something else, such as the data."""
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise DataError(f"{str(path)!r} is not an ordinary file. Give a file's name, such as 'fit.nc'.")
+    if target.exists() and os.access(target, os.R_OK):
+        with target.open("rb") as file:
+            if not _SIGNATURE.startswith(file.read(len(_SIGNATURE))):
+                raise DataError(
+                    f"{str(path)!r} exists and is no saved fit, so it is not overwritten. Choose another name."
+                )
     if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
         raise DataError(f"{str(path)!r} cannot be written, because its folder is missing or read-only.")
     return target
@@ -94,10 +101,12 @@ def read(path: str | os.PathLike[str]) -> Contents:
 
 def _table_to_dataset(table: pd.DataFrame) -> xr.Dataset:
     """Columns go by position, since netCDF cannot hold every name. Text is stored as codes and labels."""
+    levels = range(0 if table.index.equals(pd.RangeIndex(len(table))) else table.index.nlevels)
+    index = [(table.index.names[level], pd.Series(table.index.get_level_values(level))) for level in levels]
     variables: dict[str, Any] = {}
-    for position, (name, column) in enumerate(table.items()):
-        attrs = {"name": json.dumps(name)}
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufb":
+    for position, (name, column) in enumerate([*index, *table.items()]):
+        attrs = {"name": json.dumps(name, default=str), "role": "index" if position < len(index) else "column"}
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufbM":
             values = column.to_numpy()
         else:
             labels = as_labels(column)
@@ -111,11 +120,15 @@ def _table_to_dataset(table: pd.DataFrame) -> xr.Dataset:
 
 def _dataset_to_table(dataset: xr.Dataset) -> pd.DataFrame:
     columns: dict[str, Any] = {}
+    index: list[pd.Index] = []
     for position in range(sum(str(name).startswith("column_") for name in dataset)):
         column = dataset[f"column_{position}"]
         values: Any = column.values
         if "kind" in column.attrs:
             values = pd.Categorical.from_codes(values, pd.Index(dataset[f"labels_{position}"].values.tolist()))
             values = values if column.attrs["kind"] == "categorical" else np.asarray(values)
-        columns[json.loads(column.attrs["name"])] = values
-    return pd.DataFrame(columns)
+        if column.attrs["role"] == "index":
+            index.append(pd.Index(values, name=json.loads(column.attrs["name"])))
+        else:
+            columns[json.loads(column.attrs["name"])] = values
+    return pd.DataFrame(columns, index=pd.MultiIndex.from_arrays(index) if index[1:] else next(iter(index), None))

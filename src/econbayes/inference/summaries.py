@@ -41,9 +41,9 @@ def with_verdict(table: pd.DataFrame, verdict: str) -> Summary:
     return summary
 
 
-def check_prob(prob: float) -> None:
+def check_prob(prob: float, name: str = "prob") -> None:
     if not isinstance(prob, numbers.Real) or not 0 < prob < 1:
-        raise ModelError(f"prob must lie between 0 and 1, as in 0.95, not {prob!r}.")
+        raise ModelError(f"{name} must lie between 0 and 1, as in 0.95, not {prob!r}.")
 
 
 def interval(draws: Array, prob: float, hdi: bool = False) -> Floats:
@@ -56,21 +56,40 @@ def interval(draws: Array, prob: float, hdi: bool = False) -> Floats:
     return np.moveaxis(np.asarray(array_stats.hdi(draws, prob, axis=-1), dtype=float), -1, 0)
 
 
+def interval_of(quantity: Quantity, prob: float, hdi: bool) -> tuple[float, float]:
+    """In closed form where there is one."""
+    check_prob(prob)
+    if not quantity.exact:
+        lower, upper = interval(quantity.draws.ravel(), prob, hdi)
+        return float(lower), float(upper)
+    exact, below = quantity.exact(), (1 - prob) / 2
+    if hdi:
+        from scipy.optimize import minimize_scalar
+
+        below = minimize_scalar(
+            lambda p: exact.ppf(p + prob) - exact.ppf(p), bounds=(0, 1 - prob), options={"xatol": 1e-9}
+        ).x
+    return float(exact.ppf(below)), float(exact.ppf(below + prob))
+
+
+def _moments(quantity: Quantity) -> tuple[float, float]:
+    if quantity.exact:
+        return (exact := quantity.exact()).mean(), exact.std()
+    return quantity.draws.mean(), quantity.draws.std(ddof=min(1, quantity.draws.size - 1))
+
+
 def summarise(quantities: Sequence[Quantity], prob: float, hdi: bool) -> pd.DataFrame:
-    draws = np.stack([quantity.draws.ravel() for quantity in quantities])
-    lower, upper = interval(draws, prob, hdi)
-    diagnostics = diagnose(quantities)
-    sd = draws.std(axis=1, ddof=min(1, draws.shape[1] - 1))
-    table = pd.DataFrame(
-        {"mean": draws.mean(axis=1), "sd": sd, "lower": lower, "upper": upper}, index=diagnostics.index
-    )
-    return table.join(diagnostics.round({"ess_bulk": 0, "ess_tail": 0}))
+    rows = {own.name: (*_moments(own), *interval_of(own, prob, hdi)) for own in quantities}
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper"], dtype=float)
+    return table.join(diagnose(quantities).round({"ess_bulk": 0, "ess_tail": 0}))
 
 
 def summarise_units(draws: xr.Dataset, moments: xr.Dataset, prob: float, hdi: bool) -> pd.DataFrame:
-    """A row for each unit and term."""
-    values = draws["coef"].values
-    columns: dict[str, Any] = dict(zip(("mean", "sd"), moments["coef"].values, strict=True))
-    columns["lower"], columns["upper"] = interval(np.moveaxis(values.reshape(-1, *values.shape[2:]), 0, -1), prob, hdi)
-    index = pd.MultiIndex.from_product([draws["unit"].values, draws["term"].values], names=["unit", "term"])
-    return pd.DataFrame({name: column.ravel() for name, column in columns.items()}, index=index)
+    """A row for each unit and term. A unit's `sigma`, if it has one, follows its terms."""
+    parts = []
+    for name, own in draws.items():
+        ends = interval(np.moveaxis(own.values.reshape(-1, *own.shape[2:]), 0, -1), prob, hdi)
+        parts.append(np.concatenate([moments[name].values, ends]).reshape(4, draws.sizes["unit"], -1))
+    terms = [*draws["term"].values, *(name for name in draws if name != "coef")]
+    index = pd.MultiIndex.from_product([draws["unit"].values, terms], names=["unit", "term"])
+    return pd.DataFrame(np.concatenate(parts, axis=2).reshape(4, -1).T, index, ["mean", "sd", "lower", "upper"])

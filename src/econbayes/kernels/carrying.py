@@ -12,9 +12,9 @@ import numpy as np
 from econbayes.arrays import Flags, Floats
 from econbayes.kernels.compiling import inline_kernel, kernel
 from econbayes.kernels.lanes import WIDTH, Lanes, Mask, double, equal, lanes, minimum, total, where
-from econbayes.kernels.logit import log_likelihood, new_workspace, rough_force
-from econbayes.kernels.logit_units import Shard, accept_units
+from econbayes.kernels.likelihoods import log_likelihood, new_workspace, rough_force
 from econbayes.kernels.population import Population
+from econbayes.kernels.unit_moves import Shard, accept_units
 from econbayes.kernels.units import fill_residuals, standardise, total_by_lane
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -57,6 +57,20 @@ def inline_kernel(function: Function) -> Function:
     """A kernel so short that a call would cost more than its work."""
     options = _OPTIONS | {"pipeline_class": _LinkOnlyCompiler, "forceinline": True}
     return cast(Function, numba.extending.register_jitable(**options)(function))
+
+
+def kernel_by_type(kernels: Mapping[type, Callable[..., Any]]) -> Callable[..., Any]:
+    """One kernel out of several, chosen while compiling by the named tuple that is its first argument.
+
+    Passing a kernel as an argument would do the same, but defeats Numba's cache.
+    """
+
+    def chosen(first: object, *rest: object) -> Any:
+        return kernels[type(first)](first, *rest)
+
+    options = _OPTIONS | {"pipeline_class": _LinkOnlyCompiler}
+    numba.extending.overload(chosen, jit_options=options, strict=False)(lambda first, *_: kernels[first.instance_class])
+    return chosen
 
 
 def entry_point(function: Function) -> Function:

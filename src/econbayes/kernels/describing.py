@@ -1,4 +1,4 @@
-"""One draw of a population, in the user's units, with the summaries that no relabelling can change."""
+"""One draw of a population and its units, in the user's units, with the summaries that no relabelling can change."""
 
 import math
 from statistics import NormalDist
@@ -8,11 +8,21 @@ import numpy as np
 
 from econbayes.arrays import Floats
 from econbayes.kernels.compiling import kernel
+from econbayes.kernels.lanes import double, lanes
 from econbayes.kernels.linalg import cholesky, copy_matrix, gram, invert_lower, product
 from econbayes.kernels.population import Population
+from econbayes.kernels.units import Units
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 _SCORES = tuple(NormalDist().inv_cdf(level) for level in QUANTILES)
+
+
+class UserMapping(NamedTuple):
+    """A row b of standard coefficients is origin + b · terms in the user's units. Δ is covariates · Δ · terms."""
+
+    origin: Floats
+    terms: Floats
+    covariates: Floats
 
 
 class PopulationDraws(NamedTuple):
@@ -52,14 +62,14 @@ def _mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float,
 
 
 @kernel
-def record_population(
-    population: Population, to_terms: Floats, to_covariates: Floats, out: PopulationDraws, draw: int
-) -> None:
-    """A row of standard coefficients times `to_terms` is a row of the user's; `to_covariates` acts from the left."""
+def record_population(population: Population, mapping: UserMapping, out: PopulationDraws, draw: int) -> None:
+    to_terms = mapping.terms
     (n_components, size), n_terms = population.mean.shape, len(to_terms)
     weights, coef, cov = population.weights, out.coef[draw], out.coef_cov[draw]
     shared = product(population.shared, to_terms)
-    copy_matrix(out.covariate_effect[draw], product(to_covariates, shared[1:]))
+    copy_matrix(out.covariate_effect[draw], product(mapping.covariates, shared[1:]))
+    for k in range(n_terms):
+        shared[0, k] += mapping.origin[k]
     means = product(population.mean, to_terms)
     for c in range(n_components):
         own = gram(product(invert_lower(cholesky(population.precision[c])), to_terms[:size]))
@@ -82,3 +92,20 @@ def record_population(
             centres[c], sds[c] = out.component_mean[draw, c, k], math.sqrt(out.component_cov[draw, c, k, k])
         for q in range(len(QUANTILES)):
             out.coef_quantile[draw, q, k] = _mixture_quantile(weights, centres, sds, QUANTILES[q], _SCORES[q])
+
+
+@kernel
+def record_units(units: Units, mapping: UserMapping, sums: Floats, draws: Floats, draw: int) -> None:
+    """Add the coefficients in the user's units, and their squares, to `sums`. Store them too, if `draw` ≥ 0."""
+    to_terms = mapping.terms
+    coef, running, stored = lanes(units.coef), lanes(sums), lanes(draws)
+    for block in range(len(units.coef)):
+        for i in range(len(to_terms)):
+            value = double(mapping.origin[i])
+            for j in range(len(to_terms)):
+                if to_terms[j, i] != 0:
+                    value += coef[block, j] * to_terms[j, i]
+            running[0, block, i] += value
+            running[1, block, i] += value * value
+            if draw >= 0:
+                stored[draw, block, i] = value

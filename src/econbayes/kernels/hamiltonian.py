@@ -63,6 +63,14 @@ def tuning_gain(sweep: int, warmup: int) -> float:
 
 
 @kernel
+def averaging_share(sweep: int, warmup: int) -> float:
+    """This sweep's share in the averages of warm-up, if any. They lean on recent sweeps, and forget the start."""
+    if sweep == 0 or (sweep < warmup and (sweep < 32 or sweep % 4 == 0)):
+        return 3 / (3 + min(sweep, 24 + sweep // 4))
+    return 0.0
+
+
+@kernel
 def tune_step(step: float, accepted: float, gain: float) -> float:
     """Steer towards accepting three proposals in four, but no further than two leaps to a quarter turn."""
     return min(step * math.exp(gain * (accepted - 0.75)), QUARTER_TURN / 2)

@@ -11,6 +11,7 @@ import numpy as np
 from econbayes.arrays import Floats
 from econbayes.kernels.carrying import carry_units, commit_trial, hold_deviations, sum_information
 from econbayes.kernels.compiling import integer, kernel
+from econbayes.kernels.covariance import scale_root
 from econbayes.kernels.hamiltonian import acceptance, count_leaps, drift, jitter, kick, kick_share, tune_step
 from econbayes.kernels.linalg import (
     add_matrix,
@@ -24,16 +25,15 @@ from econbayes.kernels.linalg import (
     product,
     transpose,
 )
-from econbayes.kernels.logit_units import Shard
 from econbayes.kernels.population import (
     Population,
     PopulationPrior,
     add_mean_evidence,
     mean_prior_precision,
-    scale_root,
     shared_prior_block,
 )
 from econbayes.kernels.random import Stream, draw_uniform, fill_normal
+from econbayes.kernels.unit_moves import Shard
 from econbayes.kernels.units import precision_roots
 
 # Nearly half a turn. The move then overshoots, as in over-relaxation, which doubles the mixing of a quarter turn.
@@ -48,7 +48,7 @@ class WeaveTuning(NamedTuple):
 
 @kernel
 def average_precision(population: Population, prior: PopulationPrior, tuning: WeaveTuning, share: float) -> None:
-    root = scale_root(population, prior)
+    root = scale_root(prior.cov, population.scales)
     add_matrix(tuning.precision, tuning.precision, -share)
     for c in range(len(population.weights)):
         relative = product(product(root, population.precision[c]), transpose(root))
@@ -58,7 +58,7 @@ def average_precision(population: Population, prior: PopulationPrior, tuning: We
 @kernel
 def _typical_precision(population: Population, prior: PopulationPrior, tuning: WeaveTuning) -> Floats:
     """A guess at Σ⁻¹ that follows the current scales. A metric must not depend on Σ itself, which is moving."""
-    root = scale_root(population, prior)
+    root = scale_root(prior.cov, population.scales)
     inverse = product(gram(invert_lower(cholesky(gram(root)))), transpose(root))
     return product(product(inverse, tuning.precision), transpose(inverse))
 
@@ -101,7 +101,7 @@ def weave_components(
     stream, roots = population.stream, precision_roots(population)
     hold_deviations(shard, population, roots)
     summed = sum_information(shard, n_components)
-    prior_scale, typical = gram(scale_root(population, prior)), _typical_precision(population, prior, tuning)
+    prior_scale, typical = gram(scale_root(prior.cov, population.scales)), _typical_precision(population, prior, tuning)
 
     shape = (n_components, size + 1, size)
     start, shift, momentum = np.zeros(shape), np.zeros(shape), np.zeros(shape)
@@ -111,7 +111,7 @@ def weave_components(
         copy_matrix(start[c], invert_lower(roots[c]))
         for k in range(size):
             start[c, size, k] = population.mean[c, k]
-        add_matrix(metrics[c, 0], typical, prior.df + size)
+        add_matrix(metrics[c, 0], typical, prior.cov.df + size)
         add_matrix(metrics[c, 1], mean_prior_precision(population, prior, typical), 1.0)
         for part in range(2):
             add_matrix(metrics[c, part], summed[c], 1.0)
@@ -158,7 +158,7 @@ def _decide(shard: Shard, stream: Stream, log_ratio: float) -> bool:
 
 
 @kernel
-def _add_shared_prior(force: Floats, shift: Floats, population: Population, prior: PopulationPrior) -> float:
+def add_shared_prior(force: Floats, shift: Floats, population: Population, prior: PopulationPrior) -> float:
     """Add the prior's force on a shift of the shared coefficients and of all means, and return the log density."""
     (n_rows, n_terms), size = shift.shape, len(population.centre)
     point, pull, mean = np.zeros(n_rows * n_terms), np.zeros(n_rows * n_terms), np.zeros(size)
@@ -199,7 +199,7 @@ def weave_shared(
     log_ratio = inner(momentum, momentum) / 2
     for leap in range(n_leaps + 1):
         force, gains = carry_units(shard, shard.units.regressors, shift, leap, n_leaps)
-        density = _add_shared_prior(force[0], shift[0], population, prior)
+        density = add_shared_prior(force[0], shift[0], population, prior)
         for row in range(n_rows):
             moving = momentum[row, : size if row else n_terms]  # covariates have no effect on common terms
             kick(moving, metrics[row], force[0, row], kick_share(leap, n_leaps) * step)
@@ -229,10 +229,10 @@ def weave_scales(
     Under a half-t prior, s and Σ otherwise hold each other in place wherever a spread is near zero. Here the
     prior of ±√s is normal, and nothing else in the prior moves. Returns the acceptance rate.
     """
-    (n_components, size), n_groups = population.mean.shape, len(prior.rate)
+    (n_components, size), n_groups = population.mean.shape, len(prior.cov.rate)
     stream, roots = population.stream, precision_roots(population)
     hold_deviations(shard, population, roots)
-    summed, basis_by_column = sum_information(shard, n_components), transpose(prior.basis)
+    summed, basis_by_column = sum_information(shard, n_components), transpose(prior.cov.basis)
     # A unit's deviation is B′ diag(λ) W′z, with the loadings W = F′B⁻¹.
     loadings, metric = np.zeros((n_components, size, size)), np.zeros((n_groups, n_groups))
     stiffness = np.zeros(n_groups)  # the prior precision of λ
@@ -240,11 +240,11 @@ def weave_scales(
         copy_matrix(loadings[c], product(invert_lower(roots[c]), prior.inverse_basis))
         information = np.zeros((size, size))
         add_matrix(information, summed[c], 1.0)
-        information, spread = product(product(prior.basis, information), basis_by_column), gram(loadings[c])
+        information, spread = product(product(prior.cov.basis, information), basis_by_column), gram(loadings[c])
         for i in range(size):
-            stiffness[prior.group[i]] = 2 * prior.rate[prior.group[i]] * population.scales[i]
+            stiffness[prior.cov.group[i]] = 2 * prior.cov.rate[prior.cov.group[i]] * population.scales[i]
             for j in range(size):
-                metric[prior.group[i], prior.group[j]] += information[i, j] * spread[i, j]
+                metric[prior.cov.group[i], prior.cov.group[j]] += information[i, j] * spread[i, j]
     stretch, momentum = np.zeros(n_groups), np.zeros((1, n_groups))
     for g in range(n_groups):
         stretch[g] = 1.0
@@ -262,26 +262,26 @@ def weave_scales(
             log_ratio += gains[c]
             for j in range(size):
                 for k in range(size):
-                    pull[prior.group[k]] += loadings[c, j, k] * projected[j, k]
+                    pull[prior.cov.group[k]] += loadings[c, j, k] * projected[j, k]
         for g in range(n_groups):
             pull[g] -= stiffness[g] * stretch[g]
         kick(momentum[0], metric, pull, step / 2)
         if leap == 0:
             drift(stretch, metric, momentum[0], step)
             for k in range(size):
-                stretching[k, k] = stretch[prior.group[k]] - 1
+                stretching[k, k] = stretch[prior.cov.group[k]] - 1
             for c in range(n_components):
-                copy_matrix(shift[c], product(product(loadings[c], stretching), prior.basis))
+                copy_matrix(shift[c], product(product(loadings[c], stretching), prior.cov.basis))
     log_ratio -= inner(momentum, momentum) / 2
     for g in range(n_groups):
         log_ratio -= stiffness[g] * (stretch[g] * stretch[g] - 1) / 2
     for k in range(size):
-        stretching[k, k] = 1 / stretch[prior.group[k]]
-        if population.scales[k] < prior.least_scale[prior.group[k]] * stretching[k, k] * stretching[k, k]:
+        stretching[k, k] = 1 / stretch[prior.cov.group[k]]
+        if population.scales[k] < prior.cov.least_scale[prior.cov.group[k]] * stretching[k, k] * stretching[k, k]:
             log_ratio = -np.inf
 
     if _decide(shard, stream, log_ratio):
-        shrinking = product(product(prior.inverse_basis, stretching), prior.basis)
+        shrinking = product(product(prior.inverse_basis, stretching), prior.cov.basis)
         for c in range(n_components):
             copy_matrix(population.precision[c], gram(transpose(product(shrinking, roots[c]))))
         for k in range(size):

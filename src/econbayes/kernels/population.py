@@ -13,7 +13,17 @@ import numpy as np
 
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.compiling import integer, kernel
-from econbayes.kernels.linalg import add_matrix, add_normal_force, copy_matrix, gram, product, transpose
+from econbayes.kernels.covariance import CovariancePrior, draw_scales, scale_root
+from econbayes.kernels.linalg import (
+    add_matrix,
+    add_normal_force,
+    cholesky,
+    copy_matrix,
+    gram,
+    log_determinant,
+    product,
+    transpose,
+)
 from econbayes.kernels.random import Stream, draw_canonical_normal, draw_gamma, draw_precision
 
 
@@ -29,10 +39,7 @@ class Population(NamedTuple):
 
 
 class PopulationPrior(NamedTuple):
-    """weights ~ Dirichlet(concentration);  μ_c ~ N(centre, (mean_precision / v + conjugacy · Σ_c⁻¹)⁻¹);
-
-    Σ_c ~ inverse-Wishart(df, B′ diag(s) B), where the terms of a group share one s ~ Gamma(½, rate).
-    """
+    """weights ~ Dirichlet(concentration);  μ_c ~ N(centre, (mean_precision / v + conjugacy · Σ_c⁻¹)⁻¹)."""
 
     concentration: Floats
     mean_precision: Floats
@@ -41,24 +48,10 @@ class PopulationPrior(NamedTuple):
     spread_group: Integers
     centre_mean: Floats
     centre_precision: Floats  # with no rows, the centre and v are fixed; otherwise mean_precision is diagonal
-    df: float
-    basis: Floats  # B
-    inverse_basis: Floats
-    group: Integers  # (varying term)
-    rate: Floats  # (group); with none, s is fixed
-    least_scale: Floats  # (group): the prior of s is cut off here, above where rounding would swamp a spread
+    cov: CovariancePrior  # of every Σ_c
+    inverse_basis: Floats  # of that prior
     shared_mean: Floats  # of `Population.shared`, flattened
     shared_precision: Floats
-
-
-@kernel
-def scale_root(population: Population, prior: PopulationPrior) -> Floats:
-    """diag(√s) B, whose Gram matrix is the inverse-Wishart's scale."""
-    root = prior.basis.copy()
-    for i in range(len(root)):
-        for j in range(len(root)):
-            root[i, j] *= np.sqrt(population.scales[i])
-    return root
 
 
 @kernel
@@ -117,7 +110,7 @@ def draw_weights(population: Population, prior: PopulationPrior, moments: Floats
     weights, size = population.weights, len(population.centre)
     whole = 0.0
     for c in range(len(weights)):
-        weights[c] = draw_gamma(population.stream, prior.concentration[c] + moments[c, size, size])
+        weights[c] = max(draw_gamma(population.stream, prior.concentration[c] + moments[c, size, size]), 1e-300)
         whole += weights[c]
     for c in range(len(weights)):
         weights[c] /= whole
@@ -188,31 +181,22 @@ def add_mean_evidence(scale: Floats, prior: PopulationPrior, centre: Floats, mea
     for i in range(len(mean)):
         for j in range(len(mean)):
             scale[i, j] += prior.conjugacy * (mean[i] - centre[i]) * (mean[j] - centre[j])
-    return prior.df + (1.0 if prior.conjugacy > 0 else 0.0)
+    return prior.cov.df + (1.0 if prior.conjugacy > 0 else 0.0)
 
 
 @kernel
 def draw_covariances(population: Population, prior: PopulationPrior, moments: Floats) -> None:
     """Each Σ_c from its inverse-Wishart conditional, then each group's s from its gamma conditional."""
     size = len(population.centre)
-    prior_scale = gram(scale_root(population, prior))
+    prior_scale = gram(scale_root(prior.cov, population.scales))
     pooled = np.zeros((size, size))
     for c in range(len(population.weights)):
         residual_map = _residual_map(population, c)
         scale = product(product(residual_map, moments[c]), transpose(residual_map))
         add_matrix(scale, prior_scale, 1.0)
         df = add_mean_evidence(scale, prior, population.centre, population.mean[c]) + moments[c, size, size]
-        copy_matrix(population.precision[c], draw_precision(population.stream, df, scale))
+        drawn = draw_precision(population.stream, df, scale)
+        if np.isfinite(log_determinant(cholesky(drawn))):  # under an extreme prior, rounding can make it singular
+            copy_matrix(population.precision[c], drawn)
         add_matrix(pooled, population.precision[c], 1.0)
-    projected = product(prior.basis, pooled)
-    for group in range(len(prior.rate)):
-        shape, rate = 0.5, prior.rate[group]
-        for k in range(size):
-            if prior.group[k] == group:
-                shape += len(population.weights) * prior.df / 2
-                for j in range(size):
-                    rate += projected[k, j] * prior.basis[k, j] / 2
-        draw = draw_gamma(population.stream, shape) / rate
-        for k in range(size):
-            if prior.group[k] == group and draw >= prior.least_scale[group]:
-                population.scales[k] = draw
+    draw_scales(population.stream, prior.cov, pooled, len(population.weights), population.scales)

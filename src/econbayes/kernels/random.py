@@ -99,6 +99,22 @@ def fill_uniform(stream: Stream, out: Floats) -> None:
             out[i, j] = draw_uniform(stream)
 
 
+@inline_kernel
+def draw_normal_above(stream: Stream, limit: float) -> float:
+    """Standard normal, given that it exceeds `limit`. Exact however far out, where inverting the cdf is not."""
+    if limit < 0.6:  # plain rejection then accepts more than half
+        while True:
+            z = abs(draw_normal(stream)) if limit >= 0 else draw_normal(stream)
+            if z > limit:
+                return z
+    # Robert's (1995) exponential proposal. Its best rate exceeds the limit by the reciprocal of itself.
+    rate = (limit + math.hypot(limit, 2.0)) / 2
+    while True:
+        excess = -math.log(draw_uniform(stream)) / rate
+        if not -2 * math.log(draw_uniform(stream)) < (excess - 1 / rate) * (excess - 1 / rate):  # NaN ends it too
+            return limit + excess
+
+
 @kernel
 def draw_gamma(stream: Stream, shape: float) -> float:
     """Gamma with rate 1, by Marsaglia and Tsang's method."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import acceptance
-from econbayes.kernels.linalg import add_normal_force
+from econbayes.kernels.linalg import add_normal_force, copy_matrix
 from econbayes.kernels.population import Population, PopulationPrior, mean_prior_precision
 from econbayes.kernels.random import draw_uniform
 from econbayes.kernels.units import Units, draw_labels
@@ -56,11 +56,16 @@ def relocate_components(units: Units, population: Population, prior: PopulationP
         old, new = int(draw_uniform(stream) * n_components), int(draw_uniform(stream) * n_components)
         if mover in (old, new) or old == new or population.weights[new] <= population.weights[mover]:
             continue
+        # Undoing a proposal by arithmetic would round a tiny weight to zero.
+        weights, mean, centre = population.weights.copy(), population.mean.copy(), population.centre.copy()
         _relocate(population, prior, mover, old, new)
         proposed = draw_labels(units, population) + _log_prior(population, prior)
         stale = draw_uniform(stream) >= acceptance(proposed - density)
         if stale:
-            _relocate(population, prior, mover, new, old)
+            population.weights[old], population.weights[new] = weights[old], weights[new]
+            copy_matrix(population.mean, mean)
+            for k in range(len(centre)):
+                population.centre[k] = centre[k]
         else:
             density = proposed
     if stale:

@@ -141,19 +141,3 @@ def draw_labels(units: Units, population: Population) -> float:
         label[block] = where(label[block] >= 0.0, drawn, -1.0)
         density += where(label[block] >= 0.0, own, 0.0)
     return total(density)
-
-
-@kernel
-def record_units(units: Units, to_terms: Floats, sums: Floats, draws: Floats, draw: int) -> None:
-    """Add the coefficients in the user's units, and their squares, to `sums`. Store them too, if `draw` ≥ 0."""
-    coef, running, stored = lanes(units.coef), lanes(sums), lanes(draws)
-    for block in range(len(units.coef)):
-        for i in range(len(to_terms)):
-            value = double(0.0)
-            for j in range(len(to_terms)):
-                if to_terms[j, i] != 0:
-                    value += coef[block, j] * to_terms[j, i]
-            running[0, block, i] += value
-            running[1, block, i] += value * value
-            if draw >= 0:
-                stored[draw, block, i] = value

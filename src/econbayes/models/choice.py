@@ -2,9 +2,9 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,25 +13,19 @@ import xarray as xr
 from econbayes.arrays import Flags, Floats
 from econbayes.data.choice_design import ChoiceCoding, incomplete_rows
 from econbayes.data.choices import DROP_TASKS, ChoiceData, Missing, check_missing
-from econbayes.data.columns import find_column, has_column
+from econbayes.data.columns import find_column, optional_column
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source, read_table
 from econbayes.data.scaling import main_columns
-from econbayes.data.separation import find_separation
-from econbayes.errors import DataError, DataWarning, ModelError, listing, warn
-from econbayes.inference.model import Arrays, Model
+from econbayes.data.separation import find_separation, report_separation
+from econbayes.errors import DataError
+from econbayes.inference.model import NO_DATA, Arrays, Model
 from econbayes.inference.summaries import interval
 from econbayes.kernels.packing import rejected_differences
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
 COEF_SD = 5.0
-PREDICTIVE_DRAWS = 4000
 _VALUES_AT_ONCE = 2**21
-
-
-class Simulation(NamedTuple):
-    data: ChoiceData
-    truth: xr.Dataset
 
 
 def _reread(frame: pd.DataFrame, roles: dict[str, Any], **changes: Any) -> ChoiceData:
@@ -71,23 +65,12 @@ class ChoiceModel(Model):
         self._coding, self._matrix, root = ChoiceCoding.learn(formula, choices)
         return root
 
-    def _term_keys(self) -> list[list[Hashable]]:
-        """A prior may address a column by its own name, or by its term in the formula."""
-        return [[self.terms[column], block.term] for block in self._coding.blocks for column in block.columns]
-
     def _check_separation(self, root: Floats, flat: bool) -> None:
         direction = None if self.choices.chosen is None else find_separation(-self._differences())
         if direction is not None:
             names = main_columns(self._transform @ direction, root, self.terms)
-            cause = (
-                f"The data set no bound on the terms {listing(names)}: "
-                "alone or together, they never favour a rejected alternative, as when nobody chose some brand."
-            )
-            if flat:
-                raise ModelError(
-                    f"{cause} Under a flat prior there is no posterior. Use the default prior, or a Normal."
-                )
-            warn(f"{cause} Their estimates are finite only because of the prior, which drives them.", DataWarning)
+            how = "alone or together, they never favour a rejected alternative, as when nobody chose some brand"
+            report_separation(names, how, flat)
 
     @property
     def terms(self) -> list[str]:
@@ -96,9 +79,7 @@ class ChoiceModel(Model):
     @property
     def choices(self) -> ChoiceData:
         if self._choices is None:
-            raise DataError(
-                "This fit was saved with data=False. Pass data to predict, or build the model again to refit."
-            )
+            raise DataError(NO_DATA)
         return self._choices
 
     @cached_property
@@ -117,18 +98,14 @@ class ChoiceModel(Model):
         data = "saved without its data" if self._choices is None else repr(self._choices)
         return f"{type(self).__name__}: {self._coding.coding.formula.text}\nData: {data}"
 
-    def simulate(self, truth: Mapping[str, Any] | None = None, seed: int | None = None) -> Simulation:
-        """New choices for the same units, tasks and attributes. The model's data need have no choices of their own.
+    def observed(self) -> xr.DataArray:
+        order = np.argsort(self.choices.rows)
+        labels = self.choices.frame.index[self.choices.rows[order]].to_flat_index().to_numpy()
+        return xr.DataArray(self._chosen[order].astype(int), dims="row", coords={"row": labels})
 
-        `truth` fixes parameters under the names that they have in `fit.posterior`, of which one draw will serve. The
-        rest are drawn from the prior. Returns `data`, a `ChoiceData`, and `truth`, a dataset with every parameter.
-        """
-        rng = np.random.default_rng(seed)
-        parameters = self.draw_parameters(rng, {} if truth is None else truth)
-        chosen = self.with_simulated_outcomes(parameters, rng)._chosen
-        rows, name = self.choices.rows, self.choices.chosen or "chosen"
-        frame = self.choices.frame.iloc[np.sort(rows)].assign(**{name: chosen[np.argsort(rows)].astype(int)})
-        return Simulation(_reread(frame, self._roles, chosen=name), self._label_parameters(parameters))
+    def data(self) -> ChoiceData:
+        name, frame = self.choices.chosen or "chosen", self.choices.frame.iloc[np.sort(self.choices.rows)]
+        return _reread(frame.assign(**{name: self.observed().values}), self._roles, chosen=name)
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         choices = self.choices
@@ -149,28 +126,27 @@ class ChoiceModel(Model):
     def _row_coefficients(self, parameters: Arrays) -> Floats:
         """The coefficients that apply in each row, or one set for all."""
 
-    @abstractmethod
-    def _label_parameters(self, parameters: Arrays) -> xr.Dataset: ...
-
     def _choices_to_predict(self, data: Source | None) -> ChoiceData:
         if data is None:
             return self.choices
+        outside = self._roles["outside"]
         if isinstance(data, ChoiceData):
-            if data.outside is None and self._roles["outside"] is not None:
-                return _reread(data.frame, data.roles(), outside=self._roles["outside"], chosen=None)
-            if data.outside != self._roles["outside"]:
-                raise DataError(
-                    f"These data have outside={data.outside!r}, but the fit has outside={self._roles['outside']!r}."
-                )
-            return data
-        frame = read_table(data)
-        roles: dict[str, Any] = self._roles | {"chosen": None, "missing": "error"}
-        for role in ("unit", "available", *(() if roles["outside"] else ("alternative",))):
-            if roles[role] is not None and not has_column(frame, roles[role]):
-                if any(str(column).strip().casefold() == str(roles[role]).casefold() for column in frame.columns):
-                    find_column(frame, roles[role], role)  # raises: a misspelt column must not pass for an absent one
-                roles[role] = None
-        return ChoiceData(frame, **roles)
+            if data.outside not in (None, outside):
+                raise DataError(f"These data have outside={data.outside!r}, but the fit has outside={outside!r}.")
+            choices = (
+                data if data.outside == outside else _reread(data.frame, data.roles(), outside=outside, chosen=None)
+            )
+        else:
+            frame, roles = read_table(data), dict(self._roles)
+            for role in ("unit", "available", *(() if outside else ("alternative",))):
+                if roles[role] is not None and not optional_column(frame, roles[role], role):
+                    roles[role] = None
+            choices = _reread(frame, roles, chosen=None)
+        if "drop" in (self._roles["missing"], choices.missing):
+            return choices.without_tasks(
+                incomplete_rows(self._coding.coding.formula, choices, None, self._coding.coding)
+            )
+        return choices
 
     def _blank_prediction(self, choices: ChoiceData) -> pd.DataFrame:
         """Zero for unavailable rows. NaN elsewhere, which remains only in dropped tasks."""
@@ -213,7 +189,9 @@ class ChoiceModel(Model):
             return {}
         roles = [self._roles[role] for role in ("unit", "task", "alternative", "chosen", "available")]
         names = dict.fromkeys(name for name in roles + self._coding.coding.formula.columns if name is not None)
-        table = pd.DataFrame({name: find_column(self._choices.frame, name, "saved").array for name in names})
+        table = pd.DataFrame(
+            {name: find_column(self._choices.frame, name, "saved").array for name in names}, self._choices.frame.index
+        )
         return {"choices": table, "rows": pd.DataFrame({"position": self._choices.rows})}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:

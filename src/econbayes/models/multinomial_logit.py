@@ -9,14 +9,15 @@ import xarray as xr
 
 from econbayes.arrays import Floats
 from econbayes.data.choices import ChoiceData, Missing
+from econbayes.data.coding import term_keys
 from econbayes.data.columns import label_array
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Quantity, quantities_of
-from econbayes.models.choice import COEF_SD, PREDICTIVE_DRAWS, ChoiceModel
+from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, quantities_of
+from econbayes.models.choice import COEF_SD, ChoiceModel
 from econbayes.models.multinomial_logit_sampler import PooledChain, PooledTarget
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
@@ -49,7 +50,7 @@ class MultinomialLogit(ChoiceModel):
         root = self._learn(parsed, self._keep_complete(parsed, choices, missing))
         self._transform = standardise(root, self._coding.blocks, self.terms)
         default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
-        self._prior = resolve_normal("coef", stated.get("coef"), default, self._term_keys())
+        self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self._coding.blocks, self.terms))
         if self._prior.conjugate:
             raise ModelError(
                 "A pooled logit has no covariance for a conjugate prior to multiply. Remove conjugate=True."
@@ -90,7 +91,7 @@ class MultinomialLogit(ChoiceModel):
     def _row_coefficients(self, parameters: Arrays) -> Floats:
         return parameters["coef"]
 
-    def _label_parameters(self, parameters: Arrays) -> xr.Dataset:
+    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
         return self.layout.label(parameters, self.layout.posterior)
 
     def to_record(self) -> dict[str, Any]:

@@ -5,8 +5,7 @@
 Default priors are stated in standard coordinates (see `data.scaling`), and resolved here to the user's.
 """
 
-import numbers
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,9 +18,9 @@ from econbayes.data.coding import Block
 from econbayes.data.columns import label_array
 from econbayes.data.formula import Formula
 from econbayes.errors import ModelError, suggestion
-from econbayes.inference.model import Arrays, Dims, Layout, Quantity, quantities_of
+from econbayes.inference.model import Arrays, Dims, Layout, Quantity, quantities_of, whole_number
 from econbayes.kernels.describing import QUANTILES
-from econbayes.models.truth import read_truth
+from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import (
     Keys,
     ResolvedCovariance,
@@ -43,14 +42,15 @@ _COMPONENT_SPREAD = (10.0, 0.4)  # a t, since a normal would tie all components 
 _CONCENTRATION = 3.0
 _EFFECT_SD = 2.5
 
+_COMPONENT_DIMS: dict[str, tuple[str, ...]] = {
+    "weights": ("component",),
+    "component_mean": ("component", "term"),
+    "component_cov": ("component", "row", "column"),
+}
+
 
 def prior_names(components: int, has_covariates: bool) -> list[str]:
-    if (
-        isinstance(components, bool)
-        or not isinstance(components, numbers.Integral)
-        or not 1 <= components <= MOST_COMPONENTS
-    ):
-        raise ModelError(f"components must be a whole number from 1 to {MOST_COMPONENTS}, not {components!r}.")
+    whole_number("components", components, 1, MOST_COMPONENTS)
     return ["coef", "coef_cov", *["weights"] * (components > 1), *["covariate_effect"] * has_covariates]
 
 
@@ -61,6 +61,9 @@ def find_common(common: str | Collection[str] | None, blocks: Sequence[Block], n
         columns.setdefault(frozenset(block.term.split(":")), []).extend(block.columns)
     found: set[int] = set()
     for text in [common] if isinstance(common, str) else common or []:
+        if frozenset({"1"}) in columns and "Intercept" in str(text).replace("+", " ").split():
+            found.update(columns[frozenset({"1"})])
+            text = " + ".join(part for part in text.split("+") if part.strip() != "Intercept")
         known = any(text == block.term for block in blocks) or text in names
         for term in [text] if known else Formula(text, "list of common terms").terms:
             if (key := frozenset(term.split(":"))) not in columns:
@@ -77,6 +80,11 @@ def find_common(common: str | Collection[str] | None, blocks: Sequence[Block], n
             f"{len(names) - len(found)} coefficients vary by unit; the limit is {MOST_VARYING}. Make some common."
         )
     return sorted(found)
+
+
+def quartiles_of(quantiles: xr.DataArray) -> Iterator[Quantity]:
+    quartiles = quantiles.sel(percentile=[25, 50, 75]).assign_coords(percentile=["25%", "50%", "75%"])
+    return quantities_of(quartiles.transpose(..., "percentile"))
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,6 @@ class PopulationModel:
         varying = np.setdiff1d(np.arange(len(keys)), common)
         size, own, own_keys = len(varying), transform[np.ix_(varying, varying)], [keys[k] for k in varying]
         coef = resolve_normal("coef", stated.get("coef"), default_coef, keys)
-        _check_coef_prior(coef, varying, np.array(common, dtype=int), components)
         df, scale = _MIXTURE_HALF_T if components > 1 else _ONE_NORMAL_HALF_T
         block_of = np.array([index for index, block in enumerate(blocks) for _ in block.columns])
         group = np.unique(block_of[varying], return_inverse=True)[1]
@@ -129,9 +136,34 @@ class PopulationModel:
         if effect.flat or effect.conjugate:
             raise ModelError("The prior on 'covariate_effect' must be a Normal, and not a conjugate one.")
         concentration = resolve_dirichlet("weights", stated.get("weights"), _CONCENTRATION, components)
-        return cls(
-            [str(entry[0]) for entry in keys], covariates, varying, concentration, coef, spread, coef_cov, effect
-        )
+        terms = [str(entry[0]) for entry in keys]
+        result = cls(terms, covariates, varying, concentration, coef, spread, coef_cov, effect)
+        result.check("coef", "coef_cov", stated_mean="coef" in stated)
+        return result
+
+    def check(self, mean_key: str, cov_key: str, stated_mean: bool) -> None:
+        """Refuse priors that leave no posterior, or that the sampler cannot represent."""
+        prior, size = self.coef, len(self.varying)
+        if prior.flat and self.components > 1:
+            raise ModelError(
+                f"A flat prior on {mean_key!r} leaves a mixture with no posterior, "
+                "since a component can be empty. Use a Normal."
+            )
+        if self.components > 1 and self.coef_cov.df < size:
+            raise ModelError(
+                f"The prior on {cov_key!r} is too wide for an empty component. "
+                f"An InverseWishart needs df ≥ {size}, and a HalfT df ≥ 1."
+            )
+        unit_root = prior.root / np.linalg.norm(prior.root, axis=1, keepdims=True)
+        if stated_mean and (np.abs(unit_root[self.varying] @ unit_root[self.common].T) > 1e-8).any():
+            raise ModelError(
+                f"The prior on {mean_key!r} correlates common terms with varying ones. Set those covariances to zero."
+            )
+        own = prior.root[self.varying] @ prior.root[self.varying].T
+        if prior.conjugate and not np.allclose(own / own[0, 0], np.eye(size)):
+            raise ModelError(
+                f"A conjugate prior on {mean_key!r} takes its shape from {cov_key}, so its sd must be one number."
+            )
 
     @property
     def components(self) -> int:
@@ -161,20 +193,12 @@ class PopulationModel:
             "coef_quantile": ("percentile", "term"),
         }
         effects = {"covariate_effect": ("covariate", "term")} if self.covariates else {}
-        own = {
-            "weights": ("component",),
-            "component_mean": ("component", "term"),
-            "component_cov": ("component", "row", "column"),
-        }
-        return dims | effects | (own if self.components > 1 else {})
+        return dims | effects | (_COMPONENT_DIMS if self.components > 1 else {})
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         varying, mixture = posterior.isel(term=self.varying), self.components > 1
         if mixture:  # a nearly empty component gives the mean and sd wild tails
-            quartiles = varying["coef_quantile"].sel(percentile=[25, 50, 75])
-            yield from quantities_of(
-                quartiles.assign_coords(percentile=["25%", "50%", "75%"]).transpose(..., "percentile")
-            )
+            yield from quartiles_of(varying["coef_quantile"])
             yield from quantities_of(posterior["coef"].isel(term=self.common))
         yield from quantities_of((varying if mixture else posterior)["coef"], monitored=not mixture)
         yield from quantities_of(varying["coef_sd"], monitored=not mixture)
@@ -228,7 +252,7 @@ class PopulationModel:
                     mean[c, self.varying] = centre + (roots[c] @ noise)[self.varying] / np.sqrt(self.conjugacy)
                 elif self.spread:
                     mean[c, self.varying] = centre + self.spread.root @ (np.sqrt(spreads) * noise[:size])
-                else:
+                elif c:
                     mean[c, self.varying] = self.coef.draw(rng)[self.varying]
         effect = np.zeros((len(self.covariates), len(self.terms)))
         effect[:, self.varying] = (
@@ -255,7 +279,10 @@ class PopulationModel:
 
     def _read_truth(self, given: Mapping[str, Any]) -> dict[str, Floats]:
         """What a user fixed, as the parameters of components."""
-        fixed = read_truth(given, Layout(self.coords(), self.dims()), ("coef_quantile", "unit_coef", "unit_component"))
+        stated = {name: dims for name, dims in _COMPONENT_DIMS.items() if name in given}
+        fixed = read_truth(
+            given, Layout(self.coords(), stated | dict(self.dims())), ("coef_quantile", "unit_coef", "unit_component")
+        )
         if self.components > 1:
             for summary, own in ("coef", "component_mean"), ("coef_sd", "component_cov"), ("coef_cov", "component_cov"):
                 if summary in fixed and own not in fixed:
@@ -263,6 +290,10 @@ class PopulationModel:
         else:
             if (fixed.get("coef_sd", np.zeros(1)) < 0).any():
                 raise ModelError("The true coef_sd cannot be negative.")
+            if {"coef_sd", "coef_cov"} <= set(fixed) and not np.allclose(
+                np.diag(fixed["coef_cov"]), fixed["coef_sd"] ** 2, atol=0
+            ):
+                raise ModelError("The true coef_sd and coef_cov disagree. Give one of them.")
             fixed |= {"component_cov": np.diag(fixed["coef_sd"] ** 2)[None]} if "coef_sd" in fixed else {}
             fixed |= {"component_cov": fixed["coef_cov"][None]} if "coef_cov" in fixed else {}
             fixed |= {"component_mean": fixed["coef"][None]} if "coef" in fixed else {}
@@ -270,10 +301,8 @@ class PopulationModel:
             raise ModelError("The true weights must not be negative, and must add up to 1.")
         if "component_mean" in fixed and np.ptp(fixed["component_mean"][:, self.common], axis=0).any():
             raise ModelError("The true component_mean of a common term must be the same in every component.")
-        if (cov := fixed.get("component_cov")) is not None:
-            root = covariance_root(cov)
-            if (np.abs(root @ root.mT - cov) > 1e-6 * np.abs(cov).max(axis=-1, keepdims=True)).any():
-                raise ModelError("The true covariance must be symmetric and positive semi-definite.")
+        if "component_cov" in fixed:
+            check_covariance(fixed["component_cov"])
         return fixed
 
     def label_parameters(self, parameters: Arrays, unit_ids: Array) -> xr.Dataset:
@@ -285,23 +314,34 @@ class PopulationModel:
         dims |= {"unit_component": ("unit",)} if self.components > 1 else {}
         return Layout(self.coords() | {"unit": unit_ids}, dims).label(values, dims)
 
-    def new_units(self, posterior: xr.Dataset, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Posterior predictive coefficients (draw, term) at the mean covariates, with each draw's covariate effects."""
-        n_draws = posterior.sizes["draw"]
-        at = np.divmod(
-            np.linspace(0, posterior.sizes["chain"] * n_draws, count // 2, endpoint=False).astype(int), n_draws
+    def unit_sampler(self, draws: Arrays, mirrored: bool = False) -> Callable[[np.random.Generator, Floats], Floats]:
+        """A function that draws a new unit (draw, term) with given covariates, from each draw of the population.
+
+        `mirrored` gives neighbouring draws opposite deviations, which cancels much of an average's error.
+        """
+        own = "component_mean" in draws
+        means, covs = (
+            (draws["component_mean"], draws["component_cov"])
+            if own
+            else (draws["coef"][:, None], draws["coef_cov"][:, None])
         )
-        if self.components > 1:
-            label = (posterior["weights"].values[at].cumsum(axis=1)[:, :-1] < rng.random((count // 2, 1))).sum(axis=1)
-            mean, cov = posterior["component_mean"].values[*at, label], posterior["component_cov"].values[*at, label]
-        else:
-            mean, cov = posterior["coef"].values[at], posterior["coef_cov"].values[at]
-        # Each deviation is used with both signs, which cancels much of the simulation's error.
-        deviation = (covariance_root(cov) @ rng.standard_normal((*mean.shape, 1)))[..., 0]
-        effect = (
-            posterior["covariate_effect"].values[at] if self.covariates else np.zeros((len(mean), 0, len(self.terms)))
-        )
-        return np.concatenate([mean + deviation, mean - deviation]), np.concatenate([effect, effect])
+        roots, count = covariance_root(covs), len(means)
+        cumulative = draws["weights"].cumsum(axis=1)[:, :-1] if own else np.zeros((count, 0))
+
+        def draw(rng: np.random.Generator, covariates: Floats) -> Floats:
+            at, noise = (
+                (np.arange(count), (cumulative < rng.random((count, 1))).sum(axis=1)),
+                rng.standard_normal((count, len(self.terms), 1)),
+            )
+            if mirrored:
+                noise[1::2] = -noise[:-1:2]
+            return np.asarray(
+                means[at]
+                + (roots[at] @ noise)[..., 0]
+                + (covariates @ draws["covariate_effect"] if self.covariates else 0)
+            )
+
+        return draw
 
     def to_record(self) -> dict[str, Any]:
         priors = {
@@ -325,26 +365,3 @@ class PopulationModel:
             ResolvedCovariance.from_record(record["coef_cov"]),
             ResolvedNormal.from_record(record["effect"]),
         )
-
-
-def covariance_root(cov: Floats) -> Floats:
-    """R with R R′ = cov, for a stack of matrices that may be singular and of very unequal scales."""
-    sd = np.sqrt(np.abs(np.diagonal(cov, axis1=-2, axis2=-1)))[..., None]
-    safe = np.where(sd > 0, sd, 1)
-    values, vectors = np.linalg.eigh(cov / safe / safe.mT)
-    root: Floats = sd * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
-    return root
-
-
-def _check_coef_prior(prior: ResolvedNormal, varying: Integers, common: Integers, components: int) -> None:
-    if prior.flat and components > 1:
-        raise ModelError(
-            "A flat prior on 'coef' leaves a mixture with no posterior, since a component can be empty. Use a Normal."
-        )
-    if (prior.root[varying] @ prior.root[common].T).any():
-        raise ModelError(
-            "The prior on 'coef' correlates common terms with varying ones. Set those covariances to zero."
-        )
-    own = prior.root[varying] @ prior.root[varying].T
-    if prior.conjugate and not np.allclose(own / own[0, 0], np.eye(len(own))):
-        raise ModelError("A conjugate prior on 'coef' takes its shape from coef_cov, so its sd must be one number.")

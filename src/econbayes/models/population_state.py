@@ -4,20 +4,21 @@ import numpy as np
 
 from econbayes.arrays import Array, Floats
 from econbayes.inference.model import Arrays
-from econbayes.kernels.describing import QUANTILES, PopulationDraws
+from econbayes.kernels.covariance import covariance_prior, typical_scales
+from econbayes.kernels.describing import QUANTILES, PopulationDraws, UserMapping
 from econbayes.kernels.packing import Seating
 from econbayes.kernels.population import Population, PopulationPrior
 from econbayes.kernels.random import new_streams
 from econbayes.kernels.units import Units
 from econbayes.models.population import PopulationModel
 
-_LEAST_VARIANCE = 1e-10
-
 
 class Coordinates:
     """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
 
-    def __init__(self, model: PopulationModel, transform: Floats, covariates: Floats, seating: Seating) -> None:
+    def __init__(
+        self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats, seating: Seating
+    ) -> None:
         self.model, self.seating, self.size = model, seating, len(model.varying)
         self.order = np.r_[model.varying, model.common]
         self.to_terms = np.ascontiguousarray(transform[:, self.order].T)  # acts on rows of coefficients
@@ -28,11 +29,12 @@ class Coordinates:
         self._regressors = seating.to_lanes(
             np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
         )
+        self.mapping = UserMapping(origin.astype(float), self.to_terms, self.to_covariates)
         self.prior = self._standard_prior(transform)
 
     def _standard_prior(self, transform: Floats) -> PopulationPrior:
         model, size, n_terms = self.model, self.size, len(transform)
-        mean, precision = model.coef.standard(self.to_terms.T)
+        mean, precision = model.coef.standard(self.to_terms.T, self.mapping.origin)
         own = np.ascontiguousarray(precision[:size, :size])
         # The shared coefficients are a matrix with γ at the end of row 0, and Δ at the start of the others.
         entries = np.arange((1 + len(model.covariates)) * n_terms).reshape(-1, n_terms)
@@ -42,9 +44,7 @@ class Coordinates:
         if model.covariates:
             effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying).astype(float))
             shared_mean[effects], shared_precision[np.ix_(effects, effects)] = effect_prior
-        basis = np.ascontiguousarray(np.linalg.solve(self._varying, model.coef_cov.root).T, dtype=float)
-        least_scale = np.full(size, 1e-6)  # for a stated prior that is itself that narrow
-        np.minimum.at(least_scale, model.coef_cov.group, _LEAST_VARIANCE / (basis**2).sum(axis=1))
+        cov = covariance_prior(*model.coef_cov.standard(self._varying))
         return PopulationPrior(
             concentration=model.concentration.astype(float),
             mean_precision=model.spread.precision(self._varying) if model.spread else own * (not model.coef.conjugate),
@@ -53,12 +53,8 @@ class Coordinates:
             spread_group=(model.spread or model.coef_cov).group.astype(np.int64),
             centre_mean=mean[:size].copy(),
             centre_precision=own if model.spread else np.zeros((0, 0)),
-            df=float(model.coef_cov.df),
-            basis=basis,
-            inverse_basis=np.ascontiguousarray(np.linalg.inv(basis)),
-            group=model.coef_cov.group.astype(np.int64),
-            rate=model.coef_cov.rate.astype(float),
-            least_scale=least_scale,
+            cov=cov,
+            inverse_basis=np.ascontiguousarray(np.linalg.inv(cov.basis), dtype=float),
             shared_mean=shared_mean,
             shared_precision=shared_precision,
         )
@@ -82,7 +78,7 @@ class Coordinates:
             precision=np.tile(np.diag(sd**-2.0), (n_components, 1, 1)),
             centre=centre[:size].copy() if self.model.spread else self.prior.centre_mean.copy(),
             spreads=np.ones(size),
-            scales=0.5 / self.prior.rate[self.prior.group] if len(self.prior.rate) else np.ones(size),
+            scales=typical_scales(self.prior.cov),
             shared=shared,
             stream=new_streams(own, 1)[0],
         )
@@ -91,31 +87,37 @@ class Coordinates:
             self.seating.to_lanes(coef), self.seating.to_lanes(label, -1), self._regressors, streams
         )
 
+    def to_standard(self, coef: Floats) -> Floats:
+        return (coef - self.mapping.origin) @ self._from_terms
+
     def place(self, parameters: Arrays, population: Population, units: Units) -> None:
         size, varying = self.size, self.model.varying
-        mean = parameters["component_mean"] @ self._from_terms
+        mean = self.to_standard(parameters["component_mean"])
         population.weights[:], population.scales[:] = parameters["weights"], parameters["scales"]
         population.spreads[:] = parameters["spreads"]
         population.mean[:], population.shared[0, size:] = mean[:, :size], mean[0, size:]
         population.shared[1:] = np.linalg.solve(self.to_covariates, parameters["covariate_effect"] @ self._from_terms)
-        population.centre[:] = np.linalg.solve(self._varying, parameters["centre"])
+        centre = parameters["component_mean"][0].copy()
+        centre[varying] = parameters["centre"]
+        population.centre[:] = self.to_standard(centre)[:size]
         cov = parameters["component_cov"][:, varying][:, :, varying]
         population.precision[:] = self._varying.T @ np.linalg.inv(cov) @ self._varying
-        units.coef[:] = self.seating.to_lanes(parameters["unit_coef"] @ self._from_terms)
+        units.coef[:] = self.seating.to_lanes(self.to_standard(parameters["unit_coef"]))
         units.label[:] = self.seating.to_lanes(parameters["unit_component"], -1)
 
     def parameters(self, population: Population, units: Units) -> dict[str, Array]:
         own, shared = self.to_terms[: self.size], population.shared @ self.to_terms
+        shared[0] += self.mapping.origin
         return {
             "weights": population.weights.copy(),
             "component_mean": population.mean @ own + shared[0],
             "component_cov": own.T @ np.linalg.inv(population.precision) @ own,
             "covariate_effect": self.to_covariates @ shared[1:],
-            "centre": self._varying @ population.centre,
+            "centre": (population.centre @ own + shared[0])[self.model.varying],
             "spreads": population.spreads.copy(),
             "scales": population.scales.copy(),
             "unit_component": units.label[self.seating.block, self.seating.lane].astype(int),
-            "unit_coef": self.seating.from_lanes(units.coef) @ self.to_terms,
+            "unit_coef": self.seating.from_lanes(units.coef) @ self.to_terms + self.mapping.origin,
         }
 
     def blank_draws(self, count: int) -> PopulationDraws:

@@ -9,10 +9,11 @@ import pandas as pd
 
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.errors import ModelError, listing, suggestion
-from econbayes.priors.stated import Dirichlet, Flat, HalfT, InverseWishart, Normal, Values
+from econbayes.priors.stated import Dirichlet, Flat, HalfT, InverseGamma, InverseWishart, Normal, Values
 
 # For each entry of a parameter, the keys by which a mapping may address it, most specific first.
 Keys = Sequence[Sequence[Hashable]]
+_NOTHING_FROM_FLAT = "Nothing can be drawn from a flat prior. State the parameter's value, or a proper prior."
 
 
 class Resolved:
@@ -23,7 +24,8 @@ class Resolved:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(**{name: np.array(value) if isinstance(value, list) else value for name, value in record.items()})
+        fields = {name: np.array(value) if isinstance(value, list) else value for name, value in record.items()}
+        return cls(**fields | {"root": fields["root"].reshape(2 * [len(record["root"])])})  # square even if empty
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,10 @@ class ResolvedNormal(Resolved):
     def sd(self) -> Floats:
         return np.full(len(self.mean), np.inf) if self.flat else np.asarray(np.linalg.norm(self.root, axis=1))
 
-    def standard(self, transform: Floats) -> tuple[Floats, Floats]:
-        """The mean and precision of b, where the user's parameter is transform · b."""
+    def standard(self, transform: Floats, origin: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """The mean and precision of b, where the user's parameter is origin + transform · b."""
         whitener = np.linalg.solve(self.root, transform) * (not self.flat)
-        return np.linalg.solve(transform, self.mean).astype(float), whitener.T @ whitener
+        return np.linalg.solve(transform, self.mean - origin).astype(float), whitener.T @ whitener
 
     def part(self, entries: Array) -> "ResolvedNormal":
         """The marginal prior of some entries."""
@@ -51,7 +53,7 @@ class ResolvedNormal(Resolved):
 
     def draw(self, rng: np.random.Generator) -> Floats:
         if self.flat:
-            raise ModelError("Nothing can be drawn from a flat prior. State the parameter's value, or a proper prior.")
+            raise ModelError(_NOTHING_FROM_FLAT)
         return self.mean + self.root @ rng.standard_normal(len(self.mean))
 
 
@@ -88,18 +90,31 @@ class ResolvedCovariance(Resolved):
         """Each standard deviation of root⁻¹ Σ root′⁻¹ is half-t with this `df` and scale 1."""
         return cls(df + len(root) - 1.0, root, group, np.full(group.max() + 1, 1 / (2 * df)))
 
+    @property
+    def flat(self) -> bool:
+        """Jeffreys' prior is the limit with no degrees of freedom and no scale."""
+        return self.df == 0
+
+    def standard(self, transform: Floats) -> tuple[float, Floats, Integers, Floats]:
+        """The df, root′, groups and rates for S, where the user's covariance is transform · S · transform′."""
+        return self.df, np.linalg.solve(transform, self.root).T.astype(float), self.group, self.rate
+
     def draw_scales(self, rng: np.random.Generator) -> Floats:
         return rng.gamma(0.5, 1 / self.rate)[self.group] if len(self.rate) else np.ones(len(self.root))
 
     def draw(self, rng: np.random.Generator, scales: Floats) -> Floats:
         from scipy.stats import invwishart
 
+        if self.flat:
+            raise ModelError(_NOTHING_FROM_FLAT)
         root = self.root * np.sqrt(scales)
         return root @ np.atleast_2d(invwishart.rvs(self.df, np.eye(len(root)), random_state=rng)) @ root.T
 
     def describe(self) -> tuple[str, Floats]:
         """The family's name, and each standard deviation's scale."""
         scale = np.linalg.norm(self.root, axis=1)
+        if self.flat:
+            return "flat in its log;", scale * np.nan
         if len(self.rate):
             return f"half-t({self.df - len(self.root) + 1:g})", scale
         return f"inverse-Wishart({self.df:g})", scale / np.sqrt(self.df)
@@ -190,6 +205,18 @@ def resolve_covariance(name: str, stated: object, default: ResolvedCovariance, k
         raise ModelError(f"The inverse-Wishart on {name!r} is improper: with {size} terms, df must exceed {size - 1}.")
     root = matrix_root(stated.scale, keys, f"The prior scale of {name!r}")
     return ResolvedCovariance(float(stated.df), root, np.arange(size), np.zeros(0))
+
+
+def resolve_errors(name: str, stated: object, default: ResolvedCovariance, keys: Keys) -> ResolvedCovariance:
+    """The prior on a variance, or a covariance, of errors. Unlike a population's, it may be flat."""
+    size = len(keys)
+    if isinstance(stated, Flat):
+        return ResolvedCovariance(0.0, np.zeros((size, size)), np.arange(size), np.zeros(0))
+    if isinstance(stated, InverseGamma) and size == 1:
+        stated = InverseWishart(2 * stated.shape, 2 * stated.scale)
+    if not isinstance(stated, HalfT | InverseWishart | None):
+        raise _wrong_family(name, stated, f"{'InverseGamma' if size == 1 else 'InverseWishart'}, HalfT or Flat")
+    return resolve_covariance(name, stated, default, keys)
 
 
 def resolve_dirichlet(name: str, stated: object, default: float, size: int) -> Floats:

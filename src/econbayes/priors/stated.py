@@ -44,6 +44,18 @@ class Normal:
 
 
 @dataclass(frozen=True)
+class InverseGamma:
+    """On a variance: density ∝ x^−(shape+1) exp(−scale/x)."""
+
+    shape: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        _check(self, "shape", positive=True, single=True)
+        _check(self, "scale", positive=True, single=True)
+
+
+@dataclass(frozen=True)
 class InverseWishart:
     """Density ∝ det(Σ)^−(df+p+1)/2 exp(−tr(scale Σ⁻¹)/2). A number as `scale` means that multiple of I."""
 
@@ -82,4 +94,4 @@ class Dirichlet:
 
 @dataclass(frozen=True)
 class Flat:
-    """The improper uniform prior. It is refused where the posterior would be improper too."""
+    """The improper uniform prior, or on a variance or covariance Jeffreys'. Refused where it leaves no posterior."""

@@ -1,7 +1,7 @@
-"""The moves of single units in the hierarchical logit, as operations on a shard.
+"""The moves of single units in a hierarchical model, as operations on a shard.
 
-Both rest on a Gaussian approximation of each unit's log likelihood, slope′β − β′Hβ/2, which is averaged during
-warm-up and then frozen. It only shapes proposals; the true likelihood accepts or rejects them.
+Both rest on a Gaussian approximation of each unit's log likelihood, slope′β − β′Hβ/2, which for a logit is averaged
+during warm-up and then frozen. It only shapes proposals; the true likelihood accepts or rejects them.
 """
 
 import math
@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Floats, Singles
+from econbayes.arrays import Array, Floats, Singles
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import count_leaps, kick_share
 from econbayes.kernels.lane_linalg import backward, factorise, forward
 from econbayes.kernels.lanes import (
     WIDTH,
+    LaneArray,
     Lanes,
     Mask,
     double,
@@ -29,8 +30,9 @@ from econbayes.kernels.lanes import (
     total,
     where,
 )
+from econbayes.kernels.likelihoods import AnyPanel, log_likelihood, new_workspace, rough_force
 from econbayes.kernels.linalg import add_normal_force
-from econbayes.kernels.logit import Panel, compute_information, log_likelihood, new_workspace, rough_force
+from econbayes.kernels.logit import Panel, compute_information
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import fill_normal, fill_uniform
 from econbayes.kernels.units import Units, fill_offsets, log_heights, pick_label, precision_roots
@@ -49,8 +51,8 @@ class Likelihood(NamedTuple):
 
 
 class UnitTuning(NamedTuple):
-    information: Singles  # (block, term, term, lane): H
-    slope: Singles  # (block, term, lane)
+    information: Array  # (block, term, term, lane): H
+    slope: Array  # (block, term, lane)
     step: Floats  # (block, lane)
 
 
@@ -65,7 +67,7 @@ class Trial(NamedTuple):
 class Shard(NamedTuple):
     """Some units' data and all that a chain knows of them."""
 
-    panel: Panel
+    panel: AnyPanel
     units: Units
     likelihood: Likelihood  # NaN until it has been computed
     tuning: UnitTuning
@@ -81,9 +83,9 @@ def evaluate_units(shard: Shard) -> None:
 
 
 @kernel
-def average_approximation(shard: Shard, share: float) -> None:
-    """Move each unit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
-    panel, units, _, tuning, _ = shard
+def average_approximation(shard: Shard, panel: Panel, share: float) -> None:
+    """Move each logit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
+    _, units, _, tuning, _ = shard
     n_terms = units.coef.shape[1]
     work, coef = new_workspace(panel), lanes(units.coef)
     information, slope = lanes(tuning.information), lanes(tuning.slope)
@@ -114,6 +116,23 @@ def accept_units(
 
 
 @kernel
+def fill_unit_priors(units: Units, block: int, population: Population, mean: LaneArray, precision: LaneArray) -> None:
+    """Each unit's mean and precision in its own component. The mean includes the common coefficients."""
+    label = lanes(units.label)[block]
+    fill_offsets(units, block, population.shared, mean)
+    for i in range(len(population.centre)):
+        entry = double(population.mean[0, i])
+        for c in range(1, len(population.weights)):
+            entry = where(equal(label, c), population.mean[c, i], entry)
+        mean[i] += entry
+        for j in range(i + 1):
+            entry = double(population.precision[0, i, j])
+            for c in range(1, len(population.weights)):
+                entry = where(equal(label, c), population.precision[c, i, j], entry)
+            precision[i, j] = precision[j, i] = entry
+
+
+@kernel
 def move_units(shard: Shard, population: Population, gain: float) -> float:
     """One Hamiltonian step for every unit, with the metric H + Σ⁻¹. Returns the sum of the acceptance rates."""
     panel, units, likelihood, tuning, _ = shard
@@ -129,18 +148,10 @@ def move_units(shard: Shard, population: Population, gain: float) -> float:
     change = lanes(np.empty((size, WIDTH)))
     accepted = double(0.0)
     for block in range(len(units.coef)):
-        fill_offsets(units, block, population.shared, mean)
+        fill_unit_priors(units, block, population, mean, precision)
         for i in range(size):
-            entry = double(population.mean[0, i])
-            for c in range(1, len(population.weights)):
-                entry = where(equal(label[block], c), population.mean[c, i], entry)
-            mean[i] += entry
             for j in range(i + 1):
-                entry = double(population.precision[0, i, j])
-                for c in range(1, len(population.weights)):
-                    entry = where(equal(label[block], c), population.precision[c, i, j], entry)
-                precision[i, j] = precision[j, i] = entry
-                root[i, j] = entry + information[block, i, j]
+                root[i, j] = precision[i, j] + information[block, i, j]
         factorise(root, size)
         for k in range(n_terms):
             position[k], force[k] = coef[block, k], old_force[block, k]
@@ -187,12 +198,13 @@ def move_units(shard: Shard, population: Population, gain: float) -> float:
 
 
 @kernel
-def jump_units(shard: Shard, population: Population) -> float:
+def jump_units(shard: Shard, population: Population, afresh: bool) -> float:
     """Propose a component and coefficients together for every unit. Returns how many units changed component.
 
     Under the Gaussian approximation, the component is drawn with the coefficients integrated out, and the
     coefficients keep their standardised residual. All then cancels from the Metropolis ratio but the
-    approximation's error at the new coefficients and at the old.
+    approximation's error at the new coefficients and at the old. With `afresh` the residual is drawn anew too, which
+    is a Gibbs step where the approximation is exact.
     """
     panel, units, likelihood, tuning, _ = shard
     n_terms, size, n_components = units.coef.shape[1], len(population.centre), len(population.weights)
@@ -207,7 +219,8 @@ def jump_units(shard: Shard, population: Population) -> float:
     uniforms = np.empty((2, WIDTH))
     position, uniform, log_weights = lanes(proposal), lanes(uniforms), lanes(np.empty((n_components, WIDTH)))
     offset, linear = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((size, WIDTH)))
-    residual, moved = lanes(np.empty((size, WIDTH))), lanes(np.empty((size, WIDTH)))
+    residuals = np.empty((size, WIDTH))
+    residual, moved = lanes(residuals), lanes(np.empty((size, WIDTH)))
     changed = double(0.0)
     for block in range(len(units.coef)):
         fill_offsets(units, block, population.shared, offset)
@@ -236,6 +249,8 @@ def jump_units(shard: Shard, population: Population) -> float:
                 residual[i] = where(equal(label[block], c), entry, residual[i])
             log_weights[c] = log_weight + log(volume)
 
+        if afresh:
+            fill_normal(units.streams[block], residuals)
         fill_uniform(units.streams[block], uniforms)
         new_label, _ = pick_label(log_weights, n_components, uniform[0])
         for k in range(n_terms):

@@ -1,0 +1,89 @@
+"""A table with one observation in each row, as the regression models take it."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.coding import Coding, find_missing, read_columns
+from econbayes.data.columns import find_column, label_text, looks_numeric
+from econbayes.data.formula import Formula
+from econbayes.errors import DataError, DataWarning, ModelError, warn
+
+DROP_ROWS = 'Correct the data, or pass missing="drop" to leave out those rows.'
+_VALUES_AT_ONCE = 2**21
+
+
+class Rows:
+    """Some columns of a table. `dropped` counts the rows that have been left out of it."""
+
+    def __init__(self, frame: pd.DataFrame, columns: Iterable[str], dropped: int = 0) -> None:
+        own = {name: find_column(frame, name, "used by the model").array for name in dict.fromkeys(columns)}
+        self.frame, self.dropped = pd.DataFrame(own, index=frame.index, copy=False), dropped
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __repr__(self) -> str:
+        return f"{len(self):,} rows" + (f" ({self.dropped:,} more dropped)" if self.dropped else "")
+
+    def locate(self, position: int) -> str:
+        return f"the row with index {label_text(self.frame.index[position])}"
+
+    def incomplete(self, formulas: Iterable[Formula | Coding], remedy: str | None) -> Flags:
+        """The rows that lack a value of these formulas'. Given a `remedy`, any such row is an error."""
+        missing = np.zeros(len(self), dtype=bool)
+        for own in formulas:
+            formula, known = (own.formula, own) if isinstance(own, Coding) else (own, None)
+            missing |= find_missing(read_columns(formula, self.frame, self.locate, known=known), self.locate, remedy)
+        return missing
+
+    def without(self, faulty: Flags) -> Self:
+        if faulty.all():
+            raise DataError("Every row has a missing value, so none is left. Correct the data, or use other columns.")
+        result = copy.copy(self)
+        result.frame, result.dropped = (
+            self.frame[~faulty] if faulty.any() else self.frame,
+            self.dropped + int(faulty.sum()),
+        )
+        return result
+
+    def report_dropped(self) -> None:
+        if self.dropped:
+            warn(f'Dropped {self.dropped:,} of {self.dropped + len(self):,} rows, as missing="drop" asks.', DataWarning)
+
+    def learn(self, formula: Formula) -> Coding:
+        if not formula.terms and not formula.intercept:
+            raise ModelError(
+                f"The right side {formula.text!r} has no terms. Name some columns, or write 1 for a mean alone."
+            )
+        return Coding.learn(formula, read_columns(formula, self.frame, self.locate), formula.intercept)
+
+    def learn_outcomes(self, formula: Formula) -> Coding:
+        for term, factors in formula.terms.items():
+            expression = formula.expressions[factors[0]]
+            if len(factors) > 1 or expression.category or (term in self.frame and not looks_numeric(self.frame[term])):
+                raise DataError(f"The outcome {term!r} is not one column of numbers. Recode it as numbers.")
+        coding = Coding.learn(formula, read_columns(formula, self.frame, self.locate), intercept=False)
+        if len(coding.names) != len(formula.terms) or not coding.names:
+            raise ModelError(f"Each outcome in {formula.text!r} must be one column of numbers.")
+        return coding
+
+    def matrix(self, codings: Sequence[Coding], rows: slice | None = None) -> Floats:
+        """The codings' columns side by side."""
+        rows = rows or slice(0, len(self))
+        frame = self.frame.iloc[rows]
+
+        def locate(position: int) -> str:
+            return self.locate(rows.start + position)
+
+        parts = [own.matrix(read_columns(own.formula, frame, locate, known=own), locate) for own in codings]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def pieces(self, width: int) -> Iterator[slice]:
+        """Runs of rows, short enough that an array of this width for each is small."""
+        step = max(1, _VALUES_AT_ONCE // width)
+        return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))

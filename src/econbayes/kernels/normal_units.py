@@ -1,0 +1,34 @@
+"""The normal likelihood of a block of units, each with a regression and an error variance of its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats, Singles
+from econbayes.kernels.lanes import Lanes, double, lanes
+
+
+class NormalPanel(NamedTuple):
+    """All that the rows say is in their cross-products, so a sweep costs nothing per row."""
+
+    cross: Floats  # (block, term + 1, term + 1, lane): of the terms, then the outcome
+    n_rows: Floats  # (block, lane)
+    precision: Floats  # (block, lane): 1/σ², which belongs to one chain
+
+
+def log_likelihood(panel: NormalPanel, block: int, coef: Floats, work: object, out: Singles) -> Lanes:
+    """−RSS / 2σ², which is all that depends on the coefficients. Writes its gradient to `out`."""
+    cross, beta, force, precision = lanes(panel.cross), lanes(coef), lanes(out), lanes(panel.precision)[block]
+    size = len(coef)
+    squares = cross[block, size, size]
+    for i in range(size):
+        residual = double(cross[block, i, size])
+        for j in range(size):
+            residual -= cross[block, i, j] * beta[j]
+        force[i] = precision * residual
+        squares -= beta[i] * (cross[block, i, size] + residual)
+    return -0.5 * precision * squares
+
+
+def new_workspace(panel: NormalPanel) -> Floats:
+    return np.zeros(0)

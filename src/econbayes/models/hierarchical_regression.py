@@ -1,0 +1,268 @@
+"""The hierarchical regression: a regression for each unit, whose coefficients come from a population."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from econbayes.arrays import Flags, Floats, Integers
+from econbayes.data.choices import Missing
+from econbayes.data.coding import find_missing
+from econbayes.data.columns import as_labels, has_column, optional_column, positions_of
+from econbayes.data.covariates import UnitRows
+from econbayes.data.formula import Formula, split_equation
+from econbayes.data.reading import Source, read_table
+from econbayes.data.rows import Rows
+from econbayes.data.scaling import mean_square_root
+from econbayes.errors import ModelError
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import Arrays, Chain, Layout, Quantity, flat_draws, spread_draws, spread_positions
+from econbayes.kernels.covariance import covariance_prior
+from econbayes.kernels.normal_units import NormalPanel
+from econbayes.kernels.packing import Seating
+from econbayes.models.hierarchical import HierarchicalModel
+from econbayes.models.hierarchical_regression_sampler import RegressionChain
+from econbayes.models.population import prior_names
+from econbayes.models.population_state import Coordinates
+from econbayes.models.row_model import COEF_SD, ERROR_HALF_T, Predictor, RowModel
+from econbayes.models.truth import read_truth
+from econbayes.priors.resolved import ResolvedCovariance, check_keys, resolve_errors
+
+_VARIANCE_DF = 5.0  # how closely the default prior ties the units' variances together
+
+
+class HierarchicalRegression(HierarchicalModel, RowModel):
+    """Each unit has a regression of its own, whose coefficients come from a mixture of normals.
+
+        y = x′βᵢ + σᵢ e        βᵢ ~ Σ_c weights[c] · N(μ_c + Δ′wᵢ, Σ_c)        σᵢ² ~ sigma² · df / χ²(df)
+
+    A unit may have fewer rows than terms. A sweep costs nothing per row, and draws
+
+    1. the common coefficients, with the units' own integrated out;
+    2. each unit's component and βᵢ together, from their exact conditional;
+    3. each σᵢ² from its inverse-gamma conditional, and then `sigma`;
+    4. the population, as in `HierarchicalLogit`.
+
+    Args:
+        formula: Such as "log(sales) ~ log(price) + display". In `common`, the intercept is "Intercept".
+        data: A pandas or polars frame, or a path.
+        unit: The column that identifies the unit.
+        components, covariates, unit_data, common: As in `HierarchicalLogit`.
+        prior: Takes the keys of `HierarchicalLogit`, and "variance". An `InverseGamma` there fixes `sigma`.
+        missing: "drop" leaves out, and counts, rows that lack a value or a covariate. By default they are an error.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Source,
+        unit: str,
+        components: int = 1,
+        covariates: str | None = None,
+        unit_data: Source | None = None,
+        *,
+        common: str | Collection[str] | None = None,
+        prior: Mapping[str, object] | None = None,
+        missing: Missing = "error",
+    ) -> None:
+        stated = check_keys(prior, [*prior_names(components, covariates is not None), "variance"])
+        (left, right), frame, self._unit = split_equation(formula), read_table(data), unit
+        if unit in right.columns:
+            raise ModelError(
+                f"The formula uses the unit column {unit!r}. Every unit has its own coefficients already, so remove it."
+            )
+        rows = self._read([left], [right], frame, missing, [unit, *self._own_covariates(covariates, frame)])
+        rows = rows.without(
+            find_missing(pd.DataFrame({unit: as_labels(rows.frame[unit])}), rows.locate, self._remedy_for_missing)
+        )
+        grouped = self._group(rows)
+        lacking = self._learn_covariates(covariates, unit_data, grouped, self._remedy_for_missing)
+        self._learn([left], [right], rows.without(lacking[grouped.unit_of_row]))
+
+        design = self._designs[0]
+        self._origin, self._outcome_unit = self._origin_and_unit(self._observed[:, 0], design)
+        root = mean_square_root(self._matrix)
+        self._learn_population(
+            stated, components, common, design.names, design.blocks, root, COEF_SD, self._origin, self._outcome_unit
+        )
+        default = ResolvedCovariance.half_t(
+            _VARIANCE_DF, np.full((1, 1), ERROR_HALF_T[1] * self._outcome_unit), np.zeros(1, np.int64)
+        )
+        self._variance = resolve_errors("variance", stated.get("variance"), default, [["variance"]])
+        if self._variance.flat:
+            raise ModelError(
+                "A flat prior on 'variance' leaves no posterior, since a unit's own terms can fit it exactly. "
+                "Use an InverseGamma."
+            )
+
+    @staticmethod
+    def _own_covariates(covariates: str | None, frame: pd.DataFrame) -> list[str]:
+        names = [] if covariates is None else Formula(covariates, "covariates").columns
+        return [name for name in names if has_column(frame, name)]
+
+    def _group(self, rows: Rows) -> UnitRows:
+        """Without the unit column, all rows are of one new unit."""
+        has_ids = self._unit in rows.frame
+        ids = as_labels(rows.frame[self._unit] if has_ids else pd.Series(np.zeros(len(rows), np.int64)))
+        return UnitRows(
+            rows.frame,
+            np.arange(len(rows)),
+            ids.codes.astype(np.int64),
+            ids.categories,
+            self._unit if has_ids else None,
+        )
+
+    @property
+    def terms(self) -> list[str]:
+        return self._designs[0].names
+
+    @cached_property
+    def _matrix(self) -> Floats:
+        return self.rows.matrix(self._designs)
+
+    @cached_property
+    def _unit_of_row(self) -> Integers:
+        return self._group(self.rows).unit_of_row
+
+    @property
+    def layout(self) -> Layout:
+        own = super().layout
+        stats = {name: dims for name, dims in own.stats.items() if name != "unit_acceptance_rate"}
+        return replace(
+            own, posterior={**own.posterior, "sigma": ()}, stats=stats, units={**own.units, "sigma": ("unit",)}
+        )
+
+    def title(self) -> str:
+        return super().title().replace("\nData: ", f"\nData: {len(self._unit_ids):,} units, ")
+
+    def prior_table(self) -> pd.DataFrame:
+        family, scale = self._variance.describe()
+        return pd.concat([super().prior_table(), pd.DataFrame({f"sigma: {family} scale": scale}, index=["(errors)"])])
+
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        yield from super().quantities(posterior)
+        if len(self._variance.rate):
+            yield Quantity("sigma", posterior["sigma"].values)
+
+    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        n_rows, unit = np.bincount(self._unit_of_row), self._outcome_unit
+        seating = Seating(np.zeros(len(n_rows)))
+        coordinates = Coordinates(self._population, self._origin, self._transform, self._covariate_matrix, seating)
+        standard = (
+            np.vstack([coordinates.to_terms @ self._matrix.T, self._observed[:, 0] - self._matrix @ self._origin])
+            / unit
+        )
+        cross = np.empty((len(n_rows), len(standard), len(standard)))
+        for i, j in zip(*np.triu_indices(len(standard)), strict=True):
+            cross[:, i, j] = cross[:, j, i] = np.bincount(self._unit_of_row, standard[i] * standard[j])
+        panel = NormalPanel(seating.to_lanes(cross), seating.to_lanes(n_rows), np.zeros((0, 0)))
+        prior = covariance_prior(*self._variance.standard(np.full((1, 1), unit)))
+        return [RegressionChain(panel, coordinates, prior, unit, seed, warmup) for seed in seeds]
+
+    def _predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+        covariates = self._own_covariates(self._covariates.coding.formula.text if self._covariates else None, frame)
+        return (
+            super()._predictive_columns(frame) + covariates + [self._unit] * optional_column(frame, self._unit, "unit")
+        )
+
+    def _incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+        ids = pd.DataFrame(
+            {self._unit: as_labels(rows.frame[self._unit])} if self._unit in rows.frame else {}, index=range(len(rows))
+        )
+        return super()._incomplete(rows, remedy) | find_missing(ids, rows.locate, remedy)
+
+    def _known(self, rows: UnitRows) -> Integers:
+        return positions_of(rows.ids, self._unit_ids) if rows.unit else np.full(len(rows.ids), -1)
+
+    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
+        data = None if data is None else read_table(data)
+        _, complete, rows = self._rows_to_predict(data)
+        grouped = self._group(rows)
+        complete[complete] = (self._known(grouped) >= 0)[grouped.unit_of_row]
+        return super().predict(fit, data, prob, unit_data).assign(known_unit=complete)
+
+    def _predictor(
+        self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> Predictor:
+        grouped, own = self._group(rows), flat_draws(fit.unit_posterior)
+        at = spread_positions(fit.unit_posterior, count)
+        position = self._known(grouped)
+        # Every draw of a new unit uses the population at the same sweep as the known units' draws.
+        population = spread_draws(fit.posterior.sel(draw=fit.unit_posterior["draw"]), count)
+        covariates = np.zeros((len(position), len(self._population.covariates)))
+        if (position < 0).any():
+            covariates[position < 0] = self._covariates_of(grouped.only(position < 0), unit_data)
+        new_unit = self._population.unit_sampler(population)
+        entropy = int(rng.integers(2**62))
+
+        def draws_of(unit: int) -> tuple[Floats, Floats]:
+            if position[unit] >= 0:
+                return own["coef"][at, position[unit]], own["sigma"][at, position[unit]]
+            unit_rng = np.random.default_rng([entropy, unit])  # the same in every piece of the rows
+            sigma = population["sigma"] * np.sqrt(self._variance.df / unit_rng.chisquare(self._variance.df, count))
+            return new_unit(unit_rng, covariates[unit]), sigma
+
+        def predictor(piece: slice) -> tuple[Floats, Floats]:
+            matrix, units = rows.matrix(self._designs, piece), grouped.unit_of_row[piece]
+            means, noise = np.empty((len(matrix), count)), rng.standard_normal((len(matrix), count))
+            for unit in np.unique(units):
+                coef, sigma = draws_of(unit)
+                means[units == unit] = matrix[units == unit] @ coef.T
+                noise[units == unit] *= sigma
+            return means[:, None], (means + noise)[:, None]
+
+        return predictor
+
+    def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
+        prior, others = (
+            self._variance,
+            {name: value for name, value in given.items() if name not in ("sigma", "unit_sigma")},
+        )
+        fixed = read_truth({"sigma": given["sigma"]} if "sigma" in given else {}, Layout({}, {"sigma": ()}))
+        sigma = fixed.get("sigma", np.sqrt(prior.draw_scales(rng)[0] / prior.df) * abs(prior.root[0, 0]))
+        if sigma <= 0:
+            raise ModelError("The true sigma must be positive.")
+        unit_sigma = sigma * np.sqrt(prior.df / rng.chisquare(prior.df, len(self._unit_ids)))
+        return {**super().draw_parameters(rng, others), "sigma": np.asarray(sigma), "unit_sigma": unit_sigma}
+
+    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
+        return (
+            super()
+            .label_parameters(parameters)
+            .assign(sigma=parameters["sigma"], unit_sigma=("unit", parameters["unit_sigma"]))
+        )
+
+    def _mean_and_sd(self, parameters: Arrays) -> tuple[Floats, Floats]:
+        return (self._matrix * parameters["unit_coef"][self._unit_of_row]).sum(axis=1), parameters["unit_sigma"][
+            self._unit_of_row
+        ]
+
+    def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
+        return rng.normal(*self._mean_and_sd(parameters))[:, None]
+
+    def log_likelihood(self, parameters: Arrays) -> float:
+        mean, sd = self._mean_and_sd(parameters)
+        return float(-(((self._observed[:, 0] - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2)).sum() / 2)
+
+    def to_record(self) -> dict[str, Any]:
+        own = {
+            "unit": self._unit,
+            "origin": self._origin.tolist(),
+            "outcome_unit": self._outcome_unit,
+            "transform": self._transform.tolist(),
+        }
+        return super().to_record() | own | {"variance": self._variance.to_record()}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        super().restore(record, tables, coords)
+        self._unit, self._origin, self._outcome_unit = (
+            record["unit"],
+            np.array(record["origin"]),
+            record["outcome_unit"],
+        )
+        self._transform = np.array(record["transform"])
+        self._variance = ResolvedCovariance.from_record(record["variance"])

@@ -1,0 +1,120 @@
+"""The prior of linear equations: what the user states, laid over defaults that are scaled to the data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from econbayes.arrays import Floats
+from econbayes.errors import ModelError
+from econbayes.models.row_model import COEF_SD, ERROR_HALF_T
+from econbayes.priors.resolved import (
+    Keys,
+    ResolvedCovariance,
+    ResolvedNormal,
+    resolve_covariance,
+    resolve_errors,
+    resolve_normal,
+)
+from econbayes.priors.stated import Flat, Normal
+
+
+@dataclass(frozen=True)
+class DataScales:
+    """What the defaults know of the data. The lists have an entry for each outcome."""
+
+    transforms: list[Floats]  # from standard coefficients to the user's
+    origins: list[Floats]
+    units: Floats  # each outcome's sd
+    residual_root: Floats  # R with R′R the mean square of the least-squares residuals
+    n_rows: int
+
+
+@dataclass(frozen=True)
+class LinearPrior:
+    coef: ResolvedNormal  # outcome by outcome; if conjugate, its covariance is Σ ⊗ the first outcome's block
+    errors: ResolvedCovariance
+    coef_cov: ResolvedCovariance | None  # replaces the covariance of `coef`
+    stated: bool  # whether the user chose all of it
+
+    @classmethod
+    def resolve(
+        cls,
+        stated: Mapping[str, object],
+        error_key: str,
+        keys: Keys,
+        outcomes: list[str],
+        data: DataScales,
+        can_be_exact: bool,
+    ) -> Self:
+        n_outcomes, size, own = len(outcomes), len(data.transforms[0]), stated.get("coef")
+        mean, ungrouped = np.concatenate(data.origins), (np.arange(n_outcomes), np.zeros(0))
+        default = ResolvedNormal(
+            mean, COEF_SD * block_diag(*(u * t for u, t in zip(data.units, data.transforms, strict=True)))
+        )
+        errors = ResolvedCovariance.half_t(
+            ERROR_HALF_T[0], ERROR_HALF_T[1] * np.diag(data.units), np.arange(n_outcomes)
+        )
+        df, spare = n_outcomes + 1.0, data.n_rows - size
+        if can_be_exact and not stated:
+            # A conjugate prior spends no degrees of freedom on the coefficients. This scale makes up for that, so that
+            # the posterior's means and the coefficients' sds are those of the flat prior.
+            root = data.residual_root.T * np.sqrt(data.n_rows * (df + size) / max(spare - df, 1))
+            width = COEF_SD * (data.units / np.linalg.norm(data.residual_root, axis=0)).max()
+            coef = ResolvedNormal(mean, width * block_diag(*data.transforms), conjugate=True)
+            return cls(coef, ResolvedCovariance(df, root, *ungrouped), None, False)
+
+        same_terms = all(len(transform) == size for transform in data.transforms)
+        if isinstance(own, Normal) and can_be_exact and np.shape(own.cov) == (size, size) != (len(keys), len(keys)):
+            names = [str(entry[0]).removeprefix(f"{outcomes[0]}~") for entry in keys[:size]]
+            labelled = isinstance(own.cov, pd.DataFrame) and set(own.cov.index) == set(own.cov.columns) == set(names)
+            own = replace(own, cov=np.kron(np.eye(n_outcomes), own.cov.loc[names, names] if labelled else own.cov))
+        coef = resolve_normal("coef", own, default, keys, (n_outcomes, size) if same_terms and n_outcomes > 1 else None)
+        if coef.conjugate:
+            errors = ResolvedCovariance(
+                df, data.residual_root.T * np.sqrt(df * data.n_rows / max(spare, 1)), *ungrouped
+            )
+        errors = resolve_errors(
+            error_key, stated.get(error_key, Flat() if coef.flat else None), errors, [[name] for name in outcomes]
+        )
+        if coef.conjugate:
+            if n_outcomes > 1 and not can_be_exact:
+                raise ModelError("Equations with different terms have no conjugate prior. Remove conjugate=True.")
+            if not np.allclose(coef.root, np.kron(np.eye(n_outcomes), coef.root[:size, :size]), rtol=1e-9, atol=0):
+                raise ModelError("A conjugate prior on 'coef' must give every outcome the same sds or covariance.")
+            if len(errors.rate):
+                raise ModelError(
+                    f"A conjugate prior on 'coef' does not go with a HalfT on {error_key!r}. Remove conjugate=True."
+                )
+        coef_cov = None
+        if "coef_cov" in stated:
+            if own is not None:
+                raise ModelError(
+                    "With a prior on 'coef_cov' the coefficients are N(0, coef_cov). Remove the prior on 'coef'."
+                )
+            coef = ResolvedNormal(np.zeros(len(keys)), default.root)
+            fallback = ResolvedCovariance.half_t(ERROR_HALF_T[0], default.root, np.arange(len(keys)))
+            coef_cov = resolve_covariance("coef_cov", stated["coef_cov"], fallback, keys)
+        return cls(coef, errors, coef_cov, "coef" in stated and error_key in stated)
+
+    def table(self, terms: list[str], sigmas: list[str]) -> pd.DataFrame:
+        spread = {"sd / sigma" if self.coef.conjugate else "sd": self.coef.sd}
+        if self.coef_cov:
+            family, scale = self.coef_cov.describe()
+            spread = {f"sd: {family} scale": scale}
+        family, scale = self.errors.describe()
+        coef = pd.DataFrame({"mean": self.coef.mean} | spread, index=[f"coef[{term}]" for term in terms])
+        return pd.concat([coef, pd.DataFrame({f"{family} scale": scale}, index=sigmas)])
+
+    def to_record(self) -> dict[str, Any]:
+        parts = {name: (part := getattr(self, name)) and part.to_record() for name in ("coef", "errors", "coef_cov")}
+        return parts | {"stated": self.stated}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        coef_cov = record["coef_cov"] and ResolvedCovariance.from_record(record["coef_cov"])
+        errors = ResolvedCovariance.from_record(record["errors"])
+        return cls(ResolvedNormal.from_record(record["coef"]), errors, coef_cov, record["stated"])

@@ -1,0 +1,72 @@
+"""The sweep of a normal mixture: a hierarchical model's population, whose units are the observed rows."""
+
+import numpy as np
+
+from econbayes.arrays import Flags, Floats
+from econbayes.inference.model import Arrays, Draws
+from econbayes.kernels.compiling import entry_point, integer
+from econbayes.kernels.describing import PopulationDraws, UserMapping, record_population
+from econbayes.kernels.population import Population, PopulationPrior
+from econbayes.kernels.population_sweep import draw_population
+from econbayes.kernels.units import Units
+from econbayes.models.population_state import Coordinates
+
+NAMES = {"mixture_mean": "coef", "mixture_sd": "coef_sd", "mixture_quantile": "coef_quantile"}
+
+
+@entry_point
+def run_sweeps(
+    units: Units,
+    population: Population,
+    prior: PopulationPrior,
+    keep: Flags,
+    mapping: UserMapping,
+    out: PopulationDraws,
+) -> None:
+    kept = integer(0)
+    for sweep in range(len(keep)):
+        draw_population(units, population, prior)
+        if keep[sweep]:
+            record_population(population, mapping, out, kept)
+            kept += 1
+
+
+class MixtureChain:
+    def __init__(
+        self, coordinates: Coordinates, standard: Floats, by_lane: Floats, seed: np.random.SeedSequence
+    ) -> None:
+        own, scatter = seed.spawn(2)
+        self._coordinates, (self._population, units) = coordinates, coordinates.start(own)
+        self._units = units._replace(coef=by_lane)
+        self._population.mean[:] = _spread_out(standard, len(self._population.weights), np.random.default_rng(scatter))
+        self._population.precision[:] = np.eye(standard.shape[1]) * len(self._population.weights) ** 2
+
+    def advance(self, keep: Flags, keep_units: Flags) -> Draws:
+        coordinates = self._coordinates
+        out = coordinates.blank_draws(keep.sum())
+        run_sweeps(self._units, self._population, coordinates.prior, keep, coordinates.mapping, out)
+        return Draws(out._asdict() | {name: getattr(out, own) for name, own in NAMES.items()}, {}, {})
+
+    def unit_sums(self) -> Arrays:
+        return {}
+
+    def state(self) -> Arrays:
+        return self._population._asdict() | {"label": self._units.label, "streams": self._units.streams}
+
+    def place(self, parameters: Arrays) -> None:
+        self._coordinates.place(parameters, self._population, self._units._replace(coef=self._units.coef.copy()))
+
+    def parameters(self) -> Arrays:
+        return self._coordinates.parameters(self._population, self._units)
+
+
+def _spread_out(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Rows that lie far apart, as greedy k-means++ picks them, so that no cluster starts without a component."""
+    chosen = [rows[rng.integers(len(rows))]]
+    distance = ((rows - chosen[0]) ** 2).sum(axis=1) + 1e-300
+    while len(chosen) < count:
+        candidates = rows[rng.choice(len(rows), 4, p=distance / distance.sum())]
+        options = [np.minimum(distance, ((rows - own) ** 2).sum(axis=1) + 1e-300) for own in candidates]
+        best = int(np.argmin([option.sum() for option in options]))
+        chosen, distance = [*chosen, candidates[best]], options[best]
+    return np.array(chosen)

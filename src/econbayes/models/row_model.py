@@ -1,0 +1,190 @@
+"""What all models of a table with one observation a row share: their data, prediction and simulation."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.choices import Missing, check_missing
+from econbayes.data.coding import Coding
+from econbayes.data.columns import label_array
+from econbayes.data.formula import Formula
+from econbayes.data.reading import Source, read_table
+from econbayes.data.rows import DROP_ROWS, Rows
+from econbayes.errors import DataError, ModelError, listing
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import NO_DATA, PREDICTIVE_DRAWS, Arrays, Model
+from econbayes.inference.summaries import interval
+
+# The default prior sd of a standardised coefficient, in sds of the outcome.
+COEF_SD = 20.0
+# The default half-t prior of an error's sd: its df, and its scale in sds of the outcome.
+ERROR_HALF_T = (2.0, 2.5)
+
+# For a run of rows, draws (row, outcome, draw) of the expected outcomes and of new outcomes.
+Predictor = Callable[[slice], tuple[Floats, Floats]]
+_STATISTICS = ["mean", "lower", "upper", "outcome_lower", "outcome_upper"]
+
+
+class RowModel(Model):
+    """A model of one or several numeric outcomes, with a design matrix for each of its formulas."""
+
+    several_outcomes = False  # whether results have an `outcome` dimension
+    _responses: list[Coding]
+    _designs: list[Coding]
+    _rows: Rows | None
+    _missing: Missing
+
+    def _read(
+        self,
+        left: Sequence[Formula],
+        right: Sequence[Formula],
+        frame: pd.DataFrame,
+        missing: Missing,
+        extra: Iterable[str] = (),
+    ) -> Rows:
+        """The complete rows."""
+        check_missing(missing)
+        self._missing = missing
+        for outcomes, terms in zip(left, right, strict=False):
+            if both := [term for term in outcomes.terms if term in terms.terms]:
+                raise ModelError(
+                    f"The outcome {listing(both)} is also among its own terms. Remove it from the right side."
+                )
+        rows = Rows(frame, [*(column for formula in (*left, *right) for column in formula.columns), *extra])
+        return rows.without(rows.incomplete([*left, *right], self._remedy_for_missing))
+
+    @property
+    def _remedy_for_missing(self) -> str | None:
+        return None if self._missing == "drop" else DROP_ROWS
+
+    def _learn(self, left: Sequence[Formula], right: Sequence[Formula], rows: Rows) -> None:
+        self._rows = rows
+        self._responses, self._designs = [rows.learn_outcomes(own) for own in left], [rows.learn(own) for own in right]
+        if len(set(self.outcomes)) < len(self.outcomes):
+            raise ModelError(f"An outcome is repeated among {listing(self.outcomes)}. Give each one equation.")
+        self._check_outcomes()
+        rows.report_dropped()
+
+    def _check_outcomes(self) -> None:
+        for name, values in zip(self.outcomes, self._observed.T, strict=True):
+            if values.min() == values.max():
+                raise DataError(
+                    f"The outcome {name!r} is {values[0]:g} in every row, so there is nothing to explain. "
+                    "Check the column."
+                )
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [name for coding in self._responses for name in coding.names]
+
+    @property
+    def rows(self) -> Rows:
+        if self._rows is None:
+            raise DataError(NO_DATA)
+        return self._rows
+
+    @cached_property
+    def _observed(self) -> Floats:
+        """(row, outcome)."""
+        return self.rows.matrix(self._responses)
+
+    def _origin_and_unit(self, values: Floats, design: Coding) -> tuple[Floats, float]:
+        """The coefficients that predict an outcome's mean, if there is an intercept, and the spread about them."""
+        origin = np.zeros(len(design.names))
+        origin[0] = values.mean() if design.intercept else 0.0
+        return origin, float(np.sqrt(np.mean((values - origin[0]) ** 2)))
+
+    def title(self) -> str:
+        sides = [[coding.formula.text.strip() for coding in own] for own in (self._responses, self._designs)]
+        formulas = "; ".join(map(" ~ ".join, zip(*sides, strict=True))) if self._designs else ", ".join(self.outcomes)
+        return (
+            f"{type(self).__name__}: {formulas}\nData: {'saved without its data' if self._rows is None else self._rows}"
+        )
+
+    @abstractmethod
+    def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
+        """(row, outcome)."""
+
+    def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
+        result = copy.copy(self)
+        result._observed = self._draw_outcomes(parameters, rng)
+        return result
+
+    def observed(self) -> xr.DataArray:
+        return self._label_rows(self._observed, self.rows.frame.index)
+
+    def data(self) -> pd.DataFrame:
+        return self.rows.frame.assign(**dict(zip(self.outcomes, self._observed.T, strict=True)))
+
+    def _label_rows(self, values: Floats, index: pd.Index, *leading: str) -> xr.DataArray:
+        coords = {"row": index.to_flat_index().to_numpy(), "outcome": label_array(self.outcomes)}
+        labelled = xr.DataArray(values, dims=(*leading, "row", "outcome"), coords=coords)
+        return labelled if self.several_outcomes else labelled.isel(outcome=0, drop=True)
+
+    @abstractmethod
+    def _predictor(
+        self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> Predictor: ...
+
+    def _predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+        return [column for coding in self._designs for column in coding.formula.columns]
+
+    def _incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+        return rows.incomplete(self._designs, remedy)
+
+    def _rows_to_predict(self, data: Source | None) -> tuple[pd.Index, Flags, Rows]:
+        """All rows' labels, which of them are complete, and those."""
+        frame = self.rows.frame if data is None else read_table(data)
+        rows = Rows(frame, self._predictive_columns(frame))
+        incomplete = self._incomplete(rows, self._remedy_for_missing and "Fill in those values, or remove those rows.")
+        return frame.index, ~incomplete, rows.without(incomplete)
+
+    def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:
+        """(row, statistic, outcome)."""
+        predictor = self._predictor(fit, rows, unit_data, PREDICTIVE_DRAWS, np.random.default_rng(fit.seed))
+        parts = []
+        for piece in rows.pieces(PREDICTIVE_DRAWS * len(self.outcomes)):
+            expected, outcome = predictor(piece)
+            parts.append(
+                np.stack([expected.mean(axis=-1), *interval(expected, prob), *interval(outcome, prob)], axis=1)
+            )
+        return np.concatenate(parts)
+
+    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
+        index, complete, rows = self._rows_to_predict(data)
+        values = np.full((len(index), len(_STATISTICS) * len(self.outcomes)), np.nan)
+        values[complete] = self._summarise(fit, rows, unit_data, prob).reshape(len(rows), -1)
+        columns = pd.MultiIndex.from_product([_STATISTICS, self.outcomes]) if self.several_outcomes else _STATISTICS
+        return pd.DataFrame(values, index=index, columns=columns)
+
+    def posterior_predictive(
+        self, fit: Fit, data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> xr.DataArray:
+        index, complete, rows = self._rows_to_predict(data)
+        predictor, values = (
+            self._predictor(fit, rows, unit_data, count, rng),
+            np.full((len(index), len(self.outcomes), count), np.nan),
+        )
+        values[complete] = np.concatenate([predictor(piece)[1] for piece in rows.pieces(count * len(self.outcomes))])
+        return self._label_rows(np.moveaxis(values, -1, 0), index, "draw")
+
+    def to_record(self) -> dict[str, Any]:
+        codings = {name: [own.to_record() for own in getattr(self, f"_{name}")] for name in ("responses", "designs")}
+        return codings | {"missing": self._missing, "dropped": 0 if self._rows is None else self._rows.dropped}
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {} if self._rows is None else {"rows": self._rows.frame}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        self._responses, self._designs = (
+            [Coding.from_record(own) for own in record[name]] for name in ("responses", "designs")
+        )
+        self._missing = record["missing"]
+        self._rows = Rows(tables["rows"], tables["rows"].columns, record["dropped"]) if tables else None
