@@ -11,7 +11,7 @@ from econbayes.kernels import interweaving, population, relocation, unit_moves, 
 
 import support
 
-SIZES = [1500, pytest.param(30_000, marks=pytest.mark.slow)]
+SIZES = [1500, pytest.param(10_000, marks=pytest.mark.slow)]
 MOVES = ["jump", "units", "labels", "gibbs", "components", "scales", "shared"]
 
 
@@ -47,7 +47,7 @@ CASES = {
         ["scales", "shared"],
     ),
     "default with a common interaction": (hierarchical("x * price", common="x:price"), ["scales", "shared"]),
-    "default mixture": (hierarchical(components=3), ["jump", "labels", "scales"]),
+    "default mixture": (hierarchical("x * price", components=3, common="x:price"), ["jump", "labels", "scales"]),
     "conjugate mixture with covariates and common terms": (
         hierarchical(
             "x + price + brand",

@@ -104,13 +104,13 @@ class Coding:
         stated = [sorted(factors) for factors in formula.terms.values()]
         absorbed = [list(part) for part in dict.fromkeys(map(tuple, parts)) if part and list(part) not in stated]
         coding = cls(formula, intercept, categorical, {}, {}, absorbed)
-        widths = {}
+        widths, by_name = {}, {str(name): column for name, column in columns.items()}
         for text, expression in formula.expressions.items():
             if expression.category or text in categorical:
                 coding.levels[text] = _levels_of(expression, columns[expression.columns[0]])
                 widths[text] = len(coding.levels[text])
             else:
-                values = expression.evaluate(dict(columns.items()), coding.state)  # type: ignore[arg-type]
+                values = expression.evaluate(by_name, coding.state)
                 widths[text] = len(values) if isinstance(values, dict) else math.prod(np.shape(values)[1:])
         _refuse_too_wide(formula, widths, coding.levels)
         spec = coding._materialise(columns.iloc[:2], str).model_spec
@@ -147,13 +147,13 @@ class Coding:
         return cls(**{**record, "formula": Formula(record["formula"]), "state": _from_pairs(record["state"])})
 
     def _materialise(self, columns: pd.DataFrame, locate: Locator) -> Any:
-        values = {}
+        values, by_name = {}, {str(name): column for name, column in columns.items()}
         for text, expression in self.formula.expressions.items():
             if text in self.levels:
                 recoded = _recode(columns[expression.columns[0]], self.levels[text], locate)
                 values[text] = C(recoded, expression.contrasts if expression.category else None)
             else:
-                values[text] = expression.evaluate(dict(columns.items()), self.state)  # type: ignore[arg-type]
+                values[text] = expression.evaluate(by_name, self.state)
         # Every factor is looked up among values that we computed, so formulaic evaluates no code.
         terms = [Term([Factor("1", eval_method="literal")])] * self.intercept + [
             Term([Factor(text, eval_method="lookup") for text in factors])

@@ -24,7 +24,8 @@ _THOUSANDS = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2},\d{3})")
 
 def _names(frame: pd.DataFrame) -> list[Any]:
     """The columns, and then any named levels of the index that no column hides."""
-    return [*frame.columns, *(name for name in frame.index.names if name is not None and name not in frame.columns)]
+    columns = frame.columns.tolist()
+    return columns + [name for name in frame.index.names if name is not None and name not in columns]
 
 
 def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":

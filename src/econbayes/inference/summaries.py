@@ -1,10 +1,11 @@
 """Tables of posterior means, standard deviations and intervals."""
 
 import html
+import math
 import numbers
 import textwrap
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from econbayes.arrays import Array, Floats
 from econbayes.errors import ModelError
 from econbayes.inference.diagnostics import diagnose
 from econbayes.inference.model import Quantity
+
+_DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
 
 
 class Summary(pd.DataFrame):
@@ -30,9 +33,27 @@ class Summary(pd.DataFrame):
 
 
 def as_text(table: pd.DataFrame, verdict: str, most_rows: int | None = None) -> str:
-    formats: Any = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
-    text = table.to_string(float_format="{:#.4g}".format, formatters=formats, max_rows=most_rows)
-    return f"{textwrap.fill(verdict, 100)}\n\n{text}"
+    cut = bool(most_rows and len(table) > most_rows)
+    shown = pd.DataFrame(table.iloc[:most_rows] if cut else table)
+    text = pd.DataFrame(
+        {
+            name: [_format(str(name), *pair) for pair in zip(column, shown.get("sd", column), strict=True)]
+            for name, column in shown.items()
+        },
+        index=shown.index,
+    ).to_string(col_space=7)
+    return f"{textwrap.fill(verdict, 100)}\n\n{text}" + (
+        f"\n… and {len(table) - len(shown):,} more rows" if cut else ""
+    )
+
+
+def _format(column: str, value: object, sd: object) -> str:
+    """An estimate gets the decimals that give its row's sd three digits."""
+    if not (isinstance(value, float) and isinstance(sd, float)):
+        return str(value)
+    if column in _DECIMALS:
+        return f"{value:.{_DECIMALS[column]}f}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(sd)))}f}" if 1e-8 < sd < 1e12 else f"{value:.4g}"
 
 
 def with_verdict(table: pd.DataFrame, verdict: str) -> Summary:

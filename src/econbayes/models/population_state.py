@@ -97,9 +97,10 @@ class Coordinates:
         population.spreads[:] = parameters["spreads"]
         population.mean[:], population.shared[0, size:] = mean[:, :size], mean[0, size:]
         population.shared[1:] = np.linalg.solve(self.to_covariates, parameters["covariate_effect"] @ self._from_terms)
-        centre = parameters["component_mean"][0].copy()
-        centre[varying] = parameters["centre"]
-        population.centre[:] = self.to_standard(centre)[:size]
+        if self.model.spread:  # otherwise the centre is the prior's fixed mean
+            centre = parameters["component_mean"][0].copy()
+            centre[varying] = parameters["centre"]
+            population.centre[:] = self.to_standard(centre)[:size]
         cov = parameters["component_cov"][:, varying][:, :, varying]
         population.precision[:] = self._varying.T @ np.linalg.inv(cov) @ self._varying
         units.coef[:] = self.seating.to_lanes(self.to_standard(parameters["unit_coef"]))
@@ -108,12 +109,13 @@ class Coordinates:
     def parameters(self, population: Population, units: Units) -> dict[str, Array]:
         own, shared = self.to_terms[: self.size], population.shared @ self.to_terms
         shared[0] += self.mapping.origin
+        centre = population.centre @ own + shared[0] if self.model.spread else self.model.coef.mean
         return {
             "weights": population.weights.copy(),
             "component_mean": population.mean @ own + shared[0],
             "component_cov": own.T @ np.linalg.inv(population.precision) @ own,
             "covariate_effect": self.to_covariates @ shared[1:],
-            "centre": (population.centre @ own + shared[0])[self.model.varying],
+            "centre": centre[self.model.varying],
             "spreads": population.spreads.copy(),
             "scales": population.scales.copy(),
             "unit_component": units.label[self.seating.block, self.seating.lane].astype(int),

@@ -111,13 +111,14 @@ class ResolvedCovariance(Resolved):
         return root @ np.atleast_2d(invwishart.rvs(self.df, np.eye(len(root)), random_state=rng)) @ root.T
 
     def describe(self) -> tuple[str, Floats]:
-        """The family's name, and each standard deviation's scale."""
+        """The family's name, and a typical value of each standard deviation."""
         scale = np.linalg.norm(self.root, axis=1)
         if self.flat:
             return "flat in its log;", scale * np.nan
         if len(self.rate):
             return f"half-t({self.df - len(self.root) + 1:g})", scale
-        return f"inverse-Wishart({self.df:g})", scale / np.sqrt(self.df)
+        family = f"inverse-gamma({self.df / 2:g})" if len(scale) == 1 else f"inverse-Wishart({self.df:g})"
+        return family, scale / np.sqrt(self.df)
 
 
 def check_keys(prior: Mapping[str, object] | None, allowed: Sequence[str]) -> Mapping[str, object]:
