@@ -178,6 +178,7 @@ OTHERS = {
     "conjugate tobit": lambda: eb.Tobit("seen ~ x", ROWS, -1, None, prior=EXACT | VARIANCE),
     "exact multivariate regression": lambda: eb.MultivariateRegression("y + w ~ x", ROWS, prior=EXACT | COV),
     "default SUR": lambda: eb.SUR(["y ~ x + z", "w ~ 0 + x"], ROWS),
+    "half-t SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior={"cov": priors.HalfT(2, 3)}),
     "SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior=COEF | COV),
     "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),
     "conjugate mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 2, prior={"mean": EXACT["coef"]} | COV),

@@ -58,6 +58,8 @@ class LinearPrior:
         errors = ResolvedCovariance.half_t(
             ERROR_HALF_T[0], ERROR_HALF_T[1] * np.diag(data.units), np.arange(n_outcomes)
         )
+        if n_outcomes > 1:  # a half-t would shrink the errors' correlations, and with few rows move the coefficients
+            errors = ResolvedCovariance(float(n_outcomes), data.residual_root.T, *ungrouped)
         df, spare = n_outcomes + 1.0, data.n_rows - size
         if can_be_exact and not stated:
             # A conjugate prior spends no degrees of freedom on the coefficients. This scale makes up for that, so that
