@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint pins
+.PHONY: demo test test-slow lint bench figures pins
 
 demo: $(VENV)/.base
 	$(BIN)/econbayes demo --seed 1
@@ -18,6 +18,14 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs R with MCMCpack and AER (Debian: r-cran-mcmcpack r-cran-aer).
+bench: $(VENV)/.base
+	$(BIN)/python benchmarks/metropolis.py
+
+# Redraws the course's figures, by running its code.
+figures: $(VENV)/.base
+	cd docs/figures && sed -n '/^```python/,/^```$$/{/^```/!p;}' ../course.md | MPLBACKEND=agg ../../$(BIN)/python -
 
 # Moves the pins to the newest versions. Run it with Python 3.11, the oldest that we support.
 pins:

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
-from scipy import stats
 
 import econbayes as eb
+from econbayes.inference.joint_test import critical_z
 
 ROLES = {"unit": "id", "task": "task", "alternative": "brand", "chosen": "chosen"}
 ERRORS = 4.5  # the tolerance of every comparison, in Monte Carlo standard errors
@@ -83,4 +83,4 @@ def table(rows=200, seed=0):
 
 def passes(result):
     """Whether a table of the joint-distribution test is in order. A right sampler fails under 1 time in 2,000."""
-    return result["z"].abs().max(skipna=False) < stats.norm.isf(0.00025 / len(result))
+    return result["z"].abs().max(skipna=False) < critical_z(result)

@@ -10,12 +10,14 @@ from econbayes.errors import ConvergenceWarning, DataError, DataWarning, Error, 
 from econbayes.version import __version__
 
 if TYPE_CHECKING:
-    from econbayes import datasets, priors
+    from econbayes import conjugate, datasets, mcmc, monte_carlo, plot, priors, random
+    from econbayes.analysis.approximation import normal_approximation
     from econbayes.analysis.decisions import estimate, interval, probability
     from econbayes.analysis.mixtures import density, membership
     from econbayes.data.choices import ChoiceData
     from econbayes.inference.fit import Fit
     from econbayes.loading import load
+    from econbayes.markov_chain import MarkovChain
     from econbayes.models.hierarchical_logit import HierarchicalLogit
     from econbayes.models.hierarchical_regression import HierarchicalRegression
     from econbayes.models.multinomial_logit import MultinomialLogit
@@ -35,6 +37,7 @@ __all__ = [
     "HierarchicalLogit",
     "HierarchicalRegression",
     "Interrupted",
+    "MarkovChain",
     "ModelError",
     "MultinomialLogit",
     "MultivariateRegression",
@@ -42,14 +45,20 @@ __all__ = [
     "Regression",
     "Tobit",
     "__version__",
+    "conjugate",
     "datasets",
     "density",
     "estimate",
     "interval",
     "load",
+    "mcmc",
     "membership",
+    "monte_carlo",
+    "normal_approximation",
+    "plot",
     "priors",
     "probability",
+    "random",
 ]
 
 _HOMES = {
@@ -58,6 +67,8 @@ _HOMES = {
     "HierarchicalLogit": "models.hierarchical_logit",
     "MultinomialLogit": "models.multinomial_logit",
     "load": "loading",
+    "MarkovChain": "markov_chain",
+    "normal_approximation": "analysis.approximation",
     "HierarchicalRegression": "models.hierarchical_regression",
     "MultivariateRegression": "models.systems",
     "SUR": "models.systems",

@@ -6,7 +6,8 @@ from pathlib import Path
 from econbayes.errors import DataError, Error
 from econbayes.inference import storage
 from econbayes.inference.fit import Fit, Run
-from econbayes.inference.model import Model
+from econbayes.inference.model import Fittable
+from econbayes.mcmc import Gibbs
 from econbayes.models.hierarchical_logit import HierarchicalLogit
 from econbayes.models.hierarchical_regression import HierarchicalRegression
 from econbayes.models.multinomial_logit import MultinomialLogit
@@ -15,9 +16,10 @@ from econbayes.models.regression import Regression
 from econbayes.models.systems import SUR, MultivariateRegression
 from econbayes.models.tobit import Tobit
 
-_MODELS: dict[str, type[Model]] = {
+_MODELS: dict[str, type[Fittable]] = {
     model.__name__: model
     for model in (
+        Gibbs,
         HierarchicalLogit,
         MultinomialLogit,
         HierarchicalRegression,

@@ -73,6 +73,10 @@ def test_five_components_for_two_clusters_do_no_harm(two, weights):
     np.testing.assert_allclose(eb.density(five, points)["mean"], eb.density(two, points)["mean"], rtol=0.12)
 
 
+def test_columns_may_be_named_by_numbers():
+    assert eb.NormalMixture([0, 1], pd.DataFrame(FRAME.to_numpy())).outcomes == ["0", "1"]
+
+
 def test_one_column_with_a_tight_cluster_keeps_its_width():
     values = np.r_[RNG.normal(0, 1, 300), RNG.normal(100, 0.01, 100)]
     fit = eb.NormalMixture("v", pd.DataFrame({"v": values}), 2).fit(seed=1, progress=False)
@@ -85,9 +89,10 @@ def test_one_column_with_a_tight_cluster_keeps_its_width():
     [
         (["a", "twice"], eb.DataError, "collinear"),
         (["a", "flag"], eb.DataError, "only 2 values"),
+        (["censored"], eb.DataError, "exactly 0 in"),
         (["a", "a"], eb.ModelError, "different"),
     ],
 )
 def test_bad_columns_are_explained(columns, error, message):
     with pytest.raises(error, match=message):
-        eb.NormalMixture(columns, FRAME.assign(twice=2 * FRAME["a"], flag=SECOND))
+        eb.NormalMixture(columns, FRAME.assign(twice=2 * FRAME["a"], flag=SECOND, censored=FRAME["a"].clip(lower=0)))

@@ -135,6 +135,12 @@ def test_updates_chain_keep_the_first_default_prior_and_need_no_old_rows(tmp_pat
         MODELS["tobit"](CENSORED).fit(seed=1).update(CENSORED)
 
 
+def test_a_simulated_transformed_outcome_leaves_no_real_one_behind():
+    data = eb.Regression("log(y) ~ x", FRAME).simulate({"coef": [0, 5], "sigma": 0.1}, seed=1).data
+    assert list(data) == ["x", "log(y)"]
+    support.assert_recovers(eb.Regression("`log(y)` ~ x", data).fit(seed=1).posterior["coef"], [0, 5])
+
+
 def test_t_errors_shrug_off_outliers():
     spoilt = FRAME.assign(y=FRAME["y"] + 500 * (FRAME["x"] > 1.9))
     support.assert_recovers(
@@ -195,6 +201,11 @@ def test_a_tobit_term_seen_only_in_censored_rows_is_left_to_the_prior():
         (lambda: eb.Regression("log(x) ~ z", FRAME), eb.DataError, "not finite in the row with index 1"),
         (lambda: eb.Regression("x + z", FRAME), eb.ModelError, "needs an outcome"),
         (lambda: eb.Regression("y + w ~ x", FRAME), eb.ModelError, "several outcomes"),
+        (lambda: eb.Regression("log(y) - log(z) ~ x", FRAME), eb.ModelError, r"I\(log\(y\) - log\(z\)\)"),
+        (lambda: eb.Regression("(y + 1) ~ x", FRAME), eb.ModelError, "inside I"),
+        (lambda: eb.Regression("y ~ x / 1000", FRAME), eb.ModelError, "inside I"),
+        (lambda: eb.Regression("y ~ Intercept", FRAME.assign(Intercept=FRAME["x"])), eb.ModelError, "Rename"),
+        (lambda: eb.SUR(["y ~ x + w", "w ~ z + log(y)"], FRAME), eb.ModelError, "simultaneous"),
         (lambda: eb.Regression("y ~ 0", FRAME), eb.ModelError, "no terms"),
         (lambda: eb.Regression("y ~ x + z", FRAME.iloc[:3]), eb.DataError, "too few"),
         (lambda: eb.Regression("y ~ x", FRAME, df=3), eb.ModelError, "df needs"),

@@ -1,6 +1,6 @@
 """Estimates that minimise expected loss, intervals and probabilities, of any function of the parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.model import Quantity, quantities_of
 from econbayes.inference.summaries import check_prob, interval_of
 
-Target = str | Callable[[xr.Dataset], Any] | None
+Target = str | Sequence[str] | Callable[[xr.Dataset], Any] | None
 Loss = Callable[[float, Floats], Any]
 _LOSSES = ("quadratic", "absolute", "quantile", "mode")
 _GRID = 201
@@ -26,7 +26,8 @@ def estimate(fit: Fit, of: Target = None, loss: str | Loss = "quadratic", quanti
     Args:
         fit: Any fit.
         of: A row of the summary ("coef[price]"), a variable of the posterior ("coef"), or a function that takes
-            `fit.posterior` and gives an array over chains and draws. By default, every row of the summary.
+            `fit.posterior` and gives an array over chains and draws; or a list of names.
+            By default, every row of the summary.
         loss: "quadratic" gives the mean, "absolute" the median, "quantile" the given `quantile`, and "mode" the peak of
             each quantity's own density. Or pass a function `loss(estimate, draws)` that gives the loss at each draw.
         quantile: For quantile loss, the cost of a unit too little over the sum of the costs of too little and too much.
@@ -39,7 +40,7 @@ def estimate(fit: Fit, of: Target = None, loss: str | Loss = "quadratic", quanti
     if (loss == "quantile") != (quantile is not None):
         raise ModelError('loss="quantile" and quantile= go together, as in loss="quantile", quantile=0.9.')
     check_prob(level := 0.5 if quantile is None else quantile, "quantile")
-    quantities, single = _select(fit, of)
+    quantities, single = select(fit, of)
     return _shape({quantity.name: _minimise(quantity, loss, level) for quantity in quantities}, single)
 
 
@@ -48,7 +49,7 @@ def interval(fit: Fit, of: Target = None, prob: float = 0.95, hdi: bool = False)
 
     `of` is as in `estimate`. Returns `(lower, upper)` for one quantity, and otherwise a frame with those columns.
     """
-    quantities, single = _select(fit, of)
+    quantities, single = select(fit, of)
     ends = [interval_of(quantity, prob, hdi) for quantity in quantities]
     return ends[0] if single else pd.DataFrame(ends, index=[own.name for own in quantities], columns=["lower", "upper"])
 
@@ -60,7 +61,7 @@ def probability(fit: Fit, statement: Callable[[xr.Dataset], Any]) -> Any:
     """
     if not callable(statement):
         raise ModelError('A statement is a function of the posterior, such as lambda p: p["sigma"] < 1.')
-    quantities, single = _select(fit, statement)
+    quantities, single = select(fit, statement)
     if not all(np.isin(quantity.draws, (0, 1)).all() for quantity in quantities):
         raise ModelError("A statement must be true or false in each draw. Compare it with something, as in ... > 0.")
     return _shape({quantity.name: quantity.draws.mean() for quantity in quantities}, single)
@@ -70,16 +71,20 @@ def _shape(values: dict[str, float], single: bool) -> Any:
     return float(*values.values()) if single else pd.Series(values, dtype=float)
 
 
-def _select(fit: Fit, of: Target) -> tuple[list[Quantity], bool]:
+def select(fit: Fit, of: Target) -> tuple[list[Quantity], bool]:
     """The quantities, and whether one alone was asked for."""
+    if not isinstance(fit, Fit):
+        raise ModelError(f"This needs a fit, not a {type(fit).__name__}. Call .fit() first.")
+    if isinstance(of, list | tuple):
+        return [quantity for target in of for quantity in select(fit, target)[0]], False
     fit.warn_unless_converged()
     if callable(of):
         return _evaluate(fit, of)
     rows = {quantity.name: quantity for quantity in fit.model.quantities(fit.posterior)}
     if of is None:
         return list(rows.values()), False
-    if of in rows:
-        return [rows[of]], True
+    if named := [own for name, own in rows.items() if name.replace(" ", "") == str(of).replace(" ", "")]:
+        return [rows.get(str(of), named[0])], True
     variable = str(of).partition("[")[0]
     entries = (
         [rows.get(own.name, own) for own in quantities_of(fit.posterior[variable])] if variable in fit.posterior else []

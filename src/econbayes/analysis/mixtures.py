@@ -25,10 +25,14 @@ def density(fit: Fit, at: Source | str | None = None, prob: float = 0.95) -> pd.
     `at` is a table of points. The density is the joint one of those of the mixture's columns that it has. The name of
     a column instead gives that column's own density, on a grid. With one column, that is the default.
     """
-    model = _mixture_of(fit)
+    model = mixture_of(fit)
     at = model.outcomes[0] if at is None and len(model.outcomes) == 1 else at
-    if at is None or (isinstance(at, str) and at not in model.outcomes and "." not in at):
-        raise ModelError(f"at must be a table of points, or a column's name. {suggestion(at, model.outcomes)}")
+    if (
+        at is None
+        or isinstance(at, list | tuple | np.ndarray)
+        or (isinstance(at, str) and at not in model.outcomes and "." not in at)
+    ):
+        raise ModelError(f"at must be a DataFrame of points, or one column's name. {suggestion(at, model.outcomes)}")
     if isinstance(at, str) and at in model.outcomes:
         own = fit.posterior.sel(outcome=at).median(["chain", "draw"])
         reach = 3.5 * np.sqrt(own["component_cov"].sel(row=at, column=at))
@@ -44,13 +48,13 @@ def density(fit: Fit, at: Source | str | None = None, prob: float = 0.95) -> pd.
 
 def membership(fit: Fit, data: Source | None = None) -> pd.DataFrame:
     """For each row, the probability of each of a `NormalMixture`'s components. By default, for the fitted rows."""
-    model = _mixture_of(fit)
+    model = mixture_of(fit)
     rows = _points(model, model.rows.frame if data is None else read_table(data))
     values = np.vstack([softmax(piece, axis=-1).mean(axis=1) for piece in _log_weighted(fit, model, rows)])
     return pd.DataFrame(values, index=rows.frame.index).rename_axis(columns="component")
 
 
-def _mixture_of(fit: Fit) -> NormalMixture:
+def mixture_of(fit: Fit) -> NormalMixture:
     if not isinstance(fit.model, NormalMixture):
         raise ModelError(f"This needs the fit of a NormalMixture, not of a {type(fit.model).__name__}.")
     fit.warn_unless_converged()

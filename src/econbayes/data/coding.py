@@ -1,6 +1,7 @@
 """A formula tied to data: the levels and states that turn any later table into the same columns."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -118,6 +119,8 @@ class Coding:
             [name for own in coding._structure(spec) for name in own.columns],
             coding._find_blocks(spec, widths),
         )
+        if twice := [name for name, count in Counter(coding.names).items() if count > 1]:
+            raise ModelError(f"Two coefficients would be named {listing(twice)}. Rename the column.")
         if len(coding.names) > MOST_COLUMNS + intercept:
             raise ModelError(f"The formula gives {len(coding.names):,} columns; the limit is {MOST_COLUMNS}.")
         return coding

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ def _names(frame: pd.DataFrame) -> list[Any]:
 
 
 def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
+    if not isinstance(name, Hashable):
+        raise DataError(f"One column's name is needed ({purpose}), not a {type(name).__name__}. Join several into one.")
     names = _names(frame)
     matches = [position for position, column in enumerate(names) if str(column).strip() == str(name).strip()]
     if not matches:
@@ -134,6 +136,10 @@ def as_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
     """Numbers, NaN where missing. Text is read only where it can mean one thing."""
     if types.is_numeric_dtype(column) and not types.is_complex_dtype(column):
         return column.to_numpy(dtype=float, na_value=np.nan)
+    if types.is_datetime64_any_dtype(column):
+        raise DataError(
+            f"Column {column.name!r} holds dates. Turn them into a number, such as years, or write C({column.name})."
+        )
     labels = as_labels(column)
     remedy = f"Make the column numeric, or write C({column.name}) if its values are categories."
     texts = pd.Series([label_text(int(x) if isinstance(x, bool) else x) for x in labels.categories], dtype=object)

@@ -59,7 +59,7 @@ class Expression:
         else:
             self._check(self._tree)
         if not self.columns:
-            raise ModelError(f"The term {text!r} uses no column. Remove it.")
+            raise ModelError(f"The term {text!r} uses no column. Arithmetic goes inside I(), as in I(2 * x).")
 
     def evaluate(self, columns: Mapping[str, "pd.Series[Any]"], state: dict[str, Any]) -> Any:
         """The values, for an expression that is no `C(...)`. Stateful functions fill `state`, or else follow it."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from typing import Any
 
 import formulaic
@@ -26,7 +27,7 @@ class Formula:
         self.terms: dict[str, list[str]] = {}
         self.expressions: dict[str, Expression] = {}
         for term in _parse(text, purpose):
-            if str(term) == "1":
+            if str(term) == "1" and term.factors[0].eval_method == Factor.EvalMethod.LITERAL:
                 self.intercept = True
                 continue
             self.terms[str(term)] = [factor.expr for factor in term.factors]
@@ -47,12 +48,24 @@ def split_equation(text: str, several: bool = False) -> tuple[Formula, Formula]:
     tildes = [at for at, depth in enumerate(depths) if masked[at] == "~" and not depth]
     if len(tildes) != 1 or not text[: tildes[0]].strip():
         raise ModelError(f"The formula {text!r} needs an outcome, one ~ and its terms, as in 'y ~ x'.")
+    _check_sum_of_outcomes(text[: tildes[0]].strip())
     left, right = Formula(text[: tildes[0]], "outcome"), Formula(text[tildes[0] + 1 :])
     if len(left.terms) > 1 and not several:
         raise ModelError(
             f"The formula {text!r} has several outcomes. Fit a MultivariateRegression, or write I(a + b) for their sum."
         )
     return left, right
+
+
+def _check_sum_of_outcomes(text: str) -> None:
+    """Formulaic would read `y - x` as y without the term x."""
+    with suppress(FormulaicError, SyntaxError, RecursionError):  # reported when the text is parsed in earnest
+        nodes = [DefaultFormulaParser(include_intercept=False).get_ast(text)]
+        while nodes:
+            node = nodes.pop()
+            if node.operator.symbol != "+" if isinstance(node, ASTNode) else node is None or node.kind.value == "value":
+                raise ModelError(f"Arithmetic in an outcome goes inside I(), as in I({text}).")
+            nodes += getattr(node, "args", [])
 
 
 def _parse(text: str, purpose: str) -> list[Term]:
@@ -63,7 +76,14 @@ def _parse(text: str, purpose: str) -> list[Term]:
             raise ModelError(f"The {purpose} expands to more than the limit of {MOST_COLUMNS} columns.")
         parsed = formulaic.Formula(text)
     except (FormulaicError, SyntaxError) as error:
-        raise ModelError(f"The {purpose} {text!r} could not be read: {str(error).splitlines()[0]}") from None
+        cause = (
+            "name each column instead of a dot."
+            if "`.`" in str(error)
+            else str(error).splitlines()[0].partition(" (tip")[0]
+        )
+        raise ModelError(
+            f"The {purpose} {text!r} could not be read: {cause} Arithmetic goes inside I(), as in I(x / 100)."
+        ) from None
     except RecursionError:
         raise ModelError(f"The {purpose} has too many parts; the limit is {MOST_COLUMNS} columns.") from None
     if not isinstance(parsed, formulaic.SimpleFormula):

@@ -21,7 +21,8 @@ class Rows:
     """Some columns of a table. `dropped` counts the rows that have been left out of it."""
 
     def __init__(self, frame: pd.DataFrame, columns: Iterable[str], dropped: int = 0) -> None:
-        own = {name: find_column(frame, name, "used by the model").array for name in dict.fromkeys(columns)}
+        found = [find_column(frame, name, "used by the model") for name in columns]
+        own = {column.name: column.array for column in found}
         self.frame, self.dropped = pd.DataFrame(own, index=frame.index, copy=False), dropped
 
     def __len__(self) -> int:

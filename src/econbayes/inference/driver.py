@@ -18,7 +18,7 @@ import xarray as xr
 from econbayes.errors import ConvergenceWarning, Interrupted, ModelError, warn
 from econbayes.inference.diagnostics import Verdict, diagnose, judge, shortfall
 from econbayes.inference.fit import Fit, Run
-from econbayes.inference.model import Model, whole_number
+from econbayes.inference.model import Fittable, whole_number
 from econbayes.inference.progress import COMPILING, Progress, open_progress
 from econbayes.inference.trace import Trace, bytes_per_draw
 from econbayes.inference.workers import Workers
@@ -57,7 +57,7 @@ class Settings:
         )
 
 
-def run(model: Model, settings: Settings, threads: int | None, progress: bool | None) -> Fit:
+def run(model: Fittable, settings: Settings, threads: int | None, progress: bool | None) -> Fit:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     sampling = _Sampling(model, settings, cores if threads is None else whole_number("threads", threads, 1))
     screen = open_progress(progress)
@@ -78,7 +78,7 @@ def run(model: Model, settings: Settings, threads: int | None, progress: bool | 
 class _Sampling:
     """One call of `fit`."""
 
-    def __init__(self, model: Model, settings: Settings, threads: int) -> None:
+    def __init__(self, model: Fittable, settings: Settings, threads: int) -> None:
         self.model, self.settings, self.layout = model, settings, model.layout
         self.workers = Workers(self._advance, settings.chains, threads)
         self._seconds = 0.0

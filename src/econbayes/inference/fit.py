@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError, warn
 from econbayes.inference import storage
-from econbayes.inference.model import Arrays, Model, whole_number
+from econbayes.inference.model import Arrays, Fittable, generator, whole_number
 from econbayes.inference.summaries import as_text, check_prob, summarise, summarise_units, with_verdict
 from econbayes.version import __version__
 
@@ -42,7 +41,7 @@ class Fit:
         sampling_time: The seconds of set-up, warm-up and sampling, without diagnostics.
     """
 
-    def __init__(self, model: Model, run: Run, groups: Mapping[str, xr.Dataset], state: Arrays) -> None:
+    def __init__(self, model: Fittable, run: Run, groups: Mapping[str, xr.Dataset], state: Arrays) -> None:
         self.model, self.posterior = model, groups["posterior"]
         self.converged, self.verdict = run.converged, run.verdict
         self.seed, self.warmup, self.sweeps = run.seed, run.warmup, run.sweeps
@@ -88,9 +87,7 @@ class Fit:
     ) -> xr.DataArray:
         """New outcomes (draw, row, …) at the rows of `data`, each draw from one draw of the parameters."""
         self.warn_unless_converged()
-        return self.model.posterior_predictive(
-            self, data, unit_data, whole_number("draws", draws, 1), np.random.default_rng(seed)
-        )
+        return self.model.posterior_predictive(self, data, unit_data, whole_number("draws", draws, 1), generator(seed))
 
     def update(self, data: Source, **options: Any) -> "Fit":
         """A new fit to this one's data and more, under the same prior. The old rows are not read again.

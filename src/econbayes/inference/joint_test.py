@@ -6,7 +6,7 @@ same mean before and after (Geweke, 2004). Every replication starts afresh, so t
 standard errors are exact, and slow mixing cannot raise a false alarm.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -50,15 +50,22 @@ def joint_test(
             transition(chain)
             drawn = chain.parameters()
             after[name].append({**statistics(drawn), "log_likelihood": np.array(simulated.log_likelihood(drawn))})
-    return {name: _compare(_tabulate(before), _tabulate(rows)) for name, rows in after.items()}
+    return {name: compare(before, rows) for name, rows in after.items()}
 
 
-def _tabulate(rows: list[Arrays]) -> pd.DataFrame:
+def _tabulate(rows: Sequence[Arrays]) -> pd.DataFrame:
     names = [f"{name}{list(index) or ''}" for name, value in rows[0].items() for index in np.ndindex(np.shape(value))]
     return pd.DataFrame([np.concatenate([np.ravel(row[name]) for name in rows[0]]) for row in rows], columns=names)
 
 
-def _compare(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
+def critical_z(table: pd.DataFrame) -> float:
+    """A right sampler exceeds this in some row less than 1 time in 2,000."""
+    return float(stats.norm.isf(0.00025 / len(table)))
+
+
+def compare(first: Sequence[Arrays], last: Sequence[Arrays]) -> pd.DataFrame:
+    """Statistics before and after, with an entry for each replication."""
+    before, after = _tabulate(first), _tabulate(last)
     varies = before.max() - before.min() > 1e-9 * before.abs().max() + 1e-12
     names = before.columns[varies]
     old, new = before[names].to_numpy(), after[names].to_numpy()

@@ -81,6 +81,15 @@ class Quantity(NamedTuple):
     exact: Callable[[], Any] | None = None  # gives a frozen SciPy distribution, where there is a closed form
 
 
+class SmoothPosterior(NamedTuple):
+    """A log density over z, which is of order 1 near its peak. The named parameters are origin + transform · z."""
+
+    names: list[str]
+    origin: Floats
+    transform: Floats
+    log_density: Callable[[Floats], float]
+
+
 class Simulation(NamedTuple):
     data: Any  # of the kind that the model takes
     truth: xr.Dataset
@@ -108,6 +117,10 @@ def whole_number(name: str, value: object, least: int, most: float = math.inf) -
     return int(value)
 
 
+def generator(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(None if seed is None else whole_number("seed", seed, 0))
+
+
 def quantities_of(variable: xr.DataArray, monitored: bool = True) -> Iterator[Quantity]:
     """Each entry of a variable, named like `coef[price]`."""
     labels = [variable[dim].values for dim in variable.dims[2:]]
@@ -117,8 +130,8 @@ def quantities_of(variable: xr.DataArray, monitored: bool = True) -> Iterator[Qu
         yield Quantity(f"{variable.name}[{entry}]" if index else str(variable.name), values[:, :, *index], monitored)
 
 
-class Model(ABC):
-    """Data, a likelihood and a prior."""
+class Fittable(ABC):
+    """Anything that the driver can run: a model, or a user's own sampler."""
 
     default_warmup = 500
 
@@ -159,26 +172,12 @@ class Model(ABC):
         warmup = self.default_warmup if warmup is None else warmup
         return run(self, Settings.checked(chains, draws, warmup, ess, seed, max_sweeps), threads, progress)
 
-    def simulate(self, truth: Mapping[str, Any] | None = None, seed: int | None = None) -> Simulation:
-        """New outcomes for the model's own rows.
-
-        `truth` fixes parameters under the names that they have in `fit.posterior`, of which one draw will serve. The
-        rest are drawn from the prior. Returns `data`, ready for a new model, and `truth`, with every parameter.
-        """
-        rng = np.random.default_rng(seed)
-        parameters = self.draw_parameters(rng, {} if truth is None else truth)
-        return Simulation(self.with_simulated_outcomes(parameters, rng).data(), self.label_parameters(parameters))
-
-    def prior_predictive(self, draws: int = 200, seed: int | None = None) -> xr.DataArray:
-        """Outcomes (draw, row, …) for the model's own rows, each draw from new parameters out of the prior."""
-        rng, count = np.random.default_rng(seed), whole_number("draws", draws, 1)
-        models = (self.with_simulated_outcomes(self.draw_parameters(rng, {}), rng) for _ in range(count))
-        return xr.concat([model.observed() for model in models], "draw", join="override")
-
     def posterior_predictive(
         self, fit: "Fit", data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> xr.DataArray:
-        raise ModelError("For new choices from a posterior draw, pass that draw to fit.model.simulate.")
+        raise ModelError(
+            "This fit has no predictive draws. For a choice model, pass a posterior draw to fit.model.simulate."
+        )
 
     def with_more(self, data: Source) -> Self:
         """This model, with the same prior and coding, for its data and these."""
@@ -196,6 +195,56 @@ class Model(ABC):
         """Any last work on the draws."""
         return posterior
 
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    def title(self) -> str:
+        """The model and its data, in a line or two."""
+        return type(self).__name__
+
+    @abstractmethod
+    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        """One chain for each seed, from dispersed starts."""
+
+    @abstractmethod
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        """The summary's rows. A monitored one is never a constant, and never depends on a component's label."""
+
+    def predict(self, fit: "Fit", data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
+        raise ModelError("Your own sampler has no predictions. Compute them from fit.posterior.")
+
+    def to_record(self) -> dict[str, Any]:
+        """All but the data, for JSON."""
+        return {}
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The columns of the data that the model uses."""
+        return {}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:  # noqa: B027
+        """Fill a blank instance from a saved fit. `tables` is empty if the data were left out."""
+
+
+class Model(Fittable):
+    """Data, a likelihood and a prior."""
+
+    def simulate(self, truth: Mapping[str, Any] | None = None, seed: int | None = None) -> Simulation:
+        """New outcomes for the model's own rows.
+
+        `truth` fixes parameters under the names that they have in `fit.posterior`, of which one draw will serve. The
+        rest are drawn from the prior. Returns `data`, ready for a new model, and `truth`, with every parameter.
+        """
+        rng = generator(seed)
+        parameters = self.draw_parameters(rng, {} if truth is None else truth)
+        return Simulation(self.with_simulated_outcomes(parameters, rng).data(), self.label_parameters(parameters))
+
+    def prior_predictive(self, draws: int = 200, seed: int | None = None) -> xr.DataArray:
+        """Outcomes (draw, row, …) for the model's own rows, each draw from new parameters out of the prior."""
+        rng, count = generator(seed), whole_number("draws", draws, 1)
+        models = (self.with_simulated_outcomes(self.draw_parameters(rng, {}), rng) for _ in range(count))
+        return xr.concat([model.observed() for model in models], "draw", join="override")
+
     @abstractmethod
     def observed(self) -> xr.DataArray:
         """The outcomes, in the order of the data's rows."""
@@ -208,28 +257,9 @@ class Model(ABC):
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
         """Those of `draw_parameters` that a user knows."""
 
-    @property
-    @abstractmethod
-    def layout(self) -> Layout: ...
-
-    def title(self) -> str:
-        """The model and its data, in a line or two."""
-        return type(self).__name__
-
     @abstractmethod
     def prior_table(self) -> pd.DataFrame:
         """The resolved priors, in the user's units."""
-
-    @abstractmethod
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        """One chain for each seed, from dispersed starts."""
-
-    @abstractmethod
-    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        """The summary's rows. A monitored one is never a constant, and never depends on a component's label."""
-
-    @abstractmethod
-    def predict(self, fit: "Fit", data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame: ...
 
     @abstractmethod
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
@@ -243,17 +273,11 @@ class Model(ABC):
     def log_likelihood(self, parameters: Arrays) -> float:
         """In plain NumPy and the user's units, so that it is a check on the kernels."""
 
-    def to_record(self) -> dict[str, Any]:
-        """All but the data, for JSON."""
-        return {}
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The columns of the data that the model uses."""
-        return {}
-
-    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:  # noqa: B027
-        """Fill a blank instance from a saved fit. `tables` is empty if the data were left out."""
-
     def __repr__(self) -> str:
         table = self.prior_table().to_string(float_format="{:.4g}".format, na_rep="")
         return f"{self.title()}\n\nPriors, in the data's units:\n{table}"
+
+    def smooth_posterior(self) -> SmoothPosterior:
+        raise ModelError(
+            f"This {type(self).__name__} has no smooth posterior of a few parameters to approximate. Use fit()."
+        )

@@ -26,7 +26,7 @@ from econbayes.data.scaling import (
 )
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Quantity, quantities_of, spread_draws
+from econbayes.inference.model import Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of, spread_draws
 from econbayes.kernels.covariance import covariance_prior
 from econbayes.models.conjugate_linear import ExactPosterior, IndependentDraws
 from econbayes.models.linear_prior import DataScales, LinearPrior
@@ -211,6 +211,23 @@ class LinearModel(RowModel):
             row, column = divmod(index, n_outcomes)
             if row <= column:
                 yield quantity._replace(exact=partial(exact.variance, row, 1.0) if exact and row == column else None)
+
+    def smooth_posterior(self) -> SmoothPosterior:
+        if self.several_outcomes or self._prior.coef_cov:
+            return super().smooth_posterior()
+        coef, to_residuals = self._least_squares()
+        sigma = float(np.linalg.norm(self._root @ to_residuals))
+        origin, transform = np.r_[coef, sigma], sigma * block_diag(self._transforms[0], np.eye(1))
+
+        def log_density(z: Floats) -> float:
+            *coef, sigma = origin + transform @ z
+            if sigma <= 0:
+                return -np.inf
+            return self.log_likelihood(
+                {"coef": np.array(coef), "cov": np.full((1, 1), sigma**2)}
+            ) + self._prior.log_density(np.array(coef), sigma)
+
+        return SmoothPosterior([*(f"coef[{term}]" for term in self.terms), "sigma"], origin, transform, log_density)
 
     def log_marginal_likelihood(self) -> float:
         exact = self._exact()

@@ -102,6 +102,17 @@ class LinearPrior:
             coef_cov = resolve_covariance("coef_cov", stated["coef_cov"], fallback, keys)
         return cls(coef, errors, coef_cov, "coef" in stated and error_key in stated)
 
+    def log_density(self, coef: Floats, sigma: float) -> float:
+        """Of one outcome's coefficients and its error's sd, up to a constant."""
+        df, scale = self.errors.df, self.errors.root[0, 0]
+        if len(self.errors.rate):
+            density = -(df + 1) / 2 * np.log1p((sigma / scale) ** 2 / df)
+        else:
+            density = -(df + 1) * np.log(sigma) - (scale / sigma) ** 2 / 2
+        width = sigma if self.coef.conjugate else 1.0
+        scores = np.linalg.solve(self.coef.root, coef - self.coef.mean) / width
+        return float(density if self.coef.flat else density - scores @ scores / 2 - len(coef) * np.log(width))
+
     def table(self, terms: list[str], sigmas: list[str]) -> pd.DataFrame:
         spread = {"sd / sigma" if self.coef.conjugate else "sd": self.coef.sd}
         if self.coef_cov:

@@ -16,7 +16,7 @@ from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, quantities_of
+from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of
 from econbayes.models.choice import COEF_SD, ChoiceModel
 from econbayes.models.multinomial_logit_sampler import PooledChain, PooledTarget
 from econbayes.models.truth import read_truth
@@ -70,6 +70,16 @@ class MultinomialLogit(ChoiceModel):
             self._differences(), self.choices.task_sizes - 1, *self._prior.standard(self._transform)
         )
         return [PooledChain(target, self._transform, seed, warmup) for seed in seeds]
+
+    def smooth_posterior(self) -> SmoothPosterior:
+        mean, precision = self._prior.standard(self._transform)
+
+        def log_density(z: Floats) -> float:
+            return self.log_likelihood({"coef": self._transform @ z}) - float((z - mean) @ precision @ (z - mean)) / 2
+
+        return SmoothPosterior(
+            [f"coef[{term}]" for term in self.terms], np.zeros(len(mean)), self._transform, log_density
+        )
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         return quantities_of(posterior["coef"])

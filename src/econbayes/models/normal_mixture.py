@@ -86,9 +86,9 @@ class NormalMixture(RowModel):
             raise ModelError(
                 f"columns must name from 1 to {MOST_VARYING} different columns, not {listing(names) or 'none'}."
             )
-        left = Formula(" + ".join(f"`{name}`" for name in names), "list of columns")
+        left = Formula("0 + " + " + ".join(f"`{name}`" for name in names), "list of columns")
         self._learn([left], [], self._read([left], [], read_table(data), missing))
-        self._check_shape(components)
+        self._check_shape(components, "cov" in stated)
         self._origin, self._unit = self._observed.mean(axis=0), self._observed.std(axis=0)
         keys, size = [[name] for name in self.outcomes], len(names)
         mean = resolve_normal(
@@ -101,9 +101,17 @@ class NormalMixture(RowModel):
         self._population = PopulationModel(self.outcomes, [], np.arange(size), weights, mean, None, cov, no_effect)
         self._population.check("mean", "cov", stated_mean=True)
 
-    def _check_shape(self, components: int) -> None:
+    def _check_shape(self, components: int, stated_cov: bool) -> None:
         for name, values in zip(self.outcomes, self._observed.T, strict=True):
-            if (count := len(np.unique(values))) <= components:
+            distinct, counts = np.unique(values, return_counts=True)
+            if components > 1 and not stated_cov and counts.max() >= max(10, 3 * np.sort(counts)[-2]):
+                raise DataError(
+                    f"Column {name!r} is exactly {distinct[counts.argmax()]:g} in {counts.max():,} rows, "
+                    "and a component "
+                    "would collapse onto that value. Fit the other rows, or a Tobit, "
+                    "or state an InverseWishart on 'cov'."
+                )
+            if (count := len(distinct)) <= components:
                 raise DataError(
                     f"Column {name!r} has only {count} values, so {components} normals would collapse onto them. "
                     "Leave it out."

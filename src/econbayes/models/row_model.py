@@ -121,7 +121,12 @@ class RowModel(Model):
         return self._label_rows(self._observed, self.rows.frame.index)
 
     def data(self) -> pd.DataFrame:
-        return self.rows.frame.assign(**dict(zip(self.outcomes, self._observed.T, strict=True)))
+        # The real y beside a simulated log(y) would be fitted in its place.
+        needed = self._predictive_columns(self.rows.frame)
+        stale = {column for coding in self._responses for column in coding.formula.columns} - {*needed, *self.outcomes}
+        return self.rows.frame.drop(columns=list(stale)).assign(
+            **dict(zip(self.outcomes, self._observed.T, strict=True))
+        )
 
     def _label_rows(self, values: Floats, index: pd.Index, *leading: str) -> xr.DataArray:
         coords = {"row": index.to_flat_index().to_numpy(), "outcome": label_array(self.outcomes)}

@@ -1,12 +1,13 @@
 """Several regressions whose errors are correlated within a row."""
 
+import graphlib
 from collections.abc import Mapping, Sequence
 
 from econbayes.data.choices import Missing
 from econbayes.data.expressions import MOST_COLUMNS
-from econbayes.data.formula import split_equation
+from econbayes.data.formula import Formula, split_equation
 from econbayes.data.reading import Source, read_table
-from econbayes.errors import ModelError
+from econbayes.errors import ModelError, listing
 from econbayes.models.linear import LinearModel
 
 _MOST_COEFFICIENTS = 4 * MOST_COLUMNS
@@ -68,5 +69,23 @@ class SUR(_System):
         if not isinstance(formulas, list | tuple) or len(formulas) < 2:
             raise ModelError('SUR needs a list of at least two formulas, such as ["y1 ~ x1", "y2 ~ x2"].')
         left, right = zip(*map(split_equation, formulas), strict=True)
+        _refuse_simultaneous(left, right)
         self._learn(left, right, self._read(left, right, read_table(data), missing))
         self._learn_prior(prior)
+
+
+def _refuse_simultaneous(left: Sequence[Formula], right: Sequence[Formula]) -> None:
+    """Outcomes that explain each other have another likelihood. Where one only feeds the next, SUR's is right."""
+    feeds = {
+        own.text.strip(): [
+            other.text.strip() for other in left if other is not own and set(other.columns) <= set(terms.columns)
+        ]
+        for own, terms in zip(left, right, strict=True)
+    }
+    try:
+        graphlib.TopologicalSorter(feeds).prepare()
+    except graphlib.CycleError as error:
+        raise ModelError(
+            f"The outcomes {listing(dict.fromkeys(error.args[1]))} are among each other's terms. SUR cannot estimate "
+            "simultaneous equations: fit their reduced form, with no outcome on a right side."
+        ) from None

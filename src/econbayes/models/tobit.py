@@ -58,7 +58,9 @@ class Tobit(LinearModel):
             if not (
                 limit is None or isinstance(limit, str) or (isinstance(limit, numbers.Real) and not np.isnan(limit))
             ):
-                raise ModelError(f"{name} must be a number, the name of a column or None, not {limit!r}.")
+                raise ModelError(
+                    f"{name} must be a number, the name of a column or None, not {str(limit).splitlines()[0][:40]}."
+                )
         if lower is None and upper is None:
             raise ModelError("A Tobit needs lower=, upper= or both. With no limit, fit a Regression.")
         self._limits = [limit if limit is None or isinstance(limit, str) else float(limit) for limit in (lower, upper)]

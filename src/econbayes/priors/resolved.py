@@ -137,8 +137,12 @@ def _wrong_family(name: str, stated: object, families: str) -> ModelError:
 def per_entry(values: Values, keys: Keys, what: str, shape: tuple[int, ...] | None = None) -> Floats:
     """One number for each entry, or NaN where a mapping leaves it out."""
     if isinstance(values, Mapping | pd.Series):
-        values = dict(values.items())
         known = dict.fromkeys(key for entry in keys for key in entry)
+        unspaced = {str(key).replace(" ", ""): key for key in known}  # I(x**2) is named I(x ** 2)
+        values = {
+            key if key in known else unspaced.get(str(key).replace(" ", ""), key): value
+            for key, value in values.items()
+        }
         for key in values:
             if key not in known:
                 raise ModelError(f"{what} names {key!r}, which is not one of its terms. {suggestion(key, known)}")

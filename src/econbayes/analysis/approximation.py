@@ -1,0 +1,92 @@
+"""The normal approximation at the mode, which the Bernstein–von Mises theorem says a posterior tends to."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from econbayes.arrays import Floats
+from econbayes.errors import ModelError
+from econbayes.inference.model import Model
+from econbayes.inference.summaries import check_prob
+from econbayes.mcmc.blocks import Blocks, Bounds, as_data
+from econbayes.mcmc.mode import curvature_root, find_mode, rescale
+from econbayes.mcmc.steps import RandomWalk
+
+
+@dataclass(frozen=True)
+class NormalApproximation:
+    mode: "pd.Series[float]"
+    cov: pd.DataFrame  # the inverse of the curvature there
+
+    @property
+    def distribution(self) -> Any:
+        """A frozen SciPy multivariate normal."""
+        return stats.multivariate_normal(self.mode, stats.Covariance.from_cholesky(np.linalg.cholesky(self.cov)))
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        check_prob(prob)
+        sd, z = np.sqrt(np.diag(self.cov)), stats.norm.ppf((1 + prob) / 2)
+        return pd.DataFrame({"mode": self.mode, "sd": sd, "lower": self.mode - z * sd, "upper": self.mode + z * sd})
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+
+def normal_approximation(
+    target: Model | Callable[..., float],
+    start: Mapping[str, Any] | None = None,
+    data: Mapping[str, Any] | None = None,
+    *,
+    bounds: Bounds | None = None,
+) -> NormalApproximation:
+    """The normal that has the posterior's mode and its curvature there.
+
+    Args:
+        target: A `MultinomialLogit`, `Regression` or `Tobit`; or a log density, whose arguments name blocks and data.
+        start, data, bounds: For a log density, as in `eb.mcmc.Gibbs`. Bounds only guide the search: the
+            approximation is of the values as they are.
+    """
+    if isinstance(target, Model):
+        names, origin, transform, log_density = target.smooth_posterior()
+        found = find_mode(log_density, np.zeros(len(names)))
+        peak = found and (origin + transform @ found[0], transform @ found[1])
+    else:
+        names, peak = _users_peak(target, start or {}, data or {}, bounds)
+    if not peak:
+        raise ModelError(
+            "The density has no smooth peak inside its bounds that could be found. Sample it instead, "
+            "or start elsewhere."
+        )
+    return NormalApproximation(pd.Series(peak[0], names), pd.DataFrame(peak[1] @ peak[1].T, names, names))
+
+
+def _users_peak(
+    function: Callable[..., float], start: Mapping[str, Any], data: Mapping[str, Any], bounds: Bounds | None
+) -> tuple[list[str], tuple[Floats, Floats] | None]:
+    blocks, values, step = (
+        Blocks(start, list(data), bounds),
+        tuple(map(as_data, data.values())),
+        RandomWalk(list(start), function),
+    )
+    names = [f"{name}{list(index) or ''}" for name, shape in blocks.shapes.items() for index in np.ndindex(shape)]
+    step.check(blocks, blocks.flatten(start), values)
+    free, density, to_state = step.free_density(blocks, blocks.flatten(start), values, jacobian=False)
+    if not (found := find_mode(density, free)):
+        return names, None
+    call, mode = blocks.bind(function), to_state(found[0])
+
+    def bounded(state: Floats) -> float:
+        return (
+            float(call(None, state, values, state))
+            if ((blocks.lower < state) & (state < blocks.upper)).all()
+            else -np.inf
+        )
+
+    with np.errstate(all="ignore"):
+        basis = np.column_stack([(to_state(found[0] + 0.01 * column) - mode) / 0.01 for column in found[1].T])
+        root = curvature_root(bounded, mode, rescale(bounded, mode, basis))
+    return names, None if root is None else (mode, root)
