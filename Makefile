@@ -21,7 +21,7 @@ lint: $(VENV)/.dev
 
 # Needs R with MCMCpack and AER (Debian: r-cran-mcmcpack r-cran-aer).
 bench: $(VENV)/.base
-	$(BIN)/python benchmarks/metropolis.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/metropolis.py
 
 # Redraws the course's figures, by running its code.
 figures: $(VENV)/.base

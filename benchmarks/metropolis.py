@@ -1,6 +1,5 @@
 """Races the random walk against MCMCpack's MCMCmetrop1R, on one core, for a logit that the user wrote."""
 
-import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -31,7 +30,7 @@ def effective_size(draws):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         command = ["Rscript", Path(__file__).with_suffix(".R"), folder, str(DRAWS)]
-        peer_seconds = float(subprocess.check_output(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}))
+        peer_seconds = float(subprocess.check_output(command))
         table = pd.read_csv(Path(folder, "data.csv"), dtype=float)
         peer = np.stack([pd.read_csv(path) for path in Path(folder).glob("chain*.csv")])
     data = {"X": table.drop(columns="y"), "y": table["y"]}

@@ -84,6 +84,13 @@ def test_a_random_walk_tunes_itself_to_wild_scales_in_warm_up_only():
         np.testing.assert_array_equal(short._state[name], long._state[name])
 
 
+def test_a_random_walk_is_right_where_its_stand_in_fits_badly():
+    sampler = Gibbs({"x": 0.0, "y": 0.0}, RandomWalk(["x", "y"], lambda x, y: -(x**2) / 2 - 2 * (y - x**2) ** 2))
+    posterior = sampler.fit(ess=1500, seed=1).posterior
+    support.assert_mean(posterior["y"], 1)
+    support.assert_mean(posterior["x"] ** 2, 1)
+
+
 def test_the_manuals_tobit_agrees_with_ours():
     page = (Path(__file__).parents[2] / "docs/toolkit.md").read_text(encoding="utf-8")
     names = {}

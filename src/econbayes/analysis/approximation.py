@@ -14,7 +14,7 @@ from econbayes.inference.model import Model
 from econbayes.inference.summaries import check_prob
 from econbayes.mcmc.blocks import Blocks, Bounds, as_data
 from econbayes.mcmc.mode import curvature_root, find_mode, rescale
-from econbayes.mcmc.steps import RandomWalk
+from econbayes.mcmc.tuned_steps import RandomWalk
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from econbayes.mcmc.checking import JointTest, joint_test
 from econbayes.mcmc.gibbs import Gibbs
-from econbayes.mcmc.steps import Draw, Independence, MetropolisHastings, RandomWalk
+from econbayes.mcmc.steps import Draw, MetropolisHastings
+from econbayes.mcmc.tuned_steps import Independence, RandomWalk
 
 __all__ = ["Draw", "Gibbs", "Independence", "JointTest", "MetropolisHastings", "RandomWalk", "joint_test"]

@@ -13,7 +13,7 @@ from econbayes.inference.joint_test import compare, critical_z, run_sweeps
 from econbayes.inference.model import generator, whole_number
 from econbayes.mcmc.blocks import as_data
 from econbayes.mcmc.gibbs import Gibbs, GibbsChain
-from econbayes.mcmc.steps import Independence
+from econbayes.mcmc.tuned_steps import Independence
 
 _MOST_STATISTICS = 200  # their products are tested too
 _LEAST_MOVED = 0.05

@@ -4,7 +4,6 @@ Each builds one function, which runs as plain Python or is compiled along with t
 place, and returns its acceptance rate, or a fault's negative code with the offending state left in `other`.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +14,9 @@ from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import acceptance
-from econbayes.kernels.linalg import cholesky, copy_matrix, solve_lower
 from econbayes.mcmc.blocks import Blocks, Call
-from econbayes.mcmc.bounds import set_bounded, set_free
-from econbayes.mcmc.mode import find_mode, rescale
 
 BAD_DENSITY, BAD_DRAW, OUTSIDE = -1.0, -2.0, -3.0
-_MOST_FOR_A_MODE = 50  # dimensions; the curvature costs twice their square in evaluations
 
 Function = Callable[..., Any]
 Compiler = Callable[[Function], Function]
@@ -171,154 +166,3 @@ class MetropolisHastings(Step):
             return acceptance(log_ratio)
 
         return jit(step)
-
-
-@kernel
-def _learn_shape(tuning: Tuning, free: Floats, sweep: int) -> None:
-    """Average the draws' mean and covariance into the first guess, which counts as some hundreds of sweeps."""
-    share, gap = 2 / (sweep + 100.0 * (1 + len(free))), free - tuning.centre
-    for i in range(len(free)):
-        tuning.centre[i] += share * gap[i]
-        for j in range(len(free)):
-            tuning.cov[i, j] = (1 - share) * (tuning.cov[i, j] + share * gap[i] * gap[j])
-    if sweep % 20 == 19:
-        copy_matrix(tuning.root, cholesky(tuning.cov))
-
-
-@kernel
-def _log_t(tuning: Tuning, free: Floats, df: float) -> float:
-    gap, squares = free - tuning.centre, 0.0
-    solve_lower(tuning.root, gap)
-    for value in gap:
-        squares += value * value
-    return -(df + len(gap)) / 2 * math.log1p(squares / df)
-
-
-class _FreeStep(Step):
-    """A Metropolis step in coordinates without bounds. The Jacobian is added here, and not by the user."""
-
-    _df = 0.0  # of an independence proposal; zero for a random walk
-
-    def __init__(self, blocks: str | Sequence[str], log_density: Function) -> None:
-        super().__init__(blocks, log_density)
-
-    def check(self, blocks: Blocks, state: Floats, data: tuple[Any, ...]) -> None:
-        blocks.positions(self.blocks)
-        if whole := blocks.whole.intersection(self.blocks):
-            raise ModelError(
-                f"{self} moves continuously, but {whole.pop()!r} starts as integers. Start it with floats."
-            )
-        self._check_density(blocks.bind(self.functions[0], random=False), blocks, state, data)
-
-    def free_density(
-        self, blocks: Blocks, state: Floats, data: tuple[Any, ...], jacobian: bool = True
-    ) -> tuple[Floats, Callable[[Floats], float], Callable[[Floats], Floats]]:
-        """The state's free coordinates, the log density in them, and the way from them to a state."""
-        call, at = blocks.bind(self.functions[0], random=False), blocks.positions(self.blocks)
-        lower, upper, start, values = blocks.lower[at], blocks.upper[at], np.empty(len(at)), np.empty(len(at))
-        set_free(state[at], lower, upper, start)
-
-        def to_state(free: Floats) -> Floats:
-            result = state.copy()
-            set_bounded(free, lower, upper, values)
-            result[at] = values
-            return result
-
-        def density(free: Floats) -> float:
-            log_jacobian = set_bounded(free, lower, upper, values)
-            try:
-                value = (
-                    call(None, to_state(free), data, state) + jacobian * log_jacobian
-                    if log_jacobian > -np.inf
-                    else -np.inf
-                )
-            except (ArithmeticError, ValueError):  # a search goes further out than any chain would
-                return -np.inf
-            return float(value) if np.isfinite(value) else -np.inf
-
-        return start, density, to_state
-
-    def tune(self, blocks: Blocks, state: Floats, data: tuple[Any, ...]) -> Tuning:
-        start, density, _ = self.free_density(blocks, state, data)
-        found = find_mode(density, start) if len(start) <= _MOST_FOR_A_MODE else None
-        if found is None and self._df:
-            raise ModelError(
-                f"{self} found no smooth peak of at most {_MOST_FOR_A_MODE} dimensions to propose from. "
-                "Use a RandomWalk."
-            )
-        with np.errstate(all="ignore"):
-            centre, root = found or (start, rescale(density, start, np.eye(len(start))))
-        root = np.linalg.qr(root.T)[1].T
-        root = np.ascontiguousarray(root * np.sign(np.diag(root)))
-        return Tuning(centre, root @ root.T, root, np.array([2.38 / np.sqrt(len(start)), np.nan]))
-
-    def scatter(
-        self, blocks: Blocks, state: Floats, data: tuple[Any, ...], tuning: Tuning, rng: np.random.Generator
-    ) -> None:
-        _, density, to_state = self.free_density(blocks, state, data)
-        free = tuning.centre + 2 * tuning.root @ rng.standard_normal(len(tuning.centre))
-        with np.errstate(all="ignore"):
-            if density(free) > -np.inf:
-                state[:] = to_state(free)
-
-    def build(self, blocks: Blocks, jit: Compiler, alone: bool) -> Function:
-        density, at, df = jit(blocks.bind(self.functions[0], random=False)), blocks.positions(self.blocks), self._df
-        lower, upper, size = blocks.lower[at], blocks.upper[at], len(at)
-        target_rate = 0.234 + 0.206 / size  # the best for a normal: 0.44 in one dimension, and 0.234 in many
-
-        def step(rng: Any, state: Floats, data: Any, other: Floats, tuning: Tuning, sweep: int, warmup: int) -> float:
-            old, values = np.empty(size), state[at]
-            set_free(values, lower, upper, old)
-            if not alone or np.isnan(tuning.numbers[1]):
-                tuning.numbers[1] = density(rng, state, data, state)
-            log_ratio = 0.0 - tuning.numbers[1] - set_bounded(old, lower, upper, values)
-
-            new = tuning.centre.copy() if df else old.copy()
-            scale = math.sqrt(df / rng.chisquare(df)) if df else tuning.numbers[0]
-            for j in range(size):
-                z = scale * rng.standard_normal()
-                for i in range(j, size):
-                    new[i] += tuning.root[i, j] * z
-            log_ratio += _log_t(tuning, old, df) - _log_t(tuning, new, df) if df else 0.0
-            log_jacobian, rate = set_bounded(new, lower, upper, values), 0.0
-            if log_jacobian > -np.inf:
-                for k in range(len(state)):
-                    other[k] = state[k]
-                for k in range(size):
-                    other[at[k]] = values[k]
-                value = density(rng, other, data, other)
-                if not (value < np.inf and tuning.numbers[1] < np.inf):
-                    return BAD_DENSITY
-                rate = acceptance(log_ratio + value + log_jacobian) if value > -np.inf else 0.0
-                if rng.random() < rate:
-                    old, tuning.numbers[1] = new, value
-                    for k in range(size):
-                        state[at[k]] = values[k]
-            if sweep < warmup and not (df and alone):
-                tuning.numbers[0] *= math.exp((rate - target_rate) / (sweep + 1.0) ** 0.5)
-                _learn_shape(tuning, old, sweep)
-            return rate
-
-        return jit(step)
-
-
-class RandomWalk(_FreeStep):
-    """A Metropolis step for one or several blocks, which adds a normal to their current values.
-
-    `log_density(...)` needs only the terms that involve them. The normal's covariance starts from the curvature at
-    the mode. It and its scale are tuned during warm-up, and never after.
-    """
-
-
-class Independence(_FreeStep):
-    """A Metropolis step that proposes from a Student t at the mode, whatever the current values.
-
-    It gives nearly independent draws where the posterior is roughly normal. Among other steps the conditional mode
-    moves, so there warm-up fits the proposal to the draws.
-    """
-
-    def __init__(self, blocks: str | Sequence[str], log_density: Function, df: float = 4.0) -> None:
-        if not 0 < df < math.inf:
-            raise ModelError(f"df must be positive and finite, so that the proposal has fat tails; it is {df!r}.")
-        super().__init__(blocks, log_density)
-        self._df = float(df)
