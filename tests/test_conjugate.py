@@ -64,6 +64,13 @@ def test_two_categories_are_the_beta_binomial():
     assert prior.update([4, 1]).distribution.mean() == pytest.approx([0.6, 0.4])
 
 
+def test_labelled_counts_are_matched_by_label():
+    posterior = DirichletMultinomial(pd.Series({"a": 10, "b": 1, "c": 1})).update(
+        pd.Series(list("bbccc")).value_counts()
+    )
+    assert posterior.concentration.to_dict() == {"a": 10, "b": 3, "c": 4}
+
+
 BELIEFS = [
     NormalMean(sigma=2, mean=1, sd=3),
     NormalInverseGamma(1, 0.5, 3, 2),

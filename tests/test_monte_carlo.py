@@ -31,6 +31,11 @@ def test_a_bounded_density_gives_its_mean_and_its_integral():
     assert result.log_normaliser == pytest.approx(special.betaln(10, 4), abs=4.5 * np.sqrt(1 / result.ess - 1e-4))
 
 
+def test_a_rare_event_is_estimated_without_bias_or_a_warning():
+    result = importance(stats.norm.logpdf, stats.norm(5, 1), lambda x: x > 5, seed=1, self_normalised=False)
+    assert result.value == pytest.approx(stats.norm.sf(5), abs=4.5 * result.standard_error)
+
+
 def test_a_perfect_proposal_has_full_size():
     target = stats.multivariate_normal([1, 2])
     assert importance(target.logpdf, target, seed=1).ess == pytest.approx(10_000)

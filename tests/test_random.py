@@ -31,7 +31,7 @@ def test_truncated_normals_follow_their_distribution(limits):
 
 @numba.njit
 def compiled(rng):
-    return random.truncated_normal(rng, 0.0, 1.0, 2.0, np.inf)
+    return random.truncated_normal(rng, 0.0, 1.0, lower=2.0)
 
 
 def test_a_compiled_block_gets_the_draws_that_python_does():
@@ -53,7 +53,7 @@ def test_a_compiled_block_gets_the_draws_that_python_does():
         ),
         (lambda rng: random.wishart(rng, 3.0, SCALE).sum(), stats.chi2(3, scale=4.2)),
         (lambda rng: random.inverse_wishart(rng, 5.0, SCALE).sum(), stats.invgamma(2, scale=2.1)),
-        (lambda rng: random.dirichlet(rng, np.array([0.2, 1, 3]))[0], stats.beta(0.2, 4)),
+        (lambda rng: random.dirichlet(rng, [0.2, 1, 3])[0], stats.beta(0.2, 4)),
     ],
 )
 def test_a_margin_of_each_draw_has_its_closed_form(draw, expected):
@@ -72,5 +72,9 @@ def test_bad_arguments_are_errors_and_not_hangs():
     rng = np.random.default_rng(1)
     with pytest.raises(eb.ModelError, match="lower below upper"):
         random.truncated_normal(rng, np.nan, 1.0, 2.0, np.inf)
+    with pytest.raises(eb.ModelError, match="symmetric"):
+        random.multivariate_normal(rng, [0, 0], [[1, 5], [0, 1]])
+    with pytest.raises(eb.ModelError, match="one draw"):
+        random.categorical(rng, np.ones((4, 2)))
     with pytest.raises(eb.ModelError, match="positive definite"):
         random.wishart(rng, 3.0, -SCALE)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
@@ -200,7 +201,7 @@ class GammaPoisson:
 
 @dataclass(frozen=True, eq=False)
 class DirichletMultinomial:
-    """The probabilities θ ~ Dirichlet(concentration) of some categories."""
+    """The probabilities θ ~ Dirichlet(concentration) of some categories, which a Series names."""
 
     concentration: Any
 
@@ -211,9 +212,15 @@ class DirichletMultinomial:
 
     @property
     def distribution(self) -> Any:
-        return stats.dirichlet(self.concentration)
+        return stats.dirichlet(np.asarray(self.concentration))
 
     def _read(self, counts: ArrayLike) -> Floats:
+        if isinstance(counts, pd.Series):
+            if not (isinstance(self.concentration, pd.Series) and counts.index.isin(self.concentration.index).all()):
+                raise DataError(
+                    "Labelled counts need a prior with the same labels. Give it a Series, or pass a list in its order."
+                )
+            counts = counts.reindex(self.concentration.index, fill_value=0)
         if (k := _numbers("counts", counts, True)).shape != (len(self.concentration),):
             raise DataError(
                 f"counts needs one number for each of the {len(self.concentration)} categories, "
@@ -222,11 +229,13 @@ class DirichletMultinomial:
         return k
 
     def update(self, counts: ArrayLike) -> Self:
-        return replace(self, concentration=np.asarray(self.concentration) + self._read(counts))
+        return replace(self, concentration=self.concentration + self._read(counts))
 
     def predictive(self, trials: int = 1) -> Any:
         """Of the categories' counts."""
-        return stats.dirichlet_multinomial(self.concentration, np.array(int(_numbers("trials", trials, True)[0])))
+        return stats.dirichlet_multinomial(
+            np.asarray(self.concentration), np.array(int(_numbers("trials", trials, True)[0]))
+        )
 
     def log_marginal_likelihood(self, counts: ArrayLike) -> float:
         """Of these counts, in any order of the trials."""
@@ -245,6 +254,10 @@ class Grid:
     ) -> None:
         self.values, self._likelihood = _numbers("values", values), likelihood
         weights = np.ones(self.values.shape) if probabilities is None else _numbers("probabilities", probabilities)
+        try:
+            likelihood(self.values).support()
+        except (TypeError, AttributeError):
+            raise ModelError("likelihood must give a SciPy distribution, as in lambda p: stats.binom(10, p).") from None
         if self.values.ndim != 1 or len(np.unique(self.values)) < len(self.values):
             raise ModelError("A grid's values must be a list of different numbers.")
         if weights.shape != self.values.shape or weights.min() < 0 or not weights.any():

@@ -36,7 +36,7 @@ class ImportanceEstimate(Estimate):
 
 
 def _draw(distribution: Any, count: int, seed: int | None) -> Floats:
-    if not hasattr(distribution, "rvs"):
+    if not hasattr(distribution, "rvs") or callable(distribution):
         raise ModelError(
             f"A frozen SciPy distribution is needed, such as scipy.stats.t(4, 0, 1), not {distribution!r}."
         )
@@ -72,7 +72,7 @@ def importance(
     seed: int | None = None,
     *,
     self_normalised: bool = True,
-    smooth: bool = True,
+    smooth: bool | None = None,
 ) -> ImportanceEstimate:
     """The mean of a function under a density, from draws of a proposal, weighted by the ratio of the two densities.
 
@@ -83,6 +83,7 @@ def importance(
         function: By default the draws themselves, which gives the density's mean.
         self_normalised: Divide by the weights' sum, and not by the number of draws.
         smooth: Replace the largest weights by the quantiles of a Pareto distribution fitted to them.
+            By default, only if self-normalised: the plain estimate is wanted for having no bias.
     """
     points = _draw(proposal, draws, seed)
     own = proposal.logpmf if hasattr(proposal, "logpmf") else proposal.logpdf
@@ -93,20 +94,23 @@ def importance(
     inside = raw > -np.inf
     if not inside.any():
         raise ModelError("The log density is -inf at every draw. Move the proposal to where the density is.")
-    weights, shape = np.zeros(draws), np.inf
-    weights[inside], shape = _smooth(raw[inside])
-    weights = weights if smooth else softmax(raw)
+    found = _apply(function, points[inside], "function")
+    values, weights = np.zeros((draws, *found.shape[1:])), softmax(raw)
+    values[inside] = found
+    smoothed, shape = _smooth(raw[inside])
+    if self_normalised if smooth is None else smooth:
+        weights[inside] = smoothed
     log_normaliser, ess = float(logsumexp(raw) - np.log(draws)), float(1 / (weights**2).sum())
-    if shape > _HEAVIEST_TAIL or ess < _FEWEST_EFFECTIVE:
+    effective, sizes = ess, np.abs(values).reshape(draws, -1).sum(axis=1)
+    if not self_normalised and sizes.any():  # only weight times function matters then, as for a rare event
+        terms, shape = _smooth(raw[sizes > 0] + np.log(sizes[sizes > 0]))
+        effective = float(1 / (terms**2).sum())
+    if shape > _HEAVIEST_TAIL or effective < _FEWEST_EFFECTIVE:
         warn(
-            "The proposal's tails are too thin, "
-            f"or it misses the density: the weights have Pareto k = {shape:.2f} and an "
-            f"effective size of {ess:,.0f}. Do not trust the estimate or its error. Use a wider proposal.",
+            f"The proposal's tails are too thin, or it misses the density: the weights have Pareto k = {shape:.2f} and "
+            f"an effective size of {effective:,.0f}. Do not trust the estimate or its error. Use a wider proposal.",
             ConvergenceWarning,
         )
-    found = _apply(function, points[inside], "function")
-    values = np.zeros((draws, *found.shape[1:]))
-    values[inside] = found
     if self_normalised:
         value = values.T @ weights
         error = np.sqrt((values - value.T).T ** 2 @ weights**2)

@@ -97,7 +97,8 @@ def rank(fit: Fit, of: Target = None) -> Figure:
     """Where each chain's draws fall among those of all chains. Every line should be level."""
 
     def line(draws: Floats) -> Any:
-        shares, edges = (stats.rankdata(draws).reshape(draws.shape) - 0.5) / draws.size, np.linspace(0, 1, 21)
+        order = np.lexsort([generator(0).random(draws.size), draws.ravel()])  # ties fall at random
+        shares, edges = (np.argsort(order).reshape(draws.shape) + 0.5) / draws.size, np.linspace(0, 1, 21)
         heights = [np.histogram(own, edges, density=True)[0] for own in shares]
         return edges, [np.r_[own, own[-1]] for own in heights], {"drawstyle": "steps-post", "linewidth": 1}
 
@@ -132,6 +133,9 @@ def prior_posterior(fit: Fit, of: Target = None, prior: Mapping[str, Any] | None
     For your own sampler, `prior` maps blocks to arrays of draws from their priors, with the draw first.
     """
     if prior is not None:
+        for name in set(prior) & set(fit.posterior):
+            if np.ndim(prior[str(name)]) < 1 or np.shape(prior[str(name)])[1:] != fit.posterior[name].shape[2:]:
+                raise ModelError(f"prior[{name!r}] must be an array of draws of that block, with the draw first.")
         own = {
             name: (fit.posterior[name].dims, np.asarray(values)[None])
             for name, values in prior.items()
@@ -230,6 +234,8 @@ def predictive_check(fit: Fit, observed: Any = None, replicas: Any = None, draws
         titles = (
             list(observed["outcome"].values) if "outcome" in observed.dims else getattr(fit.model, "outcomes", titles)
         )
+    if np.shape(replicas)[1:] != np.shape(observed):
+        raise ModelError(f"Each of the replicas must have the shape of the observed outcomes, {np.shape(observed)}.")
     real, drawn = (
         np.reshape(np.asarray(observed), (-1, len(titles))),
         np.reshape(np.asarray(replicas), (len(replicas), -1, len(titles))),

@@ -4,14 +4,17 @@ Each takes a NumPy `Generator` first. For ordinary draws use the Generator itsel
 `scipy.stats`, whose `ppf` also gives draws by the inverse cdf.
 """
 
+import functools
+import inspect
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numba.extending import overload
 
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
-from econbayes.kernels.compiling import entry_point, kernel
+from econbayes.kernels.compiling import Function, entry_point, kernel
 from econbayes.kernels.linalg import cholesky, gram, invert_lower, log_determinant
 from econbayes.kernels.random import (
     Stream,
@@ -33,6 +36,36 @@ __all__ = [
     "truncated_normal",
     "wishart",
 ]
+_DIMENSIONS = {
+    "df": [0],
+    "weights": [1],
+    "concentration": [1],
+    "linear": [1],
+    "cov": [2],
+    "scale": [2],
+    "precision": [2],
+}
+
+
+def _public(function: Function) -> Function:
+    """Compiled when Python calls it, after lists and pandas objects have become arrays; and callable from Numba."""
+    compiled, names = entry_point(function), list(inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def from_python(*positional: Any, **named: Any) -> Any:
+        arguments = dict(zip(names, positional, strict=False)) | named
+        rng = arguments.pop("rng", None)
+        if not isinstance(rng, np.random.Generator) or len(positional) > len(names):
+            raise ModelError(f"{function.__name__} takes {', '.join(names)}, where rng is a NumPy Generator.")
+        arrays = {
+            name: np.asarray(value, dtype=float, order="C") for name, value in arguments.items() if value is not None
+        }
+        if any(array.ndim not in _DIMENSIONS.get(name, [array.ndim]) for name, array in arrays.items()):
+            raise ModelError(f"{function.__name__} makes one draw, and an argument has too many dimensions or too few.")
+        return compiled(rng, **{name: array if array.ndim else float(array) for name, array in arrays.items()})
+
+    overload(from_python, strict=False)(lambda *_, **__: function)
+    return cast(Function, from_python)
 
 
 @kernel
@@ -50,6 +83,10 @@ def _positive_definite(values: Any, size: int) -> Floats:
     matrix = np.asarray(values).astype(np.float64).copy()
     if matrix.shape != (size, size) or not np.isfinite(log_determinant(cholesky(matrix))):
         raise ModelError("The matrix must be positive definite, with a row and a column for each entry.")
+    for i in range(size):
+        for j in range(i):
+            if abs(matrix[i, j] - matrix[j, i]) > 1e-6 * math.sqrt(matrix[i, i] * matrix[j, j]):
+                raise ModelError("The matrix must be symmetric.")
     return matrix
 
 
@@ -69,9 +106,11 @@ def _draw_between(stream: Stream, lower: float, upper: float) -> float:
                 return sign * z
 
 
-@entry_point
+@_public
 def truncated_normal(rng: np.random.Generator, mean: Any, sd: Any, lower: Any = -np.inf, upper: Any = np.inf) -> Any:
-    """N(mean, sd²) within limits, exactly however far out they lie. The result has the shape of `mean`."""
+    """N(mean, sd²) within limits, exactly however far out they lie. The result has the shape of `mean`,
+    to which the other arguments must broadcast.
+    """
     stream, centres = _stream(rng), np.atleast_1d(np.asarray(mean))
     sds, lowers = np.broadcast_to(sd, centres.shape), np.broadcast_to(lower, centres.shape)
     uppers, out = np.broadcast_to(upper, centres.shape), np.empty(centres.shape)
@@ -85,13 +124,15 @@ def truncated_normal(rng: np.random.Generator, mean: Any, sd: Any, lower: Any = 
     return out
 
 
-@entry_point
+@_public
 def normal_from_precision(rng: np.random.Generator, precision: Floats, linear: Floats) -> Floats:
     """N(precision⁻¹ · linear, precision⁻¹): the form in which a regression's coefficients come, as in X′X and X′y."""
+    if not np.isfinite(linear).all():
+        raise ModelError("linear must be finite.")
     return draw_canonical_normal(_stream(rng), _positive_definite(precision, len(linear)), linear.astype(np.float64))
 
 
-@entry_point
+@_public
 def multivariate_t(rng: np.random.Generator, df: float, mean: Floats, scale: Floats) -> Floats:
     """With infinite `df`, the normal."""
     if not df > 0:
@@ -105,7 +146,7 @@ def multivariate_t(rng: np.random.Generator, df: float, mean: Floats, scale: Flo
     return draw
 
 
-@entry_point
+@_public
 def multivariate_normal(rng: np.random.Generator, mean: Floats, cov: Floats) -> Floats:
     return multivariate_t(rng, np.inf, mean, cov)
 
@@ -122,19 +163,19 @@ def _draw_precision(rng: np.random.Generator, df: float, scale: Floats) -> Float
     return draw_precision(_stream(rng), float(df), scale)
 
 
-@entry_point
+@_public
 def inverse_wishart(rng: np.random.Generator, df: float, scale: Floats) -> Floats:
     """With mean scale / (df − size − 1)."""
     return _inverse(_draw_precision(rng, df, _positive_definite(scale, len(scale))))
 
 
-@entry_point
+@_public
 def wishart(rng: np.random.Generator, df: float, scale: Floats) -> Floats:
     """With mean df · scale."""
     return _draw_precision(rng, df, _inverse(_positive_definite(scale, len(scale))))
 
 
-@entry_point
+@_public
 def dirichlet(rng: np.random.Generator, concentration: Floats) -> Floats:
     stream, logs = _stream(rng), np.empty(len(concentration))
     for k in range(len(logs)):
@@ -148,7 +189,7 @@ def dirichlet(rng: np.random.Generator, concentration: Floats) -> Floats:
     return shares / float(shares.sum())
 
 
-@entry_point
+@_public
 def categorical(rng: np.random.Generator, weights: Floats) -> int:
     """An index, with probability proportional to its weight: one trial of a multinomial."""
     if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):

@@ -150,6 +150,21 @@ def test_a_fault_is_named(step, options, message):
         Gibbs({"x": 1.0}, step, **options).fit(seed=1)
 
 
+def test_a_proposals_density_must_name_the_proposed_value():
+    with pytest.raises(eb.ModelError, match="named proposed"):
+        MetropolisHastings("x", normal, lambda rng: rng.normal(1, 2), lambda x: -((x - 1) ** 2) / 8)
+
+
+@pytest.mark.parametrize(
+    "density",
+    [lambda x: -abs(x), lambda x: -(x**4), lambda x: -np.logaddexp(0, -x)],
+    ids=["kink", "plateau", "separated"],
+)
+def test_a_density_that_is_not_normal_at_its_top_has_no_approximation(density):
+    with pytest.raises(eb.ModelError, match="no smooth peak"):
+        eb.normal_approximation(density, {"x": 1.0})
+
+
 def gamma_poisson(rate, counts):
     return (1 + counts.sum()) * np.log(rate) - 4 * rate
 

@@ -12,7 +12,7 @@ from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.model import Model
 from econbayes.inference.summaries import check_prob
-from econbayes.mcmc.blocks import Blocks, Bounds, as_data
+from econbayes.mcmc.blocks import Blocks, Bounds, read_data
 from econbayes.mcmc.mode import curvature_root, find_mode, rescale
 from econbayes.mcmc.tuned_steps import RandomWalk
 
@@ -53,9 +53,11 @@ def normal_approximation(
     if isinstance(target, Model):
         names, origin, transform, log_density = target.smooth_posterior()
         found = find_mode(log_density, np.zeros(len(names)))
-        peak = found and (origin + transform @ found[0], transform @ found[1])
+        peak = (
+            (origin + transform @ found[0], transform @ found[1]) if found and _is_peak(log_density, *found) else None
+        )
     else:
-        names, peak = _users_peak(target, start or {}, data or {}, bounds)
+        names, peak = _users_peak(target, {} if start is None else start, read_data(data), bounds)
     if not peak:
         raise ModelError(
             "The density has no smooth peak inside its bounds that could be found. Sample it instead, "
@@ -69,7 +71,7 @@ def _users_peak(
 ) -> tuple[list[str], tuple[Floats, Floats] | None]:
     blocks, values, step = (
         Blocks(start, list(data), bounds),
-        tuple(map(as_data, data.values())),
+        tuple(data.values()),
         RandomWalk(list(start), function),
     )
     names = [f"{name}{list(index) or ''}" for name, shape in blocks.shapes.items() for index in np.ndindex(shape)]
@@ -89,4 +91,11 @@ def _users_peak(
     with np.errstate(all="ignore"):
         basis = np.column_stack([(to_state(found[0] + 0.01 * column) - mode) / 0.01 for column in found[1].T])
         root = curvature_root(bounded, mode, rescale(bounded, mode, basis))
-    return names, None if root is None else (mode, root)
+    return names, (mode, root) if root is not None and _is_peak(bounded, mode, root) else None
+
+
+def _is_peak(log_density: Callable[[Floats], float], mode: Floats, root: Floats) -> bool:
+    """Half an sd away, a normal's log density has fallen by ⅛. At a kink, or on a plateau, the curvature misleads."""
+    with np.errstate(all="ignore"):
+        falls = np.array([log_density(mode) - log_density(mode + step) for step in np.vstack([root.T, -root.T]) / 2])
+    return bool((((falls > 0.05) & (falls < 0.5)) | (falls == np.inf)).all())

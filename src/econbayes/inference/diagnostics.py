@@ -72,7 +72,9 @@ def judge(table: pd.DataFrame, ess: float, longer: str, otherwise: str) -> Verdi
             f"({ess:,.0f} are needed). To mend it, {longer}"
         )
         if r_hat > 1.1:
-            fault += f". If the chains still disagree, they may have settled in different modes: {otherwise}"
+            fault += (
+                f". If the chains still disagree, they may have settled in different modes, or have none: {otherwise}"
+            )
     return Verdict(
         False,
         f"NOT CONVERGED: do not rely on these results. {(needed > 1).sum()} of {len(table)} monitored quantities "

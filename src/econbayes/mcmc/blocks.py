@@ -17,9 +17,21 @@ Call = Callable[[Any, Floats, tuple[Any, ...], Floats], Any]
 _RESERVED = ("rng", "proposed", "chain", "draw")
 
 
-def as_data(value: Any) -> Any:
-    """Numba takes no pandas objects, and plain functions are quicker without them."""
-    return np.ascontiguousarray(value.to_numpy()) if isinstance(value, pd.Series | pd.DataFrame) else value
+def arguments_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(getattr(function, "py_func", function)).parameters
+
+
+def read_data(data: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Numba takes neither pandas objects nor lists, so those become arrays."""
+    if not isinstance(data, Mapping | None):
+        raise ModelError(
+            f'Data and draws must map names to values, as in {{"y": y}}, and not be a {type(data).__name__}.'
+        )
+    result = dict(data or {})
+    for name, value in result.items():
+        if isinstance(value, pd.Series | pd.DataFrame) or (isinstance(value, list) and all(map(np.isscalar, value))):
+            result[name] = np.ascontiguousarray(value)
+    return result
 
 
 class Blocks:
@@ -103,7 +115,7 @@ class Blocks:
         if not callable(function):
             raise ModelError(f"A function is needed, not {function!r}.")
         arguments = []
-        for name, parameter in inspect.signature(getattr(function, "py_func", function)).parameters.items():
+        for name, parameter in arguments_of(function).items():
             if name in known:
                 arguments.append(f"{name}={known[name]}")
             elif parameter.default is parameter.empty:

@@ -1,6 +1,5 @@
 """The joint-distribution test, for a user's sampler."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ import pandas as pd
 from econbayes.errors import ModelError, listing
 from econbayes.inference.joint_test import compare, critical_z, run_sweeps
 from econbayes.inference.model import generator, whole_number
-from econbayes.mcmc.blocks import as_data
+from econbayes.mcmc.blocks import arguments_of, read_data
 from econbayes.mcmc.gibbs import Gibbs, GibbsChain
 from econbayes.mcmc.tuned_steps import Independence
 
@@ -57,15 +56,12 @@ def joint_test(
             f"The test takes at most {_MOST_STATISTICS} kept values. Use a smaller model, "
             "or leave latent blocks out of keep=."
         )
-    sweeps, wanted = whole_number("sweeps", sweeps, 1), inspect.signature(simulate).parameters
+    sweeps, wanted = whole_number("sweeps", sweeps, 1), arguments_of(simulate)
     before, after, tunings = [], [], None
     for _ in range(whole_number("replications", replications, 100)):
-        data, truth = dict(zip(blocks.data_names, sampler.data, strict=True)), dict(prior(rng))
+        data, truth = dict(zip(blocks.data_names, sampler.data, strict=True)), read_data(prior(rng))
         known = {"rng": rng} | data | truth
-        drawn = {
-            name: as_data(value)
-            for name, value in simulate(**{name: known[name] for name in wanted if name in known}).items()
-        }
+        drawn = read_data(simulate(**{name: known[name] for name in wanted if name in known}))
         if unknown := [name for name in drawn if name not in data and name not in blocks.shapes]:
             raise ModelError(
                 f"simulate returns {listing(unknown)}, which the sampler has neither as data nor as a block."

@@ -16,7 +16,7 @@ from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import label_array
 from econbayes.errors import ModelError, listing
 from econbayes.inference.model import Arrays, Draws, Fittable, Layout, Quantity, quantities_of
-from econbayes.mcmc.blocks import Blocks, Bounds, as_data
+from econbayes.mcmc.blocks import Blocks, Bounds, arguments_of, read_data
 from econbayes.mcmc.steps import BAD_DENSITY, BAD_DRAW, Compiler, Draw, Function, Step, Tuning
 
 
@@ -29,7 +29,7 @@ class Gibbs(Fittable):
     Args:
         start: Each block's first value, which fixes its shape; or a function of `rng` that gives each chain its own.
         steps: `Draw`, `RandomWalk`, `Independence` and `MetropolisHastings` steps, in any mix.
-        data: Named constants. Pandas objects are passed as arrays.
+        data: Named constants. Pandas objects and lists of numbers are passed as arrays.
         bounds: Maps blocks to (lower, upper), either of which may be None. Write densities for the values as they are,
             with no Jacobian.
         keep: The blocks to store and to monitor; by default, all. Leave out latent ones.
@@ -50,8 +50,11 @@ class Gibbs(Fittable):
         labels: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         self._start, self.steps = start, [steps] if isinstance(steps, Step) else list(steps)
+        if callable(start) and not arguments_of(start):
+            raise ModelError("A function as start takes one argument, rng, and draws from that.")
+        data = read_data(data)
         first = start(np.random.default_rng(0)) if callable(start) else start
-        self.blocks, self.data = Blocks(first, list(data or {}), bounds), tuple(map(as_data, (data or {}).values()))
+        self.blocks, self.data = Blocks(first, list(data), bounds), tuple(data.values())
         self.first_state = self.blocks.flatten(first)
         if not self.steps or not all(isinstance(step, Step) for step in self.steps):
             raise ModelError(

@@ -14,7 +14,7 @@ from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import acceptance
-from econbayes.mcmc.blocks import Blocks, Call
+from econbayes.mcmc.blocks import Blocks, Call, arguments_of
 
 BAD_DENSITY, BAD_DRAW, OUTSIDE = -1.0, -2.0, -3.0
 
@@ -62,16 +62,15 @@ class Step(ABC):
     def _check_density(self, call: Call, blocks: Blocks, state: Floats, data: tuple[Any, ...]) -> None:
         value = call(None, state, data, state)
         if np.ndim(value) or value is None:
-            raise ModelError(
-                f"The log density of {self} must return one number, not {np.shape(value) or None}. Sum over the data."
-            )
+            found = "None" if value is None else f"the shape {np.shape(value)}. Sum over the data"
+            raise ModelError(f"The log density of {self} must return one number, not {found}.")
+        if value == -np.inf:
+            raise ModelError(f"The start is outside the support in {self}, at {blocks.show(state)}: start elsewhere.")
         if not np.isfinite(value):
-            cause = (
-                "The start is outside the support"
-                if value == -np.inf
-                else f"The log density is {'NaN' if np.isnan(value) else value}"
+            raise ModelError(
+                f"The log density is {'NaN' if np.isnan(value) else value} in {self}, at {blocks.show(state)}: "
+                "look for missing values in the data, or start elsewhere."
             )
-            raise ModelError(f"{cause} in {self}, at {blocks.show(state)}. Start elsewhere, or declare bounds.")
 
     def _check_draw(self, call: Call, blocks: Blocks, state: Floats, data: tuple[Any, ...]) -> None:
         (name,) = self.blocks
@@ -120,7 +119,7 @@ class MetropolisHastings(Step):
     """Your own proposal: `propose(rng, ...)` returns a new value of the block.
 
     `log_proposal(proposed, ...)` is the log density of proposing that value from the current ones. Leave it out only
-    if the proposal is symmetric. A proposal outside the block's bounds is rejected.
+    if the proposal is symmetric. It works on the values as they are, and one outside the bounds is rejected.
     """
 
     def __init__(
@@ -128,6 +127,10 @@ class MetropolisHastings(Step):
     ) -> None:
         if not isinstance(block, str):
             raise ModelError("A MetropolisHastings step updates one block. Join several in one array.")
+        if callable(log_proposal) and "proposed" not in arguments_of(log_proposal):
+            raise ModelError(
+                f"log_proposal needs an argument named proposed, for the new value; {block!r} is the current one."
+            )
         super().__init__(block, log_density, propose, log_proposal)
 
     def check(self, blocks: Blocks, state: Floats, data: tuple[Any, ...]) -> None:
