@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-COMPILING = "Compiling the sampler for this machine. That happens once, and takes up to about half a minute."
+COMPILING = "Compiling the sampler for this machine. That happens once, and takes less than a minute."
 
 
 class Progress:
