@@ -158,9 +158,15 @@ def test_other_numbers_in_text_never_become_dummies(spell, message):
         model("price", FRAME.assign(price=FRAME["price"].map(spell)))
 
 
-def test_two_spellings_of_a_level_are_refused():
-    with pytest.raises(eb.DataError, match="letter case: 'A', 'a'"):
-        model("brand", FRAME.assign(brand=FRAME["brand"].mask((FRAME["id"] == 0) & (FRAME["brand"] == "a"), "A")))
+def test_both_encodings_of_an_accent_are_one_level():
+    accented = FRAME["brand"].mask(FRAME["brand"] == "d", np.where(FRAME["id"] % 2, "\u00e9", "e\u0301"))
+    assert model("brand", FRAME.assign(brand=accented)).terms == ["brand[T.b]", "brand[T.c]", "brand[T.\u00e9]"]
+
+
+@pytest.mark.parametrize("twin", ["A", "a.", "\uff41"])
+def test_two_spellings_of_a_level_are_refused(twin):
+    with pytest.raises(eb.DataError, match=f"letter case.*'{twin}'"):
+        model("brand", FRAME.assign(brand=FRAME["brand"].mask((FRAME["id"] == 0) & (FRAME["brand"] == "a"), twin)))
 
 
 @pytest.mark.parametrize("filler", [np.nan, 0])

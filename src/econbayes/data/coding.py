@@ -58,10 +58,10 @@ def read_columns(
 
 
 def _refuse_two_spellings(name: str, levels: pd.Index) -> None:
-    twins = levels[levels.astype(str).str.casefold().duplicated(keep=False)]
+    twins = levels[levels.astype(str).str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
     if len(twins):
         raise DataError(
-            f"Column {name!r} has levels that differ only in letter case: {listing(twins)}. "
+            f"Column {name!r} has levels that differ only in letter case, width or a final dot: {listing(twins)}. "
             f"Spell each level one way, or write C({name}) if they really differ."
         )
 

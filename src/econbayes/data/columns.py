@@ -1,6 +1,7 @@
 """One column of a user's table, read as labels, as yes/no values or as numbers."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -57,7 +58,9 @@ def optional_column(frame: pd.DataFrame, name: str, purpose: str) -> bool:
 
 def label_text(label: object) -> str:
     """The text by which labels are matched across tables, where 7, 7.0 and "7" are one label."""
-    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label).strip()
+    if isinstance(label, float) and label.is_integer():
+        return str(int(label))
+    return unicodedata.normalize("NFC", str(label).strip())  # an accent may be one character or two
 
 
 def positions_of(labels: Iterable[object], known: Iterable[object]) -> Integers:
