@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from econbayes import conjugate, datasets, mcmc, monte_carlo, plot, priors, random
     from econbayes.analysis.approximation import normal_approximation
     from econbayes.analysis.decisions import estimate, interval, probability
+    from econbayes.analysis.inertia import inertia
+    from econbayes.analysis.market import Market
     from econbayes.analysis.mixtures import density, membership
+    from econbayes.analysis.segments import segments
+    from econbayes.analysis.validation import holdout, validate
     from econbayes.data.choices import ChoiceData
     from econbayes.inference.fit import Fit
     from econbayes.loading import load
@@ -37,6 +41,7 @@ __all__ = [
     "HierarchicalLogit",
     "HierarchicalRegression",
     "Interrupted",
+    "Market",
     "MarkovChain",
     "ModelError",
     "MultinomialLogit",
@@ -49,6 +54,8 @@ __all__ = [
     "datasets",
     "density",
     "estimate",
+    "holdout",
+    "inertia",
     "interval",
     "load",
     "mcmc",
@@ -59,27 +66,34 @@ __all__ = [
     "priors",
     "probability",
     "random",
+    "segments",
+    "validate",
 ]
 
 _HOMES = {
     "ChoiceData": "data.choices",
     "Fit": "inference.fit",
     "HierarchicalLogit": "models.hierarchical_logit",
-    "MultinomialLogit": "models.multinomial_logit",
-    "load": "loading",
-    "MarkovChain": "markov_chain",
-    "normal_approximation": "analysis.approximation",
     "HierarchicalRegression": "models.hierarchical_regression",
+    "Market": "analysis.market",
+    "MarkovChain": "markov_chain",
+    "MultinomialLogit": "models.multinomial_logit",
     "MultivariateRegression": "models.systems",
-    "SUR": "models.systems",
     "NormalMixture": "models.normal_mixture",
     "Regression": "models.regression",
+    "SUR": "models.systems",
     "Tobit": "models.tobit",
     "density": "analysis.mixtures",
-    "membership": "analysis.mixtures",
     "estimate": "analysis.decisions",
+    "holdout": "analysis.validation",
+    "inertia": "analysis.inertia",
     "interval": "analysis.decisions",
+    "load": "loading",
+    "membership": "analysis.mixtures",
+    "normal_approximation": "analysis.approximation",
     "probability": "analysis.decisions",
+    "segments": "analysis.segments",
+    "validate": "analysis.validation",
 }
 
 

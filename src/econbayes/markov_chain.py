@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
+from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError, listing, suggestion
-from econbayes.inference.model import generator, whole_number
 
 _ROUNDING = 1e-8
 

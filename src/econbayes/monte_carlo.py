@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Floats
 from econbayes.errors import ConvergenceWarning, ModelError, warn
-from econbayes.inference.model import generator, whole_number
 
 __all__ = ["Estimate", "ImportanceEstimate", "importance", "integrate"]
 

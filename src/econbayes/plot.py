@@ -16,11 +16,13 @@ from scipy import stats
 
 from econbayes.analysis import mixtures
 from econbayes.analysis.decisions import Target, select
+from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Model, Quantity, generator, quantities_of, whole_number
+from econbayes.inference.model import Model, Quantity, quantities_of
 from econbayes.inference.summaries import interval_of
+from econbayes.models.hierarchical import HierarchicalModel
 
 __all__ = ["autocorrelation", "density", "forest", "pairs", "predictive_check", "prior_posterior", "rank", "trace"]
 
@@ -253,16 +255,21 @@ def predictive_check(fit: Fit, observed: Any = None, replicas: Any = None, draws
 
 
 def density(fit: Fit, columns: str | Sequence[str] | None = None, prob: float = 0.95) -> Figure:
-    """A `NormalMixture`'s density of each column, with its band, over a histogram of the data."""
-    model = mixtures.mixture_of(fit)
-    names = model.outcomes[:9] if columns is None else [columns] if isinstance(columns, str) else list(columns)
+    """A population's density of each coefficient, or a `NormalMixture`'s of each column over its data, with bands."""
+    if isinstance(model := getattr(fit, "model", None), HierarchicalModel):
+        known, data = [model.population.terms[k] for k in model.population.varying][:12], None
+    else:
+        model = mixtures.mixture_of(fit)
+        known, data = model.outcomes[:9], model.observed() if model.has_data else None
+    names = known if columns is None else [columns] if isinstance(columns, str) else list(columns)
     curves = [mixtures.density(fit, name, prob) for name in names]
     figure, panels = _panels(fit, names, "Value", "Density")
     for panel, name, curve in zip(panels, names, curves, strict=True):
         grid, mean, lower, upper = curve.to_numpy().T
-        if model.tables():
-            panel.hist(model.observed().sel(outcome=name), 30, density=True, color="0.85", label="data")
+        if data is not None:
+            panel.hist(data.sel(outcome=name), 30, density=True, color="0.85", label="data")
         panel.fill_between(grid, lower, upper, color=_MAIN, alpha=0.3, linewidth=0, label=f"{100 * prob:g}% band")
         panel.plot(grid, mean, color=_MAIN, label="mean")
+        panel.set_ylim(0, min(upper.max(), 3 * mean.max()) * 1.05 if data is None else None)
     _legend(figure, panels[0])
     return figure

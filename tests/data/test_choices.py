@@ -20,7 +20,7 @@ def with_value(column, value, where=FIRST):
 
 
 def differences(frame, formula="x + price", **roles):
-    return eb.MultinomialLogit(formula, support.choices(frame, **roles))._differences()
+    return eb.MultinomialLogit(formula, support.choices(frame, **roles)).tasks.differences()[0]
 
 
 FAULTS = {
@@ -46,7 +46,7 @@ def test_drop_leaves_out_the_whole_task_and_counts_it(fault):
         model = eb.MultinomialLogit("x + price", support.choices(FAULTS[fault], missing="drop"))
     assert [warning.filename for warning in caught] in ([__file__], [support.__file__])
     assert "(1 more tasks dropped)" in repr(model)
-    np.testing.assert_array_equal(model._differences(), differences(FRAME[~TASK]))
+    np.testing.assert_array_equal(model.tasks.differences()[0], differences(FRAME[~TASK]))
 
 
 def test_a_row_without_an_id_is_an_error_even_under_drop():

@@ -126,7 +126,7 @@ def test_a_factor_loses_one_level_in_an_interaction_with_a_characteristic_of_the
         "price:region[north]",
         "price:region[south]",
     ]
-    np.testing.assert_allclose(ours._matrix[:, 1], (frame["brand"] == "b") * frame["income"])
+    np.testing.assert_allclose(ours.tasks.matrix[:, 1], (frame["brand"] == "b") * frame["income"])
     assert len(model("brand + brand:region", frame).terms) == 6
 
 
@@ -139,7 +139,7 @@ def test_a_categoricals_first_level_in_use_is_the_base():
 def test_numbers_that_arrived_as_text_are_read(spell):
     clean = FRAME.assign(price=FRAME["price"].round(2))
     np.testing.assert_allclose(
-        model("price", clean.assign(price=clean["price"].map(spell)))._matrix, model("price", clean)._matrix
+        model("price", clean.assign(price=clean["price"].map(spell))).tasks.matrix, model("price", clean).tasks.matrix
     )
 
 
@@ -175,7 +175,7 @@ def test_the_outside_alternative_has_one_constant_and_no_level(filler):
     frame = FRAME.assign(size=FRAME["size"].where(inside, filler), price=FRAME["price"].where(inside, filler))
     ours = model("brand + C(size) + log(price)", frame, outside="d")
     assert ours.terms == ["brand[d]", "brand[T.b]", "brand[T.c]", "C(size)[T.2]", "C(size)[T.3]", "log(price)"]
-    np.testing.assert_array_equal(np.unique(ours._matrix[~inside], axis=0), [[1, 0, 0, 0, 0, 0]])
+    np.testing.assert_array_equal(np.unique(ours.tasks.matrix[~inside], axis=0), [[1, 0, 0, 0, 0, 0]])
 
 
 def test_the_outside_constant_is_left_out_where_the_formula_spans_it():

@@ -36,7 +36,7 @@ FILES = {
 def assert_same_model(source):
     ours, clean = (eb.MultinomialLogit("brand + x + price", support.choices(data)) for data in (source, FRAME))
     assert ours.terms == clean.terms
-    np.testing.assert_array_equal(ours._differences(), clean._differences())
+    np.testing.assert_array_equal(ours.tasks.differences()[0], clean.tasks.differences()[0])
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -26,10 +26,10 @@ FORMULAS = [
 def prior_covariances(formula, frame, outside):
     """Of utility differences: from the mean's prior, and from each group of terms that shares a scale."""
     model = eb.HierarchicalLogit(formula, support.choices(frame, chosen=None, outside=outside))
-    rows = model._matrix - model._matrix[model.choices.task_starts][model.choices.task_of_row]
+    rows = model.tasks.matrix - model.tasks.matrix[model.choices.task_starts][model.choices.task_of_row]
     rows = rows[np.argsort(model.choices.rows)]
     rows = np.diff(rows, axis=0)[np.diff(frame["task"]) == 0][:60]
-    population = model._population
+    population = model.population
     roots = [population.coef.root] + [
         population.coef_cov.root[:, population.coef_cov.group == g] for g in range(len(population.coef_cov.rate))
     ]

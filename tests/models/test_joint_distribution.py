@@ -144,7 +144,8 @@ def test_pooled_logit_keeps_the_joint_distribution(prior, replications):
 
 def test_the_harness_catches_broken_samplers():
     def weaken(shard):
-        return shard._replace(panel=shard.panel._replace(differences=shard.panel.differences * np.float32(0.8)))
+        tasks = shard.panel.tasks._replace(differences=shard.panel.tasks.differences * np.float32(0.8))
+        return shard._replace(panel=shard.panel._replace(tasks=tasks))
 
     broken = {
         "one degree of freedom too many": only(

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.model import Model
-from econbayes.inference.summaries import check_prob
 from econbayes.mcmc.blocks import Blocks, Bounds, read_data
 from econbayes.mcmc.mode import curvature_root, find_mode, rescale
 from econbayes.mcmc.tuned_steps import RandomWalk
@@ -28,7 +28,7 @@ class NormalApproximation:
         return stats.multivariate_normal(self.mode, stats.Covariance.from_cholesky(np.linalg.cholesky(self.cov)))
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        check_prob(prob)
+        check_share("prob", prob)
         sd, z = np.sqrt(np.diag(self.cov)), stats.norm.ppf((1 + prob) / 2)
         return pd.DataFrame({"mode": self.mode, "sd": sd, "lower": self.mode - z * sd, "upper": self.mode + z * sd})
 

@@ -8,11 +8,12 @@ import pandas as pd
 import xarray as xr
 from scipy import optimize
 
+from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Quantity, quantities_of
-from econbayes.inference.summaries import check_prob, interval_of
+from econbayes.inference.summaries import interval_of
 
 Target = str | Sequence[str] | Callable[[xr.Dataset], Any] | None
 Loss = Callable[[float, Floats], Any]
@@ -39,7 +40,7 @@ def estimate(fit: Fit, of: Target = None, loss: str | Loss = "quadratic", quanti
         raise ModelError(f"loss must be a function or one of {listing(_LOSSES)}, not {loss!r}.")
     if (loss == "quantile") != (quantile is not None):
         raise ModelError('loss="quantile" and quantile= go together, as in loss="quantile", quantile=0.9.')
-    check_prob(level := 0.5 if quantile is None else quantile, "quantile")
+    check_share("quantile", level := 0.5 if quantile is None else quantile)
     quantities, single = select(fit, of)
     return _shape({quantity.name: _minimise(quantity, loss, level) for quantity in quantities}, single)
 

@@ -1,30 +1,41 @@
-"""What a normal mixture says: its density, and which component each row belongs to."""
+"""The density of a mixture or of a population, and which component each row of a mixture belongs to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from econbayes.analysis.respondents import model_of
 from econbayes.arrays import Floats
-from econbayes.data.columns import optional_column
+from econbayes.data.columns import as_numbers
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, spread_draws
 from econbayes.inference.summaries import interval
+from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.normal_mixture import NormalMixture, log_weighted_densities
 
 _GRID = 200
+# A component with next to no spread would put a spike in the mean curve. So a mixture population is smoothed by a
+# normal kernel, whose sd is this share of the distance from the 10th to the 90th percentile.
+_BLUR = 0.04
 
 
 def density(fit: Fit, at: Source | str | None = None, prob: float = 0.95) -> pd.DataFrame:
-    """A `NormalMixture`'s density: the points, the `mean` there, and a pointwise band from `lower` to `upper`.
+    """A density: the points, the `mean` there, and a pointwise band from `lower` to `upper`.
 
-    `at` is a table of points. The density is the joint one of those of the mixture's columns that it has. The name of
-    a column instead gives that column's own density, on a grid. With one column, that is the default.
+    For a `NormalMixture`, `at` is a table of points. The density is the joint one of those of the mixture's columns
+    that it has. The name of a column instead gives that column's own density, on a grid. With one column, that is the
+    default.
+
+    For a hierarchical model it is the population's density of one coefficient, at the mean of the covariates. `at` is
+    that term's name, or a table with one column of that name.
     """
+    if isinstance(getattr(fit, "model", None), HierarchicalModel):
+        return _population_density(fit, at, prob)
     model = mixture_of(fit)
     at = model.outcomes[0] if at is None and len(model.outcomes) == 1 else at
     if (
@@ -39,11 +50,29 @@ def density(fit: Fit, at: Source | str | None = None, prob: float = 0.95) -> pd.
         ends = float((own["component_mean"] - reach).min()), float((own["component_mean"] + reach).max())
         at = pd.DataFrame({at: np.linspace(*ends, _GRID)})
     rows = _points(model, read_table(at))
-    parts = (np.exp(piece).sum(axis=-1) for piece in _log_weighted(fit, model, rows))
-    values = np.vstack([np.column_stack([part.mean(axis=1), *interval(part, prob)]) for part in parts])
-    return pd.concat(
-        [rows.frame, pd.DataFrame(values, index=rows.frame.index, columns=["mean", "lower", "upper"])], axis=1
-    )
+    return _with_band(rows.frame, (np.exp(piece).sum(axis=-1) for piece in _log_weighted(fit, model, rows)), prob)
+
+
+def _population_density(fit: Fit, at: Source | str | None, prob: float) -> pd.DataFrame:
+    population = model_of(fit, HierarchicalModel, "a hierarchical model").population  # type: ignore[type-abstract]
+    varying = [population.terms[k] for k in population.varying]
+    table = None if at is None or isinstance(at, str) else read_table(at)
+    term = at if table is None else table.columns[0] if table.shape[1] == 1 else list(table.columns)
+    if term not in varying:
+        raise ModelError(f"Name one coefficient that varies by unit, not {term!r}. {suggestion(term, varying)}")
+    draws, index = spread_draws(fit.posterior, PREDICTIVE_DRAWS), population.terms.index(str(term))
+    low, *_, high = np.median(draws["coef_quantile"][..., index], axis=0)
+    if table is None:
+        table = pd.DataFrame({term: np.linspace(low - 0.7 * (high - low), high + 0.7 * (high - low), _GRID)})
+    points = as_numbers(table.iloc[:, 0], lambda row: f"row {row + 1}")
+    blur = _BLUR * (high - low) * (population.components > 1)
+    parts = np.array_split(points, -(-len(points) // _GRID))
+    return _with_band(table, (population.marginal_density(draws, index, part, blur) for part in parts), prob)
+
+
+def _with_band(points: pd.DataFrame, curves: Iterable[Floats], prob: float) -> pd.DataFrame:
+    values = np.vstack([np.column_stack([own.mean(axis=1), *interval(own, prob)]) for own in curves])
+    return pd.concat([points, pd.DataFrame(values, index=points.index, columns=["mean", "lower", "upper"])], axis=1)
 
 
 def membership(fit: Fit, data: Source | None = None) -> pd.DataFrame:
@@ -55,21 +84,14 @@ def membership(fit: Fit, data: Source | None = None) -> pd.DataFrame:
 
 
 def mixture_of(fit: Fit) -> NormalMixture:
-    if not isinstance(fit.model, NormalMixture):
-        raise ModelError(f"This needs the fit of a NormalMixture, not of a {type(fit.model).__name__}.")
-    fit.warn_unless_converged()
-    return fit.model
+    return model_of(fit, NormalMixture, "a NormalMixture")
 
 
 def _points(model: NormalMixture, frame: pd.DataFrame) -> Rows:
-    rows = Rows(frame, [name for name in model.outcomes if optional_column(frame, name, "a column of the mixture")])
+    rows = Rows(frame, model.predictive_columns(frame))
     if not rows.frame.shape[1]:
         raise DataError(f"The table has none of the mixture's columns, {listing(model.outcomes)}.")
-    if not (finite := np.isfinite(model.values_of(rows))).all():
-        row, column = np.argwhere(~finite)[0]
-        raise DataError(
-            f"Column {rows.frame.columns[column]!r} is missing or infinite in {rows.locate(row)}. Remove such rows."
-        )
+    model.incomplete(rows, "Remove such rows.")
     return rows
 
 

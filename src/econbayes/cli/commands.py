@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import econbayes as eb
-from econbayes.cli.running import DEFAULTS, Sampling, exit_code, fit_and_show
+from econbayes.cli.running import DEFAULTS, NOT_CONVERGED, Sampling, exit_code, fit_and_show
 
 app = App(name="econbayes", help="Bayesian econometrics.", version=eb.__version__, help_format="plaintext")
 fit = app.command(App(name="fit", help="Fit a model to a file, and print its summary."))
@@ -28,6 +28,8 @@ class ChoiceColumns:
     """Marks the rows that were on offer."""
     outside: str | None = None
     """The alternative that stands for choosing nothing."""
+    weight: str | None = None
+    """Each unit's weight in summaries and shares."""
     missing: Literal["error", "drop"] = "error"
     """What to do with a task that is incomplete."""
 
@@ -47,6 +49,9 @@ class Population:
 
 _ONE_NORMAL = Population()
 Missing = Annotated[Literal["error", "drop"], Parameter(help="What to do with a row that lacks a value.")]
+FirstTrip = Annotated[
+    Literal["stationary", "drop", "none"], Parameter(help="With last_choice(), how to treat the unseen first state.")
+]
 Limit = Annotated[str, Parameter(help="A number, the name of a column, or none.", allow_leading_hyphen=True)]
 
 
@@ -58,6 +63,8 @@ def hierarchical_logit(
     *,
     columns: ChoiceColumns,
     population: Population = _ONE_NORMAL,
+    first_trip: FirstTrip = "stationary",
+    prior: Literal["dube-hitsch-rossi"] | None = None,
     sampling: Sampling = DEFAULTS,
 ) -> int:
     """A logit for each unit, with coefficients from a normal population or a mixture.
@@ -65,24 +72,35 @@ def hierarchical_logit(
     Args:
         data: A CSV, TSV or Parquet file with a row for each alternative of each task.
         formula: The terms, such as "brand + price".
+        prior: A prior by name, in place of the default.
     """
 
     def build() -> "eb.HierarchicalLogit":
         choices = eb.ChoiceData(data, **asdict(columns))
-        return eb.HierarchicalLogit(formula, choices, **asdict(population))
+        return eb.HierarchicalLogit(formula, choices, **asdict(population), prior=prior, first_trip=first_trip)
 
     return fit_and_show(build, sampling)
 
 
 @fit.command
-def multinomial_logit(data: Path, formula: str, /, *, columns: ChoiceColumns, sampling: Sampling = DEFAULTS) -> int:
+def multinomial_logit(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    columns: ChoiceColumns,
+    first_trip: FirstTrip = "stationary",
+    sampling: Sampling = DEFAULTS,
+) -> int:
     """One logit for everybody.
 
     Args:
         data: A CSV, TSV or Parquet file with a row for each alternative of each task.
         formula: The terms, such as "brand + price".
     """
-    return fit_and_show(lambda: eb.MultinomialLogit(formula, eb.ChoiceData(data, **asdict(columns))), sampling)
+    return fit_and_show(
+        lambda: eb.MultinomialLogit(formula, eb.ChoiceData(data, **asdict(columns)), first_trip=first_trip), sampling
+    )
 
 
 @fit.command
@@ -209,6 +227,24 @@ def summary(file: Path, /, *, prob: float = 0.95, units: Annotated[bool, Paramet
     saved = eb.load(file)
     print(describe(saved, saved.unit_summary(prob) if units else saved.summary(prob), prob))
     return exit_code(saved)
+
+
+@app.command
+def inertia(
+    file: Path, /, *, price: str | None = None, discount: str | None = None, display: str | None = None, seed: int = 0
+) -> int:
+    """Test a fit's loyalty against taste, autocorrelated errors, search costs and learning.
+
+    Args:
+        file: A saved hierarchical logit with last_choice(). It holds only the columns of its formula.
+        price: The price's column; by default the one so named.
+        discount: Marks discounts. By default, a price below the brand's median.
+        display: Marks displays; by default the column so named.
+        seed: Of the shuffle, the simulations and the fits.
+    """
+    findings = eb.inertia(eb.load(file), price=price, discount=discount, display=display, seed=seed)
+    print(findings)
+    return NOT_CONVERGED if findings["reading"].str.startswith("NOT CONVERGED").any() else 0
 
 
 @app.command

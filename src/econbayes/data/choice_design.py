@@ -10,10 +10,11 @@ import pandas as pd
 from econbayes.arrays import Flags, Floats
 from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Block, Coding, find_missing, read_columns
-from econbayes.data.columns import Locator
+from econbayes.data.columns import LAST_CHOICE, Locator
 from econbayes.data.formula import Formula
+from econbayes.data.history import History
 from econbayes.data.scaling import dependent_columns, mean_square_root, triangular_root
-from econbayes.errors import ModelError, listing
+from econbayes.errors import DataError, ModelError, listing
 
 
 def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, known: Coding | None = None) -> Flags:
@@ -24,14 +25,30 @@ def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, k
     return missing
 
 
-def _inside_columns(formula: Formula, choices: ChoiceData, known: Coding | None = None) -> tuple[pd.DataFrame, Locator]:
+def _inside_columns(
+    formula: Formula, choices: ChoiceData, known: Coding | None = None, is_state: Flags | bool = False
+) -> tuple[pd.DataFrame, Locator]:
     inside = np.flatnonzero(~choices.is_outside)
 
     def locate(position: int) -> str:
         return choices.locate(inside[position])
 
-    frame = choices.in_use(formula.columns, "used in the formula").iloc[inside]
+    frame = choices.in_use(formula.table_columns, "used in the formula").assign(**{LAST_CHOICE: 1.0 * is_state})
+    frame = frame.iloc[inside]
     return read_columns(formula, frame, locate, [choices.alternative or ""], known), locate
+
+
+def _typical_states(choices: ChoiceData) -> Flags:
+    """The rows that were the last choice. A design with no answers yet is scaled as if they were random."""
+    if choices.chosen is None:
+        picks = choices.task_starts + np.random.default_rng(0).integers(choices.task_sizes)
+        choices = choices.with_answers(np.isin(np.arange(len(choices.rows)), picks))
+    if not (is_state := History(choices).is_state).any():
+        raise DataError(
+            f"{LAST_CHOICE} is zero in every row: no unit is ever offered the alternative that it last bought. "
+            f"Check that units have several tasks, and that column {choices.alternative!r} names the products."
+        )
+    return is_state
 
 
 def centre_within_tasks(matrix: Floats, choices: ChoiceData) -> Floats:
@@ -54,18 +71,19 @@ class ChoiceCoding:
 
     @classmethod
     def learn(cls, formula: Formula, choices: ChoiceData) -> tuple[Self, Floats, Floats]:
-        """The coding, its matrix, and the root of that matrix's mean square within tasks."""
+        """The coding, its matrix at typical states, and the root of that matrix's mean square within tasks."""
         if not formula.terms:
             raise ModelError(f"The formula {formula.text!r} has no terms. Name some columns, as in 'brand + price'.")
         if choices.chosen in formula.columns:
             raise ModelError(f"The formula uses {choices.chosen!r}, which is the choice itself. Remove it.")
-        columns, _ = _inside_columns(formula, choices)
+        is_state = _typical_states(choices) if formula.has_state else False
+        columns, _ = _inside_columns(formula, choices, None, is_state)
         constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
         # A characteristic of the chooser, as in `brand:income`, is inert unless there is an outside row of zeros.
         first = choices.task_starts[choices.task_of_row]
         inert = [] if constant else [str(name) for name, own in columns.items() if own.array.equals(own.array[first])]
         result = cls(Coding.learn(formula, columns, intercept=True, inert=inert), constant)
-        matrix = result.matrix(choices)
+        matrix = result.matrix(choices, is_state)
         root = mean_square_root(centre_within_tasks(matrix, choices))
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
             result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
@@ -78,6 +96,10 @@ class ChoiceCoding:
         return result, matrix, root
 
     @property
+    def formula(self) -> Formula:
+        return self.coding.formula
+
+    @property
     def names(self) -> list[str]:
         return ([self.outside_constant] if self.outside_constant else []) + self.coding.names[1:]
 
@@ -88,12 +110,29 @@ class ChoiceCoding:
             return [replace(constant, term=self.outside_constant), *others]
         return [replace(block, columns=[column - 1 for column in block.columns]) for block in others]
 
-    def matrix(self, choices: ChoiceData) -> Floats:
-        columns, locate = _inside_columns(self.coding.formula, choices, self.coding)
+    @property
+    def outside_row(self) -> Floats:
+        return np.append(float(bool(self.outside_constant)), np.zeros(len(self.names) - 1))
+
+    def inside_columns(self, choices: ChoiceData) -> pd.DataFrame:
+        return _inside_columns(self.formula, choices, self.coding)[0]
+
+    def matrix(self, choices: ChoiceData, is_state: Flags | bool = False) -> Floats:
+        """`is_state` is the value of `last_choice()`, in each row or in all."""
+        columns, locate = _inside_columns(self.formula, choices, self.coding, is_state)
         find_missing(columns, locate, "Fill in those values, or remove their tasks.")
-        matrix = np.zeros((len(choices.rows), len(self.coding.names)))
-        matrix[~choices.is_outside] = self.coding.matrix(columns, locate)
-        matrix[:, 0] = choices.is_outside
+        matrix = np.tile(self.outside_row, (len(choices.rows), 1))
+        matrix[~choices.is_outside, bool(self.outside_constant) :] = self.coding.matrix(columns, locate)[:, 1:]
+        return matrix
+
+    def rows(self, products: pd.DataFrame, locate: Locator, is_state: bool = False, finite: bool = True) -> Floats:
+        """The design of inside alternatives, from a table of the formula's columns."""
+        columns = read_columns(
+            self.formula, products.assign(**{LAST_CHOICE: 1.0 * is_state}), locate, known=self.coding
+        )
+        find_missing(columns, locate, "Fill in those values.")
+        matrix = self.coding.matrix(columns, locate, finite)
+        matrix[:, 0] = 0
         return matrix if self.outside_constant else matrix[:, 1:]
 
     def to_record(self) -> dict[str, Any]:

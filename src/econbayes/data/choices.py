@@ -2,15 +2,18 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from econbayes.arrays import Flags, Integers
-from econbayes.data.columns import as_flags, as_labels, find_column, label_text, positions_of
+from econbayes.arguments import check_share, generator, whole_number
+from econbayes.arrays import Flags, Floats, Integers
+from econbayes.data.columns import as_flags, as_labels, as_numbers, find_column, label_text, positions_of
+from econbayes.data.covariates import UnitRows, unit_locator
 from econbayes.data.reading import Source, read_table
+from econbayes.data.times import time_ranks
 from econbayes.errors import DataError, DataWarning, ModelError, suggestion, warn
 
 Missing = Literal["error", "drop"]
@@ -35,6 +38,7 @@ class ChoiceData:
         available: A column of the same kind that marks the rows on offer. The others count as absent.
         outside: The label, in the `alternative` column, of choosing nothing. Its attributes are ignored and
             may be blank, and it gets one constant.
+        weight: A column with each unit's weight in summaries and shares. It has no part in the likelihood.
         missing: "drop" leaves out, and counts, whole tasks that have a missing value, no choice, several
             choices or a repeated alternative. By default each is an error.
 
@@ -53,6 +57,7 @@ class ChoiceData:
         chosen: str | None = None,
         available: str | None = None,
         outside: object = None,
+        weight: str | None = None,
         missing: Missing = "error",
     ) -> None:
         check_missing(missing)
@@ -60,19 +65,21 @@ class ChoiceData:
         self.unit, self.task, self.alternative = unit, task, alternative
         self.chosen, self.available, self.missing = chosen, available, missing
         self.outside = None if outside is None else label_text(outside)
-        self.dropped_tasks = 0
+        self.weight, self.dropped_tasks = weight, 0
+        self._at_start: dict[str, float] = {}
 
-        self._tasks = self._read_ids(task, "task")
-        self._units = self._tasks if unit is None else self._read_ids(unit, "unit")
+        self.tasks = self._read_ids(task, "task")
+        self.units = self.tasks if unit is None else self._read_ids(unit, "unit")
         self._alternatives = (
             None if alternative is None else as_labels(find_column(self.frame, alternative, "alternative"))
         )
         # `rows` are the positions in `frame` of the rows in use, by unit, task and alternative.
-        keys = [self._tasks.codes, self._units.codes]
+        keys = [self.tasks.codes, self.units.codes]
         self.rows: Integers = np.lexsort(keys if self._alternatives is None else [self._alternatives.codes, *keys])
         self._group()
         self._read_outside()
         self._check_tasks()
+        _ = self.unit_weights  # a fault in them should show before the fit
         self.report_dropped(0)
 
     @classmethod
@@ -100,14 +107,14 @@ class ChoiceData:
 
     def roles(self) -> dict[str, Any]:
         """The arguments that read another table of this layout."""
-        names = ("unit", "task", "alternative", "chosen", "available", "outside", "missing")
+        names = ("unit", "task", "alternative", "chosen", "available", "outside", "weight", "missing")
         return {name: getattr(self, name) for name in names}
 
     def locate(self, position: int) -> str:
         """The unit and task of the row at this position among `rows`."""
         row = self.rows[position]
-        unit = f"unit {label_text(self._units[row])!r}, " if self.unit else ""
-        return f"{unit}task {label_text(self._tasks[row])!r}"
+        unit = f"unit {label_text(self.units[row])!r}, " if self.unit else ""
+        return f"{unit}task {label_text(self.tasks[row])!r}"
 
     def in_use(self, columns: list[str], purpose: str) -> pd.DataFrame:
         """Some columns, at `rows`."""
@@ -121,6 +128,122 @@ class ChoiceData:
         result = copy.copy(self)
         result._drop(self._any_in_task(faulty_rows))
         return result
+
+    def with_answers(self, is_chosen: Flags) -> Self:
+        """A copy in which these of `rows` were chosen. Its `frame` is left as it is."""
+        result = copy.copy(self)
+        result.chosen, result.answers = self.chosen or "chosen", np.zeros(len(self.frame))
+        result.answers[self.rows] = is_chosen
+        return result
+
+    def with_answers_so_far(self, name: str) -> Self:
+        """A copy that knows the answers in this column, which may be blank in some tasks."""
+        result = copy.copy(self)
+        result.answers = as_flags(find_column(self.frame, name, "chosen"), lambda row: f"data row {row + 1:,}")
+        return result
+
+    def with_column(self, name: str, values: Floats, at_start: float | None = None) -> Self:
+        """A column that is computed from the answers has a value `at_start`, which stands for it before the panel."""
+        result = copy.copy(self)
+        result.frame = self.frame.assign(**{name: values})
+        result._at_start = self._at_start | ({} if at_start is None else {name: at_start})
+        return result
+
+    def before_the_panel(self) -> Self:
+        """The data with no trace of the answers in their columns."""
+        if not self._at_start:
+            return self
+        result = copy.copy(self)
+        result.frame = self.frame.assign(**self._at_start)
+        return result
+
+    def with_frame(self, frame: pd.DataFrame, **changes: Any) -> Self:
+        """Another table of this layout. What it drops has been reported for this one."""
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            return type(self)(frame, **self.roles() | changes)
+
+    def in_time_order(self) -> Self:
+        """A copy in which each unit's tasks follow their numbers or dates, however those are written."""
+        column = find_column(self.frame, self.task, "task")
+        if getattr(column.dtype, "ordered", False):
+            return self
+        ranks, result = time_ranks(self.tasks.categories, self.task), copy.copy(self)
+        result.tasks = self.tasks.reorder_categories(self.tasks.categories[np.argsort(ranks, kind="stable")])
+        result.rows = self.rows[np.lexsort([result.tasks.codes[self.rows], self.units.codes[self.rows]])]
+        result._group()
+        tied = (np.diff(np.sort(ranks)[result.task_codes]) == 0) & (np.diff(result.unit_of_task) == 0)
+        if tied.any():
+            first, second = (result.locate(start) for start in result.task_starts[np.argmax(tied) :][:2])
+            raise DataError(f"Two tasks have the same time: {first} and {second}. Spell each time one way.")
+        return result
+
+    def split(
+        self,
+        last: int | None = None,
+        *,
+        tasks: Collection[object] | None = None,
+        units: float | None = None,
+        seed: int = 0,
+    ) -> tuple[Self, Self]:
+        """The data to fit, and the data held out. Give one of:
+
+        Args:
+            last: Hold out so many of each unit's last tasks, but never its first.
+            tasks: Hold out the tasks with these labels.
+            units: Hold out this share of the units, chosen at random by `seed`.
+        """
+        if [last, tasks, units].count(None) != 2:
+            raise ModelError("Say what to hold out with one of last=, tasks= and units=.")
+        ordered = self if last is None else self.in_time_order()
+        unit, task = ordered.units.codes, ordered.tasks.codes
+        if last is not None:
+            ends = np.r_[ordered.unit_starts[1:], ordered.n_tasks]
+            kept = np.maximum(ends - whole_number("last", last, 1) - 1, ordered.unit_starts)
+            limit = np.full(len(ordered.units.categories), len(ordered.tasks.categories))
+            limit[ordered.units.categories.get_indexer(ordered.unit_ids)] = ordered.task_codes[kept]
+            held = task > limit[unit]
+        elif tasks is not None:
+            wanted = [tasks] if isinstance(tasks, str | int) else list(tasks)
+            if ((found := positions_of(wanted, self.tasks.categories)) < 0).any():
+                absent = wanted[np.argmax(found < 0)]
+                raise DataError(f"There is no task {absent!r}. {suggestion(absent, self.tasks.categories)}")
+            held = np.isin(task, found)
+        else:
+            check_share("units", share := cast(float, units))
+            order = generator(seed).permutation(len(self.units.categories))
+            held = order[unit] < round(share * len(order))
+        if held[self.rows].all() or not held[self.rows].any():
+            raise DataError(f"That would hold out {'every' if held[self.rows].any() else 'no'} task.")
+        return self.with_frame(self.frame[~held]), self.with_frame(self.frame[held])
+
+    def _find_tasks(self, other: "ChoiceData") -> Integers:
+        """For each of the other's tasks, the position of ours with the same unit and label, or −1."""
+        unit = positions_of(other.unit_ids, self.unit_ids)[other.unit_of_task]
+        task = positions_of(other.tasks.categories, self.tasks.categories)[other.task_codes]
+        ours = pd.MultiIndex.from_arrays([self.unit_of_task, self.task_codes])
+        return np.asarray(ours.get_indexer(pd.MultiIndex.from_arrays([unit, task])))
+
+    def retold(self, other: "ChoiceData") -> Integers:
+        """As `_find_tasks`, if all such tasks have the same answers here and there. Otherwise they are new tasks."""
+        at = self._find_tasks(other)
+        same = (self._picks()[at] == other._picks())[at >= 0].all()
+        return at if same else np.full(len(at), -1)
+
+    def _picks(self) -> Integers:
+        """The place in its task of each chosen row."""
+        places = np.arange(1, len(self.rows) + 1) - self.task_starts[self.task_of_row]
+        return np.add.reduceat(places * (self.answers[self.rows] == 1), self.task_starts)
+
+    def shuffled(self, seed: int | None = None) -> Self:
+        """The same data, with each unit's tasks in a random order."""
+        order = np.lexsort([generator(seed).random(self.n_tasks), self.unit_of_task])
+        column = find_column(self.frame, self.task, "task").iloc[self.rows[self.task_starts][order][self.task_of_row]]
+        frame = self.frame.iloc[self.rows]
+        frame = frame.reset_index(self.task, drop=True) if self.task in frame.index.names else frame
+        name = next((name for name in frame.columns if str(name).strip() == str(self.task).strip()), self.task)
+        frame = frame.copy()
+        frame[name] = column.array
+        return self.with_frame(frame)
 
     def report_dropped(self, already_reported: int) -> None:
         if count := self.dropped_tasks - already_reported:
@@ -136,21 +259,21 @@ class ChoiceData:
         return ids
 
     def _group(self) -> None:
-        units, tasks = self._units.codes[self.rows], self._tasks.codes[self.rows]
+        units, tasks = self.units.codes[self.rows], self.tasks.codes[self.rows]
         self.task_starts: Integers = np.flatnonzero(np.r_[True, (units[1:] != units[:-1]) | (tasks[1:] != tasks[:-1])])
         self.task_sizes: Integers = np.diff(self.task_starts, append=len(self.rows))
         self.task_of_row: Integers = np.repeat(np.arange(self.n_tasks), self.task_sizes)
         present, self.unit_of_task = np.unique(units[self.task_starts], return_inverse=True)
-        self.unit_ids: pd.Index = self._units.categories[present]
+        self.unit_ids: pd.Index = self.units.categories[present]
 
     def _read_outside(self) -> None:
-        self._outside_code = -2
+        self.outside_code = -9  # no alternative has it
         if self.outside is None:
             return
         if self._alternatives is None:
             raise ModelError("outside= is a label of the alternative column, so alternative= must be given too.")
         if (position := positions_of([self.outside], self._alternatives.categories)[0]) >= 0:
-            self._outside_code = position
+            self.outside_code = position
         elif self.chosen is not None:  # a table for prediction may offer no outside alternative
             raise DataError(
                 f"Column {self.alternative!r} has no alternative {self.outside!r} (outside). "
@@ -162,10 +285,47 @@ class ChoiceData:
         return np.asarray(self.unit_of_task[self.task_of_row])
 
     @property
+    def unit_rows(self) -> UnitRows:
+        return UnitRows(self.frame, self.rows, self.unit_of_row, self.unit_ids, self.unit or self.task)
+
+    @property
+    def unit_weights(self) -> Floats:
+        if self.weight is None:
+            return np.ones(self.n_units)
+        table = self.unit_rows.gather([self.weight], None, purpose="weight")
+        weights = as_numbers(table[self.weight], locate := unit_locator(table))
+        if (faulty := ~(np.isfinite(weights) & (weights >= 0))).any() or not weights.any():
+            raise DataError(
+                f"Column {self.weight!r} (weight) needs a positive number, or zero, for every unit, "
+                f"but has {weights[faulty.argmax()]:g} for {locate(int(faulty.argmax()))}."
+            )
+        return weights
+
+    @property
+    def unit_starts(self) -> Integers:
+        """Each unit's first task."""
+        return np.searchsorted(self.unit_of_task, np.arange(self.n_units))
+
+    @property
+    def task_codes(self) -> Integers:
+        return self.tasks.codes[self.rows[self.task_starts]].astype(np.int64)
+
+    @property
+    def alternative_labels(self) -> pd.Categorical:
+        """For every row of `frame`."""
+        if self._alternatives is None:
+            raise ModelError("This needs to know which alternative is which. Name ChoiceData(..., alternative=).")
+        return self._alternatives
+
+    @property
+    def alternative_of_row(self) -> Integers:
+        return self.alternative_labels.codes[self.rows].astype(np.int64)
+
+    @property
     def is_outside(self) -> Flags:
         if self._alternatives is None:
             return np.zeros(len(self.rows), dtype=bool)
-        return np.asarray(self._alternatives.codes[self.rows] == self._outside_code)
+        return np.asarray(self._alternatives.codes[self.rows] == self.outside_code)
 
     @property
     def is_unavailable(self) -> Flags:
@@ -176,15 +336,15 @@ class ChoiceData:
     def is_chosen(self) -> Flags:
         if self.chosen is None:
             raise DataError("These data have no choices to fit. Name their column with ChoiceData(..., chosen=).")
-        return np.asarray(self._chosen[self.rows] == 1)
+        return np.asarray(self.answers[self.rows] == 1)
 
     def _check_tasks(self) -> None:
-        self._chosen, self._offered = np.zeros(len(self.frame)), np.ones(len(self.frame))
-        for name, role, flags in (self.chosen, "chosen", self._chosen), (self.available, "available", self._offered):
+        self.answers, self._offered = np.zeros(len(self.frame)), np.ones(len(self.frame))
+        for name, role, flags in (self.chosen, "chosen", self.answers), (self.available, "available", self._offered):
             if name is not None:
                 flags[self.rows] = as_flags(find_column(self.frame, name, role).iloc[self.rows], self.locate)
         self._require(np.isnan(self._offered[self.rows]), f"Column {self.available!r} is empty")
-        if (impossible := (self._chosen[self.rows] == 1) & (self._offered[self.rows] == 0)).any():
+        if (impossible := (self.answers[self.rows] == 1) & (self._offered[self.rows] == 0)).any():
             raise DataError(
                 f"The chosen alternative is marked as unavailable in {impossible.sum():,} tasks, first in "
                 f"{self.locate(int(np.argmax(impossible)))}. Correct column {self.available!r} or {self.chosen!r}."
@@ -200,7 +360,7 @@ class ChoiceData:
             same = (np.diff(self._alternatives.codes[self.rows]) == 0) & (np.diff(self.task_of_row) == 0)
             self._require(np.r_[False, same], f"An alternative is repeated in column {self.alternative!r}", hint)
         if self.chosen is not None:
-            self._require(np.isnan(self._chosen[self.rows]), f"Column {self.chosen!r} is empty")
+            self._require(np.isnan(self.answers[self.rows]), f"Column {self.chosen!r} is empty")
             self._require(self._choices_in_task() == 0, f"No row is chosen in column {self.chosen!r}")
             self._require(self._choices_in_task() > 1, f"Several rows are chosen in column {self.chosen!r}", hint)
 

@@ -125,15 +125,15 @@ class Coding:
             raise ModelError(f"The formula gives {len(coding.names):,} columns; the limit is {MOST_COLUMNS}.")
         return coding
 
-    def matrix(self, columns: pd.DataFrame, locate: Locator) -> Floats:
-        """The design matrix of complete columns from `read_columns`."""
+    def matrix(self, columns: pd.DataFrame, locate: Locator, finite: bool = True) -> Floats:
+        """The design matrix of complete columns from `read_columns`. If it must be `finite`, that is checked."""
         if not len(columns):
             return np.zeros((0, len(self.names)))
         result = self._materialise(columns, locate)
         matrix = np.asarray(result, dtype=float)
         if self.absorbed:
             matrix = matrix[:, result.model_spec.get_column_indices(self.names)]
-        if not np.isfinite(matrix).all():
+        if finite and not np.isfinite(matrix).all():
             row, column = np.argwhere(~np.isfinite(matrix))[0]
             raise DataError(
                 f"The term {self.names[column]!r} is not finite in {locate(row)}, as with the log of zero. "

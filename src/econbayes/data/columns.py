@@ -11,9 +11,11 @@ import pandas as pd
 from pandas.api import types
 
 from econbayes.arrays import Array, Floats, Integers
-from econbayes.errors import DataError, suggestion
+from econbayes.errors import DataError, ModelError, suggestion
 
 Locator = Callable[[int], str]  # describes the row at a position, for a message
+
+LAST_CHOICE = "last_choice()"  # the column that a choice model computes for this call in a formula
 
 _FLAGS = {"1": 1.0, "yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "0": 0.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 _UNIT = r"(?:[^\w\s]|EUR|USD|GBP|CHF|JPY|CAD|AUD|US\$|R\$|kr\.?)"
@@ -34,6 +36,8 @@ def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]
         raise DataError(f"One column's name is needed ({purpose}), not a {type(name).__name__}. Join several into one.")
     names = _names(frame)
     matches = [position for position, column in enumerate(names) if str(column).strip() == str(name).strip()]
+    if not matches and name in (LAST_CHOICE, LAST_CHOICE[:-2]):
+        raise ModelError(f"Write {LAST_CHOICE}, with its brackets, and only in the formula of a logit for choices.")
     if not matches:
         raise DataError(f"The data have no column {name!r} ({purpose}). {suggestion(name, names)}")
     if len(matches) > 1:

@@ -32,19 +32,21 @@ class UnitRows:
             self, rows=self.rows[kept], unit_of_row=(np.cumsum(units) - 1)[self.unit_of_row[kept]], ids=self.ids[units]
         )
 
-    def gather(self, columns: list[str], unit_data: Source | None, allow_absent: bool = False) -> pd.DataFrame:
+    def gather(
+        self, columns: list[str], unit_data: Source | None, allow_absent: bool = False, purpose: str = "covariate"
+    ) -> pd.DataFrame:
         """The named columns with one row for each unit, indexed by id. `unit_data` has the first say."""
         table, other = pd.DataFrame(index=self.ids), pd.DataFrame() if unit_data is None else read_table(unit_data)
         source = np.zeros(0, np.int64) if unit_data is None else self._rows_in(other, allow_absent)
         for name in columns:
             if has_column(other, name):
-                table[name] = find_column(other, name, "covariate").array.take(source, allow_fill=True)
+                table[name] = find_column(other, name, purpose).array.take(source, allow_fill=True)
             elif has_column(self.frame, name):
-                column = find_column(self.frame, name, "covariate").iloc[self.rows]
-                table[name] = _one_value_per_unit(column, self.unit_of_row, self.ids)
+                column = find_column(self.frame, name, purpose).iloc[self.rows]
+                table[name] = _one_value_per_unit(column, self.unit_of_row, self.ids, purpose)
             else:
                 hint = suggestion(name, [*self.frame.columns, *other.columns])
-                raise DataError(f"The covariate {name!r} is a column of neither the data nor unit_data. {hint}")
+                raise DataError(f"The {purpose} {name!r} is a column of neither the data nor unit_data. {hint}")
         return table
 
     def _rows_in(self, table: pd.DataFrame, allow_absent: bool) -> Integers:
@@ -67,15 +69,16 @@ class UnitRows:
         return source
 
 
-def _one_value_per_unit(column: "pd.Series[Any]", unit_of_row: Integers, ids: pd.Index) -> Any:
+def _one_value_per_unit(column: "pd.Series[Any]", unit_of_row: Integers, ids: pd.Index, purpose: str) -> Any:
     """A unit's value may stand in all its rows, or in some with the others blank."""
     codes = pd.factorize(column)[0] if pd.api.types.is_numeric_dtype(column) else as_labels(column).codes
     source = np.unique(unit_of_row, return_index=True)[1]
     source[unit_of_row[codes >= 0]] = np.flatnonzero(codes >= 0)
     if (differs := (codes >= 0) & (codes != codes[source][unit_of_row])).any():
+        otherwise = ", or use the column in the formula instead" * (purpose == "covariate")
         raise DataError(
-            f"The covariate {column.name!r} varies within unit {label_text(ids[unit_of_row[np.argmax(differs)]])!r}. "
-            "A covariate describes a unit: give each unit one value, or use the column in the formula instead."
+            f"The {purpose} {column.name!r} varies within unit {label_text(ids[unit_of_row[np.argmax(differs)]])!r}. "
+            f"A {purpose} describes a unit: give each unit one value{otherwise}."
         )
     return column.array[source]
 

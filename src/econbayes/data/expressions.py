@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from formulaic import transforms
 
+from econbayes.data.columns import LAST_CHOICE
 from econbayes.errors import ModelError
 
 MOST_COLUMNS = 500
@@ -44,7 +45,7 @@ class Expression:
     """
 
     def __init__(self, text: str, is_name: bool) -> None:
-        self.text = text
+        self.text, self.quoted = text, f"`{text}`" if is_name else f"{{{text}}}"  # the latter is safe in a formula
         self.columns: list[str] = []
         self.category: str | None = None
         self._quoted: dict[str, str] = {}
@@ -79,7 +80,8 @@ class Expression:
     def _refuse(self, node: ast.AST) -> ModelError:
         return ModelError(
             f"The term {self.text!r} is not allowed, because of {ast.unparse(node)!r}. A formula may use columns, "
-            f"numbers, arithmetic, comparisons, C(column) and {', '.join(['I', *_ELEMENTWISE, *_STATEFUL])}. "
+            "numbers, arithmetic, comparisons, C(column), "
+            f"{LAST_CHOICE} and {', '.join(['I', *_ELEMENTWISE, *_STATEFUL])}. "
             "Write a power as **, put a name with a dot or a space in `backticks`, "
             "and compute anything else as a column first."
         )
@@ -123,6 +125,8 @@ class Expression:
         match node:
             case ast.Name(name):
                 self.columns.append(self._quoted.get(name, name))
+            case ast.Call(ast.Name("last_choice"), [], []):
+                self.columns.append(LAST_CHOICE)
             case ast.Constant(int() | float()):
                 pass
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
@@ -159,6 +163,8 @@ class Expression:
         match node:
             case ast.Name(name):
                 return columns[self._quoted.get(name, name)]
+            case ast.Call(ast.Name("last_choice")):
+                return columns[LAST_CHOICE]
             case ast.Constant(value):
                 return value
             case ast.UnaryOp(op, operand):

@@ -10,6 +10,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
 
+from econbayes.data.columns import LAST_CHOICE
 from econbayes.data.expressions import MOST_COLUMNS, QUOTED, Expression
 from econbayes.errors import ModelError
 
@@ -37,6 +38,24 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for expression in self.expressions.values() for column in expression.columns))
+
+    @property
+    def has_state(self) -> bool:
+        return LAST_CHOICE in self.columns
+
+    def without_state(self) -> str:
+        """The text of the terms that do not use the last choice."""
+        kept = [
+            ":".join(self.expressions[text].quoted for text in factors)
+            for factors in self.terms.values()
+            if not any(LAST_CHOICE in self.expressions[text].columns for text in factors)
+        ]
+        return " + ".join(["0", *kept])
+
+    @property
+    def table_columns(self) -> list[str]:
+        """The columns that a table of choices must have."""
+        return [name for name in self.columns if name != LAST_CHOICE]
 
 
 def split_equation(text: str, several: bool = False) -> tuple[Formula, Formula]:

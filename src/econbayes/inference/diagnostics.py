@@ -1,6 +1,6 @@
 """Convergence diagnostics, and the verdict that they add up to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +50,17 @@ class Verdict:
     text: str
 
 
-def judge(table: pd.DataFrame, ess: float, longer: str, otherwise: str) -> Verdict:
+def find_modes(draws: Floats) -> list[float] | None:
+    """Each chain's median, if every chain is steady by itself and some two lie well apart."""
+    if len(draws) < 2 or draws.shape[1] < 25 * _FEWEST_DRAWS:
+        return None
+    halves = np.median(draws[:, : draws.shape[1] // 2 * 2].reshape(len(draws), 2, -1), axis=-1)
+    lower, medians, upper = np.quantile(draws, [0.25, 0.5, 0.75], axis=1)
+    steady = np.abs(halves[:, 0] - halves[:, 1]) < np.minimum(upper - lower, np.ptp(medians) / 4)
+    return medians.tolist() if steady.all() and lower.max() > upper.min() else None
+
+
+def judge(table: pd.DataFrame, draws: Mapping[str, Floats], ess: float, longer: str, otherwise: str) -> Verdict:
     """`longer` says how to run longer, and `otherwise` what to do where that will not help."""
     needed = shortfall(table, ess)
     sizes = table[["ess_bulk", "ess_tail"]].min(axis=1, skipna=False)
@@ -66,6 +76,13 @@ def judge(table: pd.DataFrame, ess: float, longer: str, otherwise: str) -> Verdi
         fault = f"{worst} has too few finite draws to be judged. To mend it, {longer}"
     elif size == 0:
         fault = f"a chain never moved in {worst}. Give it a longer warmup, or {otherwise}"
+    elif split := next(
+        ((name, modes) for name in table.index[table["r_hat"] > 1.1] if (modes := find_modes(draws[name]))), None
+    ):
+        fault = (
+            f"the chains have settled in different modes. Each is steady, but their medians of {split[0]} are "
+            f"{', '.join(f'{median:.3g}' for median in split[1])}. Running longer will hardly help: {otherwise}"
+        )
     else:
         fault = (
             f"{worst} has R-hat {r_hat:.3f} (at most {R_HAT_LIMIT} is needed) and {size:,.0f} effective draws "

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import whole_number
 from econbayes.errors import ConvergenceWarning, Interrupted, ModelError, warn
 from econbayes.inference.diagnostics import Verdict, diagnose, judge, shortfall
 from econbayes.inference.fit import Fit, Run
-from econbayes.inference.model import Fittable, whole_number
+from econbayes.inference.model import Fittable
 from econbayes.inference.progress import COMPILING, Progress, open_progress
 from econbayes.inference.trace import Trace, bytes_per_draw
 from econbayes.inference.workers import Workers
@@ -120,11 +120,12 @@ class _Sampling:
             for trace in self._posterior, self._stats, self._units:
                 trace.make_room(self.sweeps, target)
             self._run_to(target, stage, screen)
-            table = self._diagnose()
+            monitored = [own for own in self.model.quantities(self._posterior.dataset(self.sweeps)) if own.monitored]
+            table = diagnose(monitored)
             needed = shortfall(table, settings.ess).max()
             if needed <= 1 or settings.draws or target == settings.max_sweeps:
                 longer = "leave draws unset, so that it runs until converged" if settings.draws else "raise max_sweeps"
-                return judge(table, settings.ess, longer, self.model.remedy)
+                return judge(table, {own.name: own.draws for own in monitored}, settings.ess, longer, self.model.remedy)
             target = min(math.ceil(target * min(max(1.1 * needed, 1.25), 2.5)), settings.max_sweeps)
             size = table[["ess_bulk", "ess_tail"]].to_numpy().min()
             stage = f"Sampling (R-hat {table['r_hat'].max():.3f}, ESS {size:,.0f})"
@@ -159,10 +160,6 @@ class _Sampling:
             mean, square = np.sum([own[name] for own in sums], axis=0) / count
             moments[name] = np.stack([mean, np.sqrt(np.maximum(square - mean**2, 0) * count / max(count - 1, 1))])
         return self.layout.label(moments, self.layout.units, moment=np.array(["mean", "sd"], dtype=object))
-
-    def _diagnose(self) -> pd.DataFrame:
-        quantities = self.model.quantities(self._posterior.dataset(self.sweeps))
-        return diagnose(quantity for quantity in quantities if quantity.monitored)
 
     def _run_to(self, sweeps: int, stage: str, screen: Progress) -> None:
         warmup, started = self.settings.warmup, time.perf_counter()

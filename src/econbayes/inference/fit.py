@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import check_share, generator, whole_number
 from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError, warn
 from econbayes.inference import storage
-from econbayes.inference.model import Arrays, Fittable, generator, whole_number
-from econbayes.inference.summaries import as_text, check_prob, summarise, summarise_units, with_verdict
+from econbayes.inference.model import Arrays, Fittable
+from econbayes.inference.summaries import as_text, summarise, summarise_units, with_verdict
 from econbayes.version import __version__
 
 
@@ -78,7 +79,7 @@ class Fit:
         `data` is a frame, a path or a `ChoiceData`; by default, the fitted data. A unit that was in the fit uses its
         own draws. Any other is drawn from the population, at its covariates in `data` or `unit_data`.
         """
-        check_prob(prob)
+        check_share("prob", prob)
         self.warn_unless_converged()
         return self.model.predict(self, data, prob, unit_data)
 

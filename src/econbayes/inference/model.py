@@ -1,7 +1,5 @@
 """What the driver needs of a model, and what every model offers in return."""
 
-import math
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.data.reading import Source
 from econbayes.errors import ModelError
@@ -108,17 +107,6 @@ def spread_positions(draws: xr.Dataset, count: int) -> Array:
 def spread_draws(draws: xr.Dataset, count: int) -> dict[str, Array]:
     at = np.divmod(spread_positions(draws, count), draws.sizes["draw"])
     return {str(name): own.values[at] for name, own in draws.items()}
-
-
-def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ModelError(f"{name} must be a whole number {bounds}, not {value!r}.")
-    return int(value)
-
-
-def generator(seed: int | None) -> np.random.Generator:
-    return np.random.default_rng(None if seed is None else whole_number("seed", seed, 0))
 
 
 def quantities_of(variable: xr.DataArray, monitored: bool = True) -> Iterator[Quantity]:
@@ -229,7 +217,7 @@ class Fittable(ABC):
 class Model(Fittable):
     """Data, a likelihood and a prior."""
 
-    def simulate(self, truth: Mapping[str, Any] | None = None, seed: int | None = None) -> Simulation:
+    def simulate(self, truth: Mapping[Any, Any] | None = None, seed: int | None = None) -> Simulation:
         """New outcomes for the model's own rows.
 
         `truth` fixes parameters under the names that they have in `fit.posterior`, of which one draw will serve. The

@@ -113,7 +113,8 @@ def _table_to_dataset(table: pd.DataFrame) -> xr.Dataset:
             values = labels.codes
             variables[f"labels_{position}"] = (f"label_{position}", label_array(labels.categories))
             keeps_order = isinstance(column.dtype, pd.CategoricalDtype) or not labels.categories.is_monotonic_increasing
-            attrs["kind"] = "categorical" if keeps_order else "plain"
+            is_ordered = getattr(column.dtype, "ordered", False)
+            attrs["kind"] = "ordered" if is_ordered else "categorical" if keeps_order else "plain"
         variables[f"column_{position}"] = ("row", values, attrs)
     return xr.Dataset(variables)
 
@@ -125,8 +126,9 @@ def _dataset_to_table(dataset: xr.Dataset) -> pd.DataFrame:
         column = dataset[f"column_{position}"]
         values: Any = column.values
         if "kind" in column.attrs:
-            values = pd.Categorical.from_codes(values, pd.Index(dataset[f"labels_{position}"].values.tolist()))
-            values = values if column.attrs["kind"] == "categorical" else np.asarray(values)
+            labels = pd.Index(dataset[f"labels_{position}"].values.tolist())
+            values = pd.Categorical.from_codes(values, labels, ordered=column.attrs["kind"] == "ordered")
+            values = np.asarray(values) if column.attrs["kind"] == "plain" else values
         if column.attrs["role"] == "index":
             index.append(pd.Index(values, name=json.loads(column.attrs["name"])))
         else:

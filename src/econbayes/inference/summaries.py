@@ -2,7 +2,6 @@
 
 import html
 import math
-import numbers
 import textwrap
 from collections.abc import Sequence
 from typing import ClassVar
@@ -11,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import check_share
 from econbayes.arrays import Array, Floats
-from econbayes.errors import ModelError
 from econbayes.inference.diagnostics import diagnose
 from econbayes.inference.model import Quantity
 
@@ -62,14 +61,9 @@ def with_verdict(table: pd.DataFrame, verdict: str) -> Summary:
     return summary
 
 
-def check_prob(prob: float, name: str = "prob") -> None:
-    if not isinstance(prob, numbers.Real) or not 0 < prob < 1:
-        raise ModelError(f"{name} must lie between 0 and 1, as in 0.95, not {prob!r}.")
-
-
 def interval(draws: Array, prob: float, hdi: bool = False) -> Floats:
     """The lower and upper ends, along a new first axis, of intervals over the last axis."""
-    check_prob(prob)
+    check_share("prob", prob)
     if not hdi:
         return np.asarray(np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=-1), dtype=float)
     from arviz_stats.base import array_stats
@@ -79,7 +73,7 @@ def interval(draws: Array, prob: float, hdi: bool = False) -> Floats:
 
 def interval_of(quantity: Quantity, prob: float, hdi: bool) -> tuple[float, float]:
     """In closed form where there is one."""
-    check_prob(prob)
+    check_share("prob", prob)
     if not quantity.exact:
         lower, upper = interval(quantity.draws.ravel(), prob, hdi)
         return float(lower), float(upper)

@@ -59,7 +59,7 @@ def inline_kernel(function: Function) -> Function:
     return cast(Function, numba.extending.register_jitable(**options)(function))
 
 
-def kernel_by_type(kernels: Mapping[type, Callable[..., Any]]) -> Callable[..., Any]:
+def kernel_by_type(kernels: Mapping[type, Any]) -> Callable[..., Any]:
     """One kernel out of several, chosen while compiling by the named tuple that is its first argument.
 
     Passing a kernel as an argument would do the same, but defeats Numba's cache.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Floats
+from econbayes.arrays import Floats, Integers
 from econbayes.kernels.compiling import kernel
-from econbayes.kernels.lanes import double, lanes
+from econbayes.kernels.lanes import WIDTH, LaneArray, exp, lanes
 from econbayes.kernels.linalg import cholesky, copy_matrix, gram, invert_lower, product
 from econbayes.kernels.population import Population
 from econbayes.kernels.units import Units
@@ -18,11 +18,17 @@ _SCORES = tuple(NormalDist().inv_cdf(level) for level in QUANTILES)
 
 
 class UserMapping(NamedTuple):
-    """A row b of standard coefficients is origin + b · terms in the user's units. Δ is covariates · Δ · terms."""
+    """A row b of standard coefficients is origin + b · terms in the user's units. Δ is covariates · Δ · terms.
+
+    Under constraints that gives latent values. With those at `constrained` exponentiated, times `steps`, they are
+    the coefficients.
+    """
 
     origin: Floats
     terms: Floats
     covariates: Floats
+    constrained: Integers
+    steps: Floats
 
 
 class PopulationDraws(NamedTuple):
@@ -95,17 +101,32 @@ def record_population(population: Population, mapping: UserMapping, out: Populat
 
 
 @kernel
+def _add_product(row: LaneArray, matrix: Floats, out: LaneArray) -> None:
+    for i in range(len(matrix)):
+        value = out[i]
+        for j in range(len(matrix)):
+            if matrix[j, i] != 0:
+                value += row[j] * matrix[j, i]
+        out[i] = value
+
+
+@kernel
 def record_units(units: Units, mapping: UserMapping, sums: Floats, draws: Floats, draw: int) -> None:
     """Add the coefficients in the user's units, and their squares, to `sums`. Store them too, if `draw` ≥ 0."""
-    to_terms = mapping.terms
-    coef, running, stored = lanes(units.coef), lanes(sums), lanes(draws)
+    n_terms, running, stored = len(mapping.terms), lanes(sums), lanes(draws)
+    coef, latent = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((n_terms, WIDTH)))
     for block in range(len(units.coef)):
-        for i in range(len(to_terms)):
-            value = double(mapping.origin[i])
-            for j in range(len(to_terms)):
-                if to_terms[j, i] != 0:
-                    value += coef[block, j] * to_terms[j, i]
-            running[0, block, i] += value
-            running[1, block, i] += value * value
+        for i in range(n_terms):
+            coef[i] = mapping.origin[i]
+        _add_product(lanes(units.coef[block]), mapping.terms, coef)
+        if len(mapping.constrained):
+            for i in range(n_terms):
+                latent[i], coef[i] = coef[i], 0.0
+            for at in range(len(mapping.constrained)):
+                latent[mapping.constrained[at]] = exp(latent[mapping.constrained[at]])
+            _add_product(latent, mapping.steps, coef)
+        for i in range(n_terms):
+            running[0, block, i] += coef[i]
+            running[1, block, i] += coef[i] * coef[i]
             if draw >= 0:
-                stored[draw, block, i] = value
+                stored[draw, block, i] = coef[i]

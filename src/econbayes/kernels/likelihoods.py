@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from econbayes.kernels import logit, normal_units
+from econbayes.kernels import choice_units, normal_units
 from econbayes.kernels.compiling import kernel_by_type
 from econbayes.kernels.lanes import Lanes
 
-AnyPanel = logit.Panel | normal_units.NormalPanel
+AnyPanel = choice_units.ChoicePanel | normal_units.NormalPanel
 
 new_workspace: Callable[..., Any] = kernel_by_type(
-    {logit.Panel: logit.new_workspace, normal_units.NormalPanel: normal_units.new_workspace}
+    {choice_units.ChoicePanel: choice_units.new_workspace, normal_units.NormalPanel: normal_units.new_workspace}
 )
 log_likelihood: Callable[..., Lanes] = kernel_by_type(
-    {logit.Panel: logit.log_likelihood, normal_units.NormalPanel: normal_units.log_likelihood}
+    {choice_units.ChoicePanel: choice_units.log_likelihood, normal_units.NormalPanel: normal_units.log_likelihood}
 )
 rough_force: Callable[..., object] = kernel_by_type(
-    {logit.Panel: logit.rough_force, normal_units.NormalPanel: normal_units.log_likelihood}
+    {choice_units.ChoicePanel: choice_units.rough_force, normal_units.NormalPanel: normal_units.log_likelihood}
 )

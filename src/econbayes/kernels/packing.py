@@ -1,8 +1,11 @@
 """Lays units side by side in lanes, and takes them out again."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats, Integers
+from econbayes.kernels.first_state import ABSENT, Openings
 from econbayes.kernels.lanes import WIDTH, aligned_zeros
 from econbayes.kernels.logit import ROW_GROUP, Panel
 
@@ -60,3 +63,34 @@ def pack_choices(differences: Floats, n_rejected: Integers, unit_of_task: Intege
     offset[...] = -np.inf
     packed[row, :, lane], offset[row, lane] = differences, 0
     return Panel(packed, offset, slot_rows, block_slots, int(np.diff(slot_rows[block_slots]).max())), seating
+
+
+class OpeningRows(NamedTuple):
+    """The alternatives of each unit's average offer, which is its offer 0, and of the tasks in its opening."""
+
+    unit: Integers
+    offer: Integers
+    position: Integers  # among the unit's alternatives
+    plain: Floats  # (row, term)
+    loyal: Floats  # the same, were the alternative the state
+    offset: Floats
+    marked: Flags
+
+
+def pack_openings(rows: OpeningRows | None, seating: Seating) -> Openings:
+    if rows is None:
+        blank = np.zeros((0, WIDTH), np.float32)
+        return Openings(np.zeros((0, 0, WIDTH), np.float32), blank, blank, np.zeros((0, 3), np.int64))
+    block, lane = seating.block[rows.unit], seating.lane[rows.unit]
+    sizes, offers = np.ones((2, seating.n_blocks), np.int64)
+    np.maximum.at(sizes, block, rows.position + 1)
+    np.maximum.at(offers, block, rows.offer + 1)
+    starts = np.r_[0, np.cumsum(2 * sizes * offers)]
+    packed = aligned_zeros((starts[-1], rows.plain.shape[1]), np.float32)
+    offset, marks = aligned_zeros((2, starts[-1]), np.float32)
+    offset[...] = ABSENT
+    at = starts[block] + 2 * sizes[block] * rows.offer + rows.position
+    marks[at, lane] = rows.marked
+    for row, values in (at, rows.plain), (at + sizes[block], rows.loyal):
+        packed[row, :, lane], offset[row, lane] = values, rows.offset
+    return Openings(packed, offset, marks, np.column_stack([starts[:-1], sizes, offers]))

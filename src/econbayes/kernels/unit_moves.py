@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Array, Floats, Singles
+from econbayes.kernels.choice_units import ChoicePanel, compute_information
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import count_leaps, kick_share
 from econbayes.kernels.lane_linalg import backward, factorise, forward
@@ -32,7 +33,6 @@ from econbayes.kernels.lanes import (
 )
 from econbayes.kernels.likelihoods import AnyPanel, log_likelihood, new_workspace, rough_force
 from econbayes.kernels.linalg import add_normal_force
-from econbayes.kernels.logit import Panel, compute_information
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import fill_normal, fill_uniform
 from econbayes.kernels.units import Units, fill_offsets, log_heights, pick_label, precision_roots
@@ -83,7 +83,7 @@ def evaluate_units(shard: Shard) -> None:
 
 
 @kernel
-def average_approximation(shard: Shard, panel: Panel, share: float) -> None:
+def average_approximation(shard: Shard, panel: ChoicePanel, share: float) -> None:
     """Move each logit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
     _, units, _, tuning, _ = shard
     n_terms = units.coef.shape[1]

@@ -2,7 +2,9 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,22 +12,26 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arguments import check_option
+from econbayes.arrays import Array, Floats, Integers
+from econbayes.data.attributes import Attribute, average_products, find_attributes
 from econbayes.data.choice_design import ChoiceCoding, incomplete_rows
 from econbayes.data.choices import DROP_TASKS, ChoiceData, Missing, check_missing
-from econbayes.data.columns import find_column, optional_column
+from econbayes.data.columns import LAST_CHOICE, find_column, label_array, label_text, optional_column, positions_of
+from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
+from econbayes.data.history import LOST, History, state_codes
 from econbayes.data.reading import Source, read_table
 from econbayes.data.scaling import main_columns
 from econbayes.data.separation import find_separation, report_separation
-from econbayes.errors import DataError
+from econbayes.errors import DataError, ModelError
+from econbayes.inference.fit import Fit
 from econbayes.inference.model import NO_DATA, Arrays, Model
 from econbayes.inference.summaries import interval
-from econbayes.kernels.packing import rejected_differences
+from econbayes.models.choice_tasks import FIRST_TRIPS, LoyalTasks, Piece, Tasks
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
 COEF_SD = 5.0
-_VALUES_AT_ONCE = 2**21
 
 
 def _reread(frame: pd.DataFrame, roles: dict[str, Any], **changes: Any) -> ChoiceData:
@@ -38,43 +44,69 @@ class ChoiceModel(Model):
     Attributes:
         terms: The names of the coefficients.
         choices: The data in use.
+        coding: What turns a table into the formula's columns.
+        roles: Which column is which, as `ChoiceData` takes them.
+        first_trip: How the unseen first state is treated, where the formula has `last_choice()`.
     """
 
-    _coding: ChoiceCoding
-    _roles: dict[str, Any]
+    coding: ChoiceCoding
+    roles: dict[str, Any]
+    first_trip: str
     _choices: ChoiceData | None
     _transform: Floats  # the user's coefficients are this times the standard ones
 
-    def _keep_complete(self, formula: Formula, choices: ChoiceData, missing: Missing | None) -> ChoiceData:
+    def _keep_complete(
+        self, formula: Formula, choices: ChoiceData, missing: Missing | None, first_trip: str = FIRST_TRIPS[0]
+    ) -> ChoiceData:
         if not isinstance(choices, ChoiceData):
             raise DataError(
                 "A choice model needs to know which column is which. Pass "
                 "eb.ChoiceData(data, unit=..., task=..., alternative=..., chosen=...)."
             )
         check_missing(missing := missing or choices.missing)
-        self._roles = choices.roles() | {"missing": missing}
-        return choices.without_tasks(incomplete_rows(formula, choices, self._remedy_for_missing))
+        check_option("first_trip", first_trip, FIRST_TRIPS)
+        self.roles, self.first_trip = choices.roles() | {"missing": missing}, first_trip
+        if formula.has_state and None in (choices.unit, choices.alternative):
+            raise ModelError(
+                f"{LAST_CHOICE} needs to know who chose what. Give ChoiceData both unit= and alternative=."
+            )
+        if not formula.has_state and first_trip != FIRST_TRIPS[0]:
+            raise ModelError(f"first_trip= applies only to a formula with {LAST_CHOICE}.")
+        return self._usable(formula, choices, self._remedy_for_missing)
+
+    @staticmethod
+    def _usable(formula: Formula, choices: ChoiceData, remedy: str | None) -> ChoiceData:
+        choices = choices.without_tasks(incomplete_rows(formula, choices, remedy))
+        if not formula.has_state:
+            return choices
+        choices = choices.in_time_order()
+        if choices.chosen is None:
+            return choices
+        # After a dropped task with no readable answer, the state is unknown until the next purchase.
+        return choices.without_tasks((History(choices).states == LOST)[choices.task_of_row])
 
     @property
     def _remedy_for_missing(self) -> str | None:
-        return None if self._roles["missing"] == "drop" else DROP_TASKS
+        return None if self.roles["missing"] == "drop" else DROP_TASKS
 
     def _learn(self, formula: Formula, choices: ChoiceData) -> Floats:
         """Fix the coding, and return the root of the design's mean square within tasks."""
         self._choices = choices
-        self._coding, self._matrix, root = ChoiceCoding.learn(formula, choices)
+        self.coding, matrix, root = ChoiceCoding.learn(formula, choices)
+        if not formula.has_state:
+            self.tasks = Tasks(choices, matrix)
         return root
 
-    def _check_separation(self, root: Floats, flat: bool) -> None:
-        direction = None if self.choices.chosen is None else find_separation(-self._differences())
+    def _check_separation(self, root: Floats, transform: Floats, flat: bool) -> None:
+        direction = None if self.choices.chosen is None else find_separation(-self.tasks.differences()[0] @ transform)
         if direction is not None:
-            names = main_columns(self._transform @ direction, root, self.terms)
+            names = main_columns(transform @ direction, root, self.terms)
             how = "alone or together, they never favour a rejected alternative, as when nobody chose some brand"
             report_separation(names, how, flat)
 
     @property
     def terms(self) -> list[str]:
-        return self._coding.names
+        return self.coding.names
 
     @property
     def choices(self) -> ChoiceData:
@@ -82,121 +114,169 @@ class ChoiceModel(Model):
             raise DataError(NO_DATA)
         return self._choices
 
-    @cached_property
-    def _matrix(self) -> Floats:
-        return self._coding.matrix(self.choices)
+    @property
+    def has_data(self) -> bool:
+        return self._choices is not None
 
     @cached_property
-    def _chosen(self) -> Flags:
-        return self.choices.is_chosen
+    def unit_ids(self) -> Array:
+        return label_array(self.choices.unit_ids)
 
-    def _differences(self) -> Floats:
-        """Each rejected row minus its task's chosen row, in standard coordinates."""
-        return rejected_differences(self._matrix, self._chosen, self.choices.task_of_row) @ self._transform
+    @cached_property
+    def unit_weights(self) -> Floats:
+        return self.choices.unit_weights
+
+    @cached_property
+    def attributes(self) -> list[Attribute]:
+        return find_attributes(self.coding, self.choices)
+
+    def average_products(self) -> pd.DataFrame:
+        return average_products(self.coding, self.choices, self.attributes)
+
+    def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
+        """Characteristics of the units, from `unit_data` or else from the choices."""
+        if self._choices is None and unit_data is None:
+            raise DataError(NO_DATA)
+        none = np.zeros(0, np.int64)
+        without = UnitRows(pd.DataFrame(), none, none, pd.Index(self.unit_ids), self.roles["unit"])
+        return (self._choices.unit_rows if self._choices else without).gather(
+            names, unit_data, purpose="characteristic"
+        )
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        return self.tasks_of(self.choices, continued=False)
+
+    @cached_property
+    def last_states(self) -> dict[str, str | None]:
+        """Each unit's last purchase, by the text of both labels."""
+        return dict(zip(map(label_text, self.choices.unit_ids), History(self.choices).last_states(), strict=True))
+
+    def tasks_of(self, choices: ChoiceData, continued: bool = True) -> Tasks:
+        """With `continued`, a unit of the fit starts from the state in which the fitted data left it."""
+        if not self.coding.formula.has_state:
+            return Tasks(choices, self.coding.matrix(choices))
+        return LoyalTasks(choices, self.coding, self.first_trip, self._states_before(choices) if continued else None)
+
+    def _states_before(self, choices: ChoiceData) -> Integers | None:
+        if choices.unit is None:
+            return None
+        known = [*self.last_states.values(), None]
+        states = [known[position] for position in positions_of(choices.unit_ids, self.last_states)]
+        if self._choices is not None:
+            for unit, state in History(self._choices).states_where_retold(choices).items():
+                states[unit] = state
+        return state_codes(states, choices.alternative_labels.categories)
+
+    def with_choices(self, choices: ChoiceData) -> Self:
+        """This model, with the same prior and coding, for some of its tasks or another order of them."""
+        result = copy.copy(self)
+        result._choices = self._usable(self.coding.formula, choices, None)
+        for name in "tasks", "last_states", "unit_weights":
+            result.__dict__.pop(name, None)
+        return result
 
     def title(self) -> str:
         data = "saved without its data" if self._choices is None else repr(self._choices)
-        return f"{type(self).__name__}: {self._coding.coding.formula.text}\nData: {data}"
+        first = "" if self.first_trip == FIRST_TRIPS[0] else f', first_trip="{self.first_trip}"'
+        return f"{type(self).__name__}: {self.coding.formula.text}{first}\nData: {data}"
 
     def observed(self) -> xr.DataArray:
         order = np.argsort(self.choices.rows)
         labels = self.choices.frame.index[self.choices.rows[order]].to_flat_index().to_numpy()
-        return xr.DataArray(self._chosen[order].astype(int), dims="row", coords={"row": labels})
+        return xr.DataArray(self.choices.is_chosen[order].astype(int), dims="row", coords={"row": labels})
 
     def data(self) -> ChoiceData:
         name, frame = self.choices.chosen or "chosen", self.choices.frame.iloc[np.sort(self.choices.rows)]
-        return _reread(frame.assign(**{name: self.observed().values}), self._roles, chosen=name)
+        return _reread(frame.assign(**{name: self.observed().values}), self.roles, chosen=name)
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
-        choices = self.choices
-        utility = self._utility(parameters) + rng.gumbel(size=len(choices.rows))
         result = copy.copy(self)
-        result._chosen = np.zeros(len(utility), dtype=bool)
-        result._chosen[np.lexsort([-utility, choices.task_of_row])[choices.task_starts]] = True
+        result.tasks = self.tasks.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
+        result._choices = result.tasks.choices
+        result.__dict__.pop("last_states", None)
         return result
 
     def log_likelihood(self, parameters: Arrays) -> float:
-        utility = self._utility(parameters)
-        return float(utility[self._chosen].sum() - np.logaddexp.reduceat(utility, self.choices.task_starts).sum())
-
-    def _utility(self, parameters: Arrays) -> Floats:
-        return np.asarray((self._matrix * self._row_coefficients(parameters)).sum(axis=1))
+        return self.tasks.log_likelihood(self._unit_coefficients(parameters))
 
     @abstractmethod
-    def _row_coefficients(self, parameters: Arrays) -> Floats:
-        """The coefficients that apply in each row, or one set for all."""
+    def _unit_coefficients(self, parameters: Arrays) -> Floats:
+        """(unit, term)."""
 
-    def _choices_to_predict(self, data: Source | None) -> ChoiceData:
+    @abstractmethod
+    def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
+        """Draws of the probability of every row in use."""
+
+    def tasks_to_predict(self, data: Source | None) -> Tasks:
         if data is None:
-            return self.choices
-        outside = self._roles["outside"]
+            return self.tasks
+        outside, has_state = self.roles["outside"], self.coding.formula.has_state
         if isinstance(data, ChoiceData):
             if data.outside not in (None, outside):
                 raise DataError(f"These data have outside={data.outside!r}, but the fit has outside={outside!r}.")
-            choices = (
-                data if data.outside == outside else _reread(data.frame, data.roles(), outside=outside, chosen=None)
-            )
+            choices = data if data.outside == outside else data.with_frame(data.frame, outside=outside, chosen=None)
+            answers = data.chosen
         else:
-            frame, roles = read_table(data), dict(self._roles)
-            for role in ("unit", "available", *(() if outside else ("alternative",))):
+            frame, roles = read_table(data), dict(self.roles)
+            roles["weight"] = None
+            optional = "unit", "available", *(() if outside or has_state else ("alternative",)), *["chosen"] * has_state
+            for role in optional:
                 if roles[role] is not None and not optional_column(frame, roles[role], role):
                     roles[role] = None
-            choices = _reread(frame, roles, chosen=None)
-        if "drop" in (self._roles["missing"], choices.missing):
-            return choices.without_tasks(
-                incomplete_rows(self._coding.coding.formula, choices, None, self._coding.coding)
-            )
-        return choices
+            choices, answers = _reread(frame, roles, chosen=None), roles["chosen"] if has_state else None
+        if answers is not None and choices.chosen is None:
+            choices = choices.with_answers_so_far(answers)
+        if "drop" in (self.roles["missing"], choices.missing):
+            choices = choices.without_tasks(incomplete_rows(self.coding.formula, choices, None, self.coding.coding))
+        return self.tasks_of(choices.in_time_order() if has_state and choices.unit else choices)
 
-    def _blank_prediction(self, choices: ChoiceData) -> pd.DataFrame:
-        """Zero for unavailable rows. NaN elsewhere, which remains only in dropped tasks."""
+    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
+        tasks = self.tasks_to_predict(data)
+        choices = tasks.choices
+        # Zero for unavailable rows. NaN remains only in dropped tasks.
         values = np.where(choices.is_unavailable[:, None], 0.0, np.full(3, np.nan))
-        return pd.DataFrame(values, index=choices.frame.index, columns=["mean", "lower", "upper"])
+        for rows, draws in self.probabilities(fit, tasks, unit_data):
+            values[choices.rows[rows]] = np.column_stack([draws.mean(axis=1), *interval(draws, prob)])
+        result = pd.DataFrame(values, index=choices.frame.index, columns=["mean", "lower", "upper"])
+        return result.assign(**self._row_notes(tasks))
 
-    def _fill_prediction(
-        self,
-        result: pd.DataFrame,
-        choices: ChoiceData,
-        matrix: Floats,
-        coef: Floats | Callable[[int], Floats],
-        prob: float,
-    ) -> None:
-        """`coef` holds draws (draw, term) for all units, or gives them for the unit at a position."""
-        matrix = matrix - matrix[choices.task_starts][choices.task_of_row]
-        values, unit_of_row = np.empty((len(matrix), 3)), choices.unit_of_row
-        bounds = np.r_[choices.task_starts, len(matrix)]
-        step = max(1, _VALUES_AT_ONCE // (len(coef(0) if callable(coef) else coef) * choices.task_sizes.max()))
-        for first in range(0, choices.n_tasks, step):
-            own = bounds[first : first + step + 1]
-            rows, starts, sizes = slice(own[0], own[-1]), own[:-1] - own[0], np.diff(own)
-            if callable(coef):
-                units, cuts = np.unique(unit_of_row[rows], return_index=True)
-                odds = np.vstack(
-                    [x @ coef(unit).T for unit, x in zip(units, np.split(matrix[rows], cuts[1:]), strict=True)]
-                )
-            else:
-                odds = matrix[rows] @ coef.T
-            odds = np.exp(odds - np.repeat(np.maximum.reduceat(odds, starts), sizes, axis=0))
-            odds /= np.repeat(np.add.reduceat(odds, starts), sizes, axis=0)
-            values[rows] = np.column_stack([odds.mean(axis=1), *interval(odds, prob)])
-        result.iloc[choices.rows, :3] = values
+    def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
+        """More columns for a prediction."""
+        return {}
 
     def to_record(self) -> dict[str, Any]:
-        return {"roles": self._roles, "coding": self._coding.to_record(), "transform": self._transform.tolist()}
+        record = {"roles": self.roles, "coding": self.coding.to_record(), "transform": self._transform.tolist()}
+        with suppress(DataError):  # a file from before attributes were saved has them only if it has its data
+            record["attributes"] = [asdict(attribute) for attribute in self.attributes]
+            record["unit_weights"] = self.unit_weights.tolist() if self.roles.get("weight") else len(self.unit_weights)
+        if self.coding.formula.has_state:
+            record |= {"first_trip": self.first_trip, "last_states": self.last_states}
+        return record
 
     def tables(self) -> dict[str, pd.DataFrame]:
         if self._choices is None:
             return {}
-        roles = [self._roles[role] for role in ("unit", "task", "alternative", "chosen", "available")]
-        names = dict.fromkeys(name for name in roles + self._coding.coding.formula.columns if name is not None)
+        roles = [self.roles.get(role) for role in ("unit", "task", "alternative", "chosen", "available", "weight")]
+        names = dict.fromkeys(name for name in roles + self.coding.formula.table_columns if name is not None)
         table = pd.DataFrame(
             {name: find_column(self._choices.frame, name, "saved").array for name in names}, self._choices.frame.index
         )
         return {"choices": table, "rows": pd.DataFrame({"position": self._choices.rows})}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
-        self._roles, self._transform = record["roles"], np.array(record["transform"])
-        self._coding = ChoiceCoding.from_record(record["coding"])
+        self.roles, self._transform = record["roles"], np.array(record["transform"])
+        self.coding, self.first_trip = (
+            ChoiceCoding.from_record(record["coding"]),
+            record.get("first_trip", FIRST_TRIPS[0]),
+        )
         self._choices = None
         if tables:
-            self._choices = ChoiceData.restore(tables["choices"], self._roles, tables["rows"]["position"].to_numpy())
+            self._choices = ChoiceData.restore(tables["choices"], self.roles, tables["rows"]["position"].to_numpy())
+        if "attributes" in record:
+            self.attributes = [Attribute(**fields) for fields in record["attributes"]]
+            weights = record["unit_weights"]
+            self.unit_weights = np.array(weights) if self.roles.get("weight") else np.ones(weights)
+        if self.coding.formula.has_state:
+            self.last_states = record["last_states"]
+            self._choices = self._choices and self._choices.in_time_order()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.coding import Block, find_missing, read_columns, term_keys
 from econbayes.data.columns import label_array
 from econbayes.data.covariates import Covariates, UnitRows, unit_locator
@@ -48,7 +48,7 @@ class HierarchicalModel(Model):
             )
         if text is not None:
             self._covariates, self._covariate_transform = Covariates.learn(formula, table[~lacking])
-        self._unit_ids = label_array(rows.ids[~lacking])
+        self.unit_ids = label_array(rows.ids[~lacking])
         return lacking
 
     def _learn_population(
@@ -68,7 +68,7 @@ class HierarchicalModel(Model):
         # The sampler needs common and varying terms independent a priori. A stated prior is so in the user's coding.
         transform = standardise(root, blocks, names, columns, apart="coef" in stated)
         self._transform = unit * transform
-        self._population = PopulationModel.resolve(
+        self.population = PopulationModel.resolve(
             stated,
             components,
             term_keys(blocks, names),
@@ -85,12 +85,17 @@ class HierarchicalModel(Model):
         )
 
     @cached_property
-    def _covariate_matrix(self) -> Floats:
+    def covariate_matrix(self) -> Floats:
         if not self._covariates:
-            return np.zeros((len(self._unit_ids), 0))
+            return np.zeros((len(self.unit_ids), 0))
         if self._unit_table is None:
             raise DataError(NO_DATA)
         return self._covariates.matrix(self._unit_table)
+
+    def _keep_units(self, positions: Integers) -> None:
+        self.unit_ids = self.unit_ids[positions]
+        self._unit_table = None if self._unit_table is None else self._unit_table.iloc[positions]
+        self.__dict__.pop("covariate_matrix", None)
 
     def _covariates_of(self, rows: UnitRows, unit_data: Source | None) -> Floats:
         """For units that were not in the fit."""
@@ -100,14 +105,14 @@ class HierarchicalModel(Model):
 
     @property
     def remedy(self) -> str:
-        fewer = "use fewer components, " if self._population.components > 1 else ""
+        fewer = "use fewer components, " if self.population.components > 1 else ""
         return f"{fewer}make weakly measured terms common=, or state a more informative prior"
 
     @property
     def layout(self) -> Layout:
-        population = self._population
+        population = self.population
         return Layout(
-            population.coords() | {"unit": self._unit_ids},
+            population.coords() | {"unit": self.unit_ids},
             population.dims(),
             stats_of(population),
             {"coef": ("unit", "term")},
@@ -115,23 +120,23 @@ class HierarchicalModel(Model):
         )
 
     def title(self) -> str:
-        return f"{super().title()}\n{self._population.title()}"
+        return f"{super().title()}\n{self.population.title()}"
 
     def prior_table(self) -> pd.DataFrame:
-        return self._population.prior_table()
+        return self.population.prior_table()
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        return self._population.quantities(posterior)
+        return self.population.quantities(posterior)
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        return self._population.draw(rng, given, self._covariate_matrix)
+        return self.population.draw(rng, given, self.covariate_matrix)
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        return self._population.label_parameters(parameters, self._unit_ids)
+        return self.population.label_parameters(parameters, self.unit_ids)
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {
-            "population": self._population.to_record(),
+            "population": self.population.to_record(),
             "covariates": self._covariates and self._covariates.to_record(),
             "needs_double": self._needs_double,
         }
@@ -143,8 +148,8 @@ class HierarchicalModel(Model):
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
-        self._population = PopulationModel.from_record(record["population"])
+        self.population = PopulationModel.from_record(record["population"])
         self._covariates = record["covariates"] and Covariates.from_record(record["covariates"])
-        self._unit_ids, self._needs_double = label_array(coords["unit"].tolist()), record["needs_double"]
+        self.unit_ids, self._needs_double = label_array(coords["unit"].tolist()), record["needs_double"]
         if "units" in tables:
-            self._unit_table = tables["units"].set_axis(pd.Index(self._unit_ids))
+            self._unit_table = tables["units"].set_axis(pd.Index(self.unit_ids))

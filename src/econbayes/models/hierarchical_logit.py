@@ -1,26 +1,33 @@
 """The hierarchical logit: a logit for each unit, whose coefficients come from a population."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from econbayes.arrays import Floats
+from econbayes.arguments import check_option
+from econbayes.arrays import Flags, Floats, Integers
+from econbayes.data.choice_design import ChoiceCoding
 from econbayes.data.choices import ChoiceData, Missing
 from econbayes.data.columns import positions_of
-from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, flat_draws, spread_draws
-from econbayes.kernels.packing import pack_choices
+from econbayes.kernels.choice_units import ChoicePanel
+from econbayes.kernels.packing import pack_choices, pack_openings
 from econbayes.models.choice import COEF_SD, ChoiceModel
+from econbayes.models.choice_tasks import FIRST_TRIPS, Piece, Tasks
 from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.hierarchical_logit_sampler import LogitChain
-from econbayes.models.population import prior_names
+from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
+from econbayes.priors import Dirichlet, InverseWishart, Normal
 from econbayes.priors.resolved import check_keys
+
+PAPER = "dube-hitsch-rossi"
 
 
 class HierarchicalLogit(HierarchicalModel, ChoiceModel):
@@ -48,9 +55,12 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
             it lacks, covariates are read from the rows of `choices`.
         common: Terms of the formula whose coefficients are the same for all units, as a list or a right side.
         prior: Maps "coef", "coef_cov", "weights" and "covariate_effect" to priors. The defaults are weak, and do not
-            depend on the columns' units; `print(model)` shows them.
+            depend on the columns' units; `print(model)` shows them. "dube-hitsch-rossi" is the prior of their paper.
         missing: "drop" leaves out tasks that lack a value of the formula's, and units that lack a covariate. By
             default, as in `choices`.
+        first_trip: With `last_choice()`, a unit's state is unseen until its first purchase. "stationary" sums over it,
+            by the unit's own long-run distribution. "drop" leaves out those tasks, and "none" starts with no state;
+            both are biased, and serve to replicate older work.
     """
 
     def __init__(
@@ -62,59 +72,106 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
         unit_data: Source | None = None,
         *,
         common: str | Collection[str] | None = None,
-        prior: Mapping[str, object] | None = None,
+        prior: Mapping[str, object] | str | None = None,
         missing: Missing | None = None,
+        first_trip: str = "stationary",
     ) -> None:
-        parsed, stated = Formula(formula), check_keys(prior, prior_names(components, covariates is not None))
-        complete = self._keep_complete(parsed, choices, missing)
-        lacking = self._learn_covariates(covariates, unit_data, _unit_rows(complete), self._remedy_for_missing)
+        if isinstance(prior, str):
+            check_option("A prior by name", prior, [PAPER])
+        allowed = prior_names(components, covariates is not None)
+        parsed, stated = Formula(formula), {} if isinstance(prior, str) else check_keys(prior, allowed)
+        complete = self._keep_complete(parsed, choices, missing, first_trip)
+        lacking = self._learn_covariates(covariates, unit_data, complete.unit_rows, self._remedy_for_missing)
         complete = complete.without_tasks(lacking[complete.unit_of_row])
         root = self._learn(parsed, complete)
+        if prior == PAPER:
+            stated = _paper_prior(len(root) - len(find_common(common, self.coding.blocks, self.terms)), components)
         self._learn_population(
-            stated, components, common, self.terms, self._coding.blocks, root, COEF_SD, np.zeros(len(root)), 1.0
+            stated, components, common, self.terms, self.coding.blocks, root, COEF_SD, np.zeros(len(root)), 1.0
         )
         complete.report_dropped(choices.dropped_tasks)
-        self._check_separation(root, self._population.coef.flat)
+        self._check_separation(root, self._transform, self.population.coef.flat)
 
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        population, choices = self._population, self.choices
-        differences = self._differences()[:, np.r_[population.varying, population.common]]
-        panel, seating = pack_choices(differences, choices.task_sizes - 1, choices.unit_of_task)
+        population, (differences, n_rejected) = self.population, self.tasks.differences()
+        columns = self._transform[:, np.r_[population.varying, population.common]]
+        tasks, seating = pack_choices(differences @ columns, n_rejected, self.choices.unit_of_task)
+        panel = ChoicePanel(tasks, pack_openings(self.tasks.openings(columns), seating), np.zeros(0, np.int64))
         coordinates = Coordinates(
-            population, np.zeros(len(self.terms)), self._transform, self._covariate_matrix, seating
+            population, np.zeros(len(self.terms)), self._transform, self.covariate_matrix, seating
         )
         return [LogitChain(panel, coordinates, seed, warmup) for seed in seeds]
 
-    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
-        choices = self._choices_to_predict(data)
-        # Without a unit column, a task's id names a unit only in the fitted data.
-        has_ids = data is None or (choices.unit is not None and self._roles["unit"] is not None)
-        position = positions_of(choices.unit_ids, self._unit_ids) if has_ids else np.full(choices.n_units, -1)
-        result = self._blank_prediction(choices).assign(known_unit=False)
-        is_known = (position >= 0)[choices.unit_of_row]
-        result.iloc[choices.rows[is_known], 3] = True
-        matrix = self._coding.matrix(choices)
-        if is_known.any():
-            own, known = flat_draws(fit.unit_posterior)["coef"], position[position >= 0]
-            self._fill_prediction(
-                result, choices.without_tasks(~is_known), matrix[is_known], lambda unit: own[:, known[unit]], prob
-            )
-        if not is_known.all():
-            others, draws = choices.without_tasks(is_known), spread_draws(fit.posterior, PREDICTIVE_DRAWS)
-            lacks_ids = others.unit is None and self._roles["unit"] is not None
-            covariates = self._covariates_of(
-                replace(_unit_rows(others), unit=None) if lacks_ids else _unit_rows(others), unit_data
-            )
-            coef = self._population.unit_sampler(draws, mirrored=True)(
-                np.random.default_rng(fit.seed), 0 * covariates[0]
-            )
-            shifted = (lambda unit: coef + covariates[unit] @ draws["covariate_effect"]) if self._covariates else coef
-            self._fill_prediction(result, others, matrix[~is_known], shifted, prob)
+    def with_choices(self, choices: ChoiceData) -> Self:
+        result = super().with_choices(choices)
+        choices = result.choices
+        result._choices = choices.without_tasks((self.known_units(choices) < 0)[choices.unit_of_row])
+        result._keep_units(self.known_units(result.choices))
         return result
 
-    def _row_coefficients(self, parameters: Arrays) -> Floats:
-        return parameters["unit_coef"][self.choices.unit_of_row]
+    def with_terms(self, formula: str, choices: ChoiceData, common: Sequence[str]) -> "HierarchicalLogit":
+        """A model with this one's population and default priors, in which these further terms are common."""
+        blocks, terms = ChoiceCoding.learn(self.coding.formula, self.choices)[0].blocks, Formula(formula).terms
+        kept = [own.term for own in blocks if own.columns[0] in self.population.common and own.term in terms]
+        return HierarchicalLogit(
+            formula,
+            choices,
+            self.population.components,
+            self._covariates.coding.formula.text if self._covariates else None,
+            self.unit_table,
+            common=[*kept, *common],
+            first_trip=self.first_trip if Formula(formula).has_state else FIRST_TRIPS[0],
+        )
+
+    @property
+    def unit_table(self) -> pd.DataFrame | None:
+        """The covariates' columns, as `unit_data`."""
+        name = self.roles["unit"] or self.roles["task"]
+        return None if self._unit_table is None else self._unit_table.rename_axis(name)
+
+    def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
+        if unit_data is None and self._unit_table is not None and set(names) <= set(self._unit_table):
+            return self._unit_table[names]
+        return super().unit_columns(names, unit_data)
+
+    def known_units(self, choices: ChoiceData) -> Integers:
+        """Each unit's position in the fit, or −1."""
+        # Without a unit column, a task's id names a unit only in the fitted data.
+        if choices is self._choices or None not in (choices.unit, self.roles["unit"]):
+            return positions_of(choices.unit_ids, self.unit_ids)
+        return np.full(choices.n_units, -1)
+
+    def covariates_of_new(self, choices: ChoiceData, is_new: Flags, unit_data: Source | None) -> Floats:
+        """(unit, covariate), with zeros for the other units."""
+        rows, covariates = choices.unit_rows.only(is_new), np.zeros((len(is_new), len(self.population.covariates)))
+        lacks_ids = choices.unit is None and self.roles["unit"] is not None
+        covariates[is_new] = self._covariates_of(replace(rows, unit=None) if lacks_ids else rows, unit_data)
+        return covariates
+
+    def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
+        position, own = self.known_units(tasks.choices), flat_draws(fit.unit_posterior)["coef"]
+        if (position >= 0).any():
+            yield from tasks.probabilities(lambda unit: own[:, position[unit]], position >= 0)
+        if (position < 0).any():
+            covariates = self.covariates_of_new(tasks.choices, position < 0, unit_data)
+            components = self.population.components_of(spread_draws(fit.posterior, PREDICTIVE_DRAWS))
+            latent = components.draw(np.random.default_rng(fit.seed), 0 * covariates[0], mirrored=True)
+
+            def coef(unit: int) -> Floats:
+                return self.population.natural(latent + covariates[unit] @ components.effects)
+
+            yield from tasks.probabilities(coef if self._covariates else coef(0), position < 0)
+
+    def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
+        choices, known = tasks.choices, np.zeros(len(tasks.choices.frame), dtype=bool)
+        known[choices.rows] = (self.known_units(choices) >= 0)[choices.unit_of_row]
+        return {"known_unit": known}
+
+    def _unit_coefficients(self, parameters: Arrays) -> Floats:
+        return parameters["unit_coef"]
 
 
-def _unit_rows(choices: ChoiceData) -> UnitRows:
-    return UnitRows(choices.frame, choices.rows, choices.unit_of_row, choices.unit_ids, choices.unit or choices.task)
+def _paper_prior(size: int, components: int) -> dict[str, object]:
+    """Of Dubé, Hitsch and Rossi (2010), for this many varying coefficients."""
+    weights = {"weights": Dirichlet(0.5 / components)} if components > 1 else {}
+    return {"coef": Normal(0, sd=4, conjugate=True), "coef_cov": InverseWishart(size + 3, size + 3), **weights}

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from econbayes.kernels.choice_units import ChoicePanel
 from econbayes.kernels.compiling import boolean, entry_point
 from econbayes.kernels.hamiltonian import averaging_share, tuning_gain
 from econbayes.kernels.hierarchy import Recorder, move_population, record_sweep
 from econbayes.kernels.interweaving import WeaveTuning
-from econbayes.kernels.logit import Panel
 from econbayes.kernels.population import Population, PopulationPrior
 from econbayes.kernels.unit_moves import Shard, average_approximation, evaluate_units, jump_units, move_units
 from econbayes.models.hierarchical_chain import HierarchicalChain
@@ -15,7 +15,7 @@ from econbayes.models.hierarchical_chain import HierarchicalChain
 @entry_point
 def run_sweeps(
     shard: Shard,
-    panel: Panel,
+    panel: ChoicePanel,
     population: Population,
     prior: PopulationPrior,
     tuning: WeaveTuning,
@@ -37,7 +37,7 @@ def run_sweeps(
             record_sweep(shard, population, out, sweep - first)
 
 
-class LogitChain(HierarchicalChain[Panel]):
+class LogitChain(HierarchicalChain[ChoicePanel]):
     def _run(self, out: Recorder) -> None:
         prior = self._coordinates.prior
         run_sweeps(self._shard, self._panel, self._population, prior, self._tuning, self._sweeps[0], self._warmup, out)

@@ -137,7 +137,7 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         )
 
     def title(self) -> str:
-        return super().title().replace("\nData: ", f"\nData: {len(self._unit_ids):,} units, ")
+        return super().title().replace("\nData: ", f"\nData: {len(self.unit_ids):,} units, ")
 
     def prior_table(self) -> pd.DataFrame:
         family, scale = self._variance.describe()
@@ -151,7 +151,7 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
         n_rows, unit = np.bincount(self._unit_of_row), self._outcome_unit
         seating = Seating(np.zeros(len(n_rows)))
-        coordinates = Coordinates(self._population, self._origin, self._transform, self._covariate_matrix, seating)
+        coordinates = Coordinates(self.population, self._origin, self._transform, self.covariate_matrix, seating)
         standard = (
             np.vstack([coordinates.to_terms @ self._matrix.T, self._observed[:, 0] - self._matrix @ self._origin])
             / unit
@@ -163,20 +163,20 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         prior = covariance_prior(*self._variance.standard(np.full((1, 1), unit)))
         return [RegressionChain(panel, coordinates, prior, unit, seed, warmup) for seed in seeds]
 
-    def _predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+    def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         covariates = self._own_covariates(self._covariates.coding.formula.text if self._covariates else None, frame)
         return (
-            super()._predictive_columns(frame) + covariates + [self._unit] * optional_column(frame, self._unit, "unit")
+            super().predictive_columns(frame) + covariates + [self._unit] * optional_column(frame, self._unit, "unit")
         )
 
-    def _incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+    def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
         ids = pd.DataFrame(
             {self._unit: as_labels(rows.frame[self._unit])} if self._unit in rows.frame else {}, index=range(len(rows))
         )
-        return super()._incomplete(rows, remedy) | find_missing(ids, rows.locate, remedy)
+        return super().incomplete(rows, remedy) | find_missing(ids, rows.locate, remedy)
 
     def _known(self, rows: UnitRows) -> Integers:
-        return positions_of(rows.ids, self._unit_ids) if rows.unit else np.full(len(rows.ids), -1)
+        return positions_of(rows.ids, self.unit_ids) if rows.unit else np.full(len(rows.ids), -1)
 
     def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
         data = None if data is None else read_table(data)
@@ -193,10 +193,10 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         position = self._known(grouped)
         # Every draw of a new unit uses the population at the same sweep as the known units' draws.
         population = spread_draws(fit.posterior.sel(draw=fit.unit_posterior["draw"]), count)
-        covariates = np.zeros((len(position), len(self._population.covariates)))
+        covariates = np.zeros((len(position), len(self.population.covariates)))
         if (position < 0).any():
             covariates[position < 0] = self._covariates_of(grouped.only(position < 0), unit_data)
-        new_unit = self._population.unit_sampler(population)
+        new_unit = self.population.components_of(population).draw
         entropy = int(rng.integers(2**62))
 
         def draws_of(unit: int) -> tuple[Floats, Floats]:
@@ -226,7 +226,7 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         sigma = fixed.get("sigma", np.sqrt(prior.draw_scales(rng)[0] / prior.df) * abs(prior.root[0, 0]))
         if sigma <= 0:
             raise ModelError("The true sigma must be positive.")
-        unit_sigma = sigma * np.sqrt(prior.df / rng.chisquare(prior.df, len(self._unit_ids)))
+        unit_sigma = sigma * np.sqrt(prior.df / rng.chisquare(prior.df, len(self.unit_ids)))
         return {**super().draw_parameters(rng, others), "sigma": np.asarray(sigma), "unit_sigma": unit_sigma}
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:

@@ -1,7 +1,8 @@
 """The multinomial logit, with one set of coefficients for everybody."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,12 @@ from econbayes.data.columns import label_array
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
-from econbayes.errors import ModelError
+from econbayes.errors import DataWarning, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of
+from econbayes.kernels.packing import Seating, pack_openings
 from econbayes.models.choice import COEF_SD, ChoiceModel
+from econbayes.models.choice_tasks import Piece, Tasks
 from econbayes.models.multinomial_logit_sampler import PooledChain, PooledTarget
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
@@ -34,6 +37,7 @@ class MultinomialLogit(ChoiceModel):
         prior: May map "coef" to a `Normal` or to `Flat`. By default each coefficient, times its column's sd
             within tasks, is N(0, 5²).
         missing: "drop" leaves out tasks that lack a value of the formula's. By default, as in `choices`.
+        first_trip: As in `HierarchicalLogit`.
     """
 
     default_warmup = 300
@@ -45,18 +49,30 @@ class MultinomialLogit(ChoiceModel):
         *,
         prior: Mapping[str, object] | None = None,
         missing: Missing | None = None,
+        first_trip: str = "stationary",
     ) -> None:
         parsed, stated = Formula(formula), check_keys(prior, ["coef"])
-        root = self._learn(parsed, self._keep_complete(parsed, choices, missing))
-        self._transform = standardise(root, self._coding.blocks, self.terms)
+        root = self._learn(parsed, self._keep_complete(parsed, choices, missing, first_trip))
+        self._transform = standardise(root, self.coding.blocks, self.terms)
         default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
-        self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self._coding.blocks, self.terms))
+        self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self.coding.blocks, self.terms))
         if self._prior.conjugate:
             raise ModelError(
                 "A pooled logit has no covariance for a conjugate prior to multiply. Remove conjugate=True."
             )
         self.choices.report_dropped(choices.dropped_tasks)
-        self._check_separation(root, self._prior.flat)
+        self._check_separation(root, self._transform, self._prior.flat)
+
+    @classmethod
+    def like(cls, model: ChoiceModel) -> Self:
+        """With another model's formula and data, which have had their warnings."""
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            return cls(model.coding.formula.text, model.choices, first_trip=model.first_trip)
+
+    def with_choices(self, choices: ChoiceData) -> Self:
+        result = super().with_choices(choices)
+        result.__dict__.pop("unit_ids", None)
+        return result
 
     @property
     def layout(self) -> Layout:
@@ -66,8 +82,10 @@ class MultinomialLogit(ChoiceModel):
         return pd.DataFrame({"coef: mean": self._prior.mean, "coef: sd": self._prior.sd}, index=self.terms)
 
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        differences, n_rejected = self.tasks.differences()
+        openings = pack_openings(self.tasks.openings(self._transform), Seating(np.zeros(self.choices.n_units)))
         target = PooledTarget.build(
-            self._differences(), self.choices.task_sizes - 1, *self._prior.standard(self._transform)
+            differences @ self._transform, n_rejected, openings, *self._prior.standard(self._transform)
         )
         return [PooledChain(target, self._transform, seed, warmup) for seed in seeds]
 
@@ -84,22 +102,17 @@ class MultinomialLogit(ChoiceModel):
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         return quantities_of(posterior["coef"])
 
-    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
+    def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
         if unit_data is not None:
             raise ModelError("A pooled logit has no covariates, so it takes no unit_data.")
         coef = fit.posterior["coef"].values.reshape(-1, len(self.terms))
-        choices = self._choices_to_predict(data)
-        result = self._blank_prediction(choices)
-        self._fill_prediction(
-            result, choices, self._coding.matrix(choices), coef[:: -(-len(coef) // PREDICTIVE_DRAWS)], prob
-        )
-        return result
+        return tasks.probabilities(coef[:: -(-len(coef) // PREDICTIVE_DRAWS)])
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
         return read_truth(given, self.layout) or {"coef": self._prior.draw(rng)}
 
-    def _row_coefficients(self, parameters: Arrays) -> Floats:
-        return parameters["coef"]
+    def _unit_coefficients(self, parameters: Arrays) -> Floats:
+        return np.broadcast_to(parameters["coef"], (self.choices.n_units, len(self.terms)))
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
         return self.layout.label(parameters, self.layout.posterior)

@@ -7,6 +7,7 @@ import numpy as np
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.inference.model import Arrays, Draws
 from econbayes.kernels.compiling import boolean, entry_point, kernel
+from econbayes.kernels.first_state import Openings, add_first_state, new_scratch
 from econbayes.kernels.hamiltonian import (
     QUARTER_TURN,
     acceptance,
@@ -30,17 +31,20 @@ _MOST_LEAPS = 32.0
 
 class PooledTarget(NamedTuple):
     panel: Panel
+    openings: Openings  # in blocks of their own
     prior_mean: Floats
     prior_precision: Floats
     mode: Floats
     metric: Floats  # the lower Cholesky factor of the curvature at the mode
 
     @classmethod
-    def build(cls, differences: Floats, n_rejected: Integers, prior_mean: Floats, prior_precision: Floats) -> Self:
+    def build(
+        cls, differences: Floats, n_rejected: Integers, openings: Openings, prior_mean: Floats, prior_precision: Floats
+    ) -> Self:
         n_lanes = WIDTH * -(-len(n_rejected) // (WIDTH * _TASKS_A_LANE))
         panel, _ = pack_choices(differences, n_rejected, np.arange(len(n_rejected)) % n_lanes)
         mode, curvature = find_mode(differences, n_rejected[n_rejected > 0], prior_mean, prior_precision)
-        return cls(panel, prior_mean, prior_precision, mode, np.linalg.cholesky(curvature).astype(float))
+        return cls(panel, openings, prior_mean, prior_precision, mode, np.linalg.cholesky(curvature).astype(float))
 
 
 def find_mode(differences: Floats, n_rejected: Integers, mean: Floats, precision: Floats) -> tuple[Floats, Floats]:
@@ -91,6 +95,13 @@ def _evaluate(target: PooledTarget, coef: Floats, work: Workspace, force: Floats
             density += total(log_likelihood(target.panel, block, spread, work, by_lane))
         else:
             rough_force(target.panel, block, spread, work, by_lane)
+        for k in range(len(coef)):
+            force[k] += total(double(lanes(by_lane)[k]))
+    scratch = new_scratch(target.openings)
+    for block in range(len(target.openings.layout)):
+        for k in range(len(coef)):
+            lanes(by_lane)[k] = 0.0
+        density += total(add_first_state(target.openings, block, spread, scratch, by_lane, exactly))
         for k in range(len(coef)):
             force[k] += total(double(lanes(by_lane)[k]))
     return density

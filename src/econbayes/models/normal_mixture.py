@@ -169,10 +169,10 @@ class NormalMixture(RowModel):
             for variable in posterior["weights"], posterior["component_mean"], sd.rename("component_sd"):
                 yield from quantities_of(variable, monitored=False)
 
-    def _predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+    def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         return [name for name in self.outcomes if optional_column(frame, name, "a column of the mixture")]
 
-    def _incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+    def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
         return find_missing(pd.DataFrame(self.values_of(rows), columns=rows.frame.columns), rows.locate, remedy)
 
     def values_of(self, rows: Rows) -> Floats:
@@ -214,7 +214,7 @@ class NormalMixture(RowModel):
     ) -> xr.DataArray:
         """Whole new rows, as many as `data` has."""
         index = self.rows.frame.index if data is None else read_table(data).index
-        new_row = self._population.unit_sampler(spread_draws(fit.posterior[list(_COMPONENTS)], count))
+        new_row = self._population.components_of(spread_draws(fit.posterior[list(_COMPONENTS)], count)).draw
         return self._label_rows(np.stack([new_row(rng, np.zeros(0)) for _ in index], axis=1), index, "draw")
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:

@@ -5,7 +5,7 @@
 Default priors are stated in standard coordinates (see `data.scaling`), and resolved here to the user's.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import whole_number
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.data.coding import Block
 from econbayes.data.columns import label_array
 from econbayes.data.formula import Formula
 from econbayes.errors import ModelError, suggestion
-from econbayes.inference.model import Arrays, Dims, Layout, Quantity, quantities_of, whole_number
+from econbayes.inference.model import Arrays, Dims, Layout, Quantity, quantities_of
 from econbayes.kernels.describing import QUANTILES
+from econbayes.models.components import Components
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import (
     Keys,
@@ -314,34 +316,27 @@ class PopulationModel:
         dims |= {"unit_component": ("unit",)} if self.components > 1 else {}
         return Layout(self.coords() | {"unit": unit_ids}, dims).label(values, dims)
 
-    def unit_sampler(self, draws: Arrays, mirrored: bool = False) -> Callable[[np.random.Generator, Floats], Floats]:
-        """A function that draws a new unit (draw, term) with given covariates, from each draw of the population.
+    def components_of(self, draws: Arrays) -> Components:
+        """From the posterior's variables, with the draw first."""
+        if "component_mean" in draws:
+            weights, means, covs = (draws[name] for name in _COMPONENT_DIMS)
+        else:
+            weights, means, covs = np.ones((len(draws["coef"]), 1)), draws["coef"][:, None], draws["coef_cov"][:, None]
+        effects = draws["covariate_effect"] if self.covariates else np.zeros((len(means), 0, len(self.terms)))
+        return Components(weights, means, covs, effects, self.varying)
 
-        `mirrored` gives neighbouring draws opposite deviations, which cancels much of an average's error.
-        """
-        own = "component_mean" in draws
-        means, covs = (
-            (draws["component_mean"], draws["component_cov"])
-            if own
-            else (draws["coef"][:, None], draws["coef_cov"][:, None])
-        )
-        roots, count = covariance_root(covs), len(means)
-        cumulative = draws["weights"].cumsum(axis=1)[:, :-1] if own else np.zeros((count, 0))
+    def marginal_density(self, draws: Arrays, term: int, points: Floats, blur: float) -> Floats:
+        """Of one varying coefficient plus noise with sd `blur`: (point, draw)."""
+        components = self.components_of(draws)
+        sds = np.sqrt(components.covs[..., term, term] + blur**2)
+        scores = (points[:, None, None] - components.means[..., term]) / sds
+        return np.asarray((components.weights / sds * np.exp(-(scores**2) / 2)).sum(axis=-1) / np.sqrt(2 * np.pi))
 
-        def draw(rng: np.random.Generator, covariates: Floats) -> Floats:
-            at, noise = (
-                (np.arange(count), (cumulative < rng.random((count, 1))).sum(axis=1)),
-                rng.standard_normal((count, len(self.terms), 1)),
-            )
-            if mirrored:
-                noise[1::2] = -noise[:-1:2]
-            return np.asarray(
-                means[at]
-                + (roots[at] @ noise)[..., 0]
-                + (covariates @ draws["covariate_effect"] if self.covariates else 0)
-            )
+    def natural(self, latent: Floats) -> Floats:
+        return latent
 
-        return draw
+    def latent(self, natural: Floats) -> Floats:
+        return natural
 
     def to_record(self) -> dict[str, Any]:
         priors = {

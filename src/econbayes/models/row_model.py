@@ -85,6 +85,10 @@ class RowModel(Model):
         return [name for coding in self._responses for name in coding.names]
 
     @property
+    def has_data(self) -> bool:
+        return self._rows is not None
+
+    @property
     def rows(self) -> Rows:
         if self._rows is None:
             raise DataError(NO_DATA)
@@ -122,7 +126,7 @@ class RowModel(Model):
 
     def data(self) -> pd.DataFrame:
         # The real y beside a simulated log(y) would be fitted in its place.
-        needed = self._predictive_columns(self.rows.frame)
+        needed = self.predictive_columns(self.rows.frame)
         stale = {column for coding in self._responses for column in coding.formula.columns} - {*needed, *self.outcomes}
         return self.rows.frame.drop(columns=list(stale)).assign(
             **dict(zip(self.outcomes, self._observed.T, strict=True))
@@ -138,17 +142,17 @@ class RowModel(Model):
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> Predictor: ...
 
-    def _predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+    def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         return [column for coding in self._designs for column in coding.formula.columns]
 
-    def _incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+    def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
         return rows.incomplete(self._designs, remedy)
 
     def _rows_to_predict(self, data: Source | None) -> tuple[pd.Index, Flags, Rows]:
         """All rows' labels, which of them are complete, and those."""
         frame = self.rows.frame if data is None else read_table(data)
-        rows = Rows(frame, self._predictive_columns(frame))
-        incomplete = self._incomplete(rows, self._remedy_for_missing and "Fill in those values, or remove those rows.")
+        rows = Rows(frame, self.predictive_columns(frame))
+        incomplete = self.incomplete(rows, self._remedy_for_missing and "Fill in those values, or remove those rows.")
         return frame.index, ~incomplete, rows.without(incomplete)
 
     def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:

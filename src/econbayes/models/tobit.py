@@ -156,11 +156,11 @@ class Tobit(LinearModel):
         sides = self._sides()
         return sides != 0, sides[sides != 0], 0.0
 
-    def _predictive_columns(self, frame: pd.DataFrame) -> list[str]:
-        return super()._predictive_columns(frame) + self._limit_columns
+    def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+        return super().predictive_columns(frame) + self._limit_columns
 
-    def _incomplete(self, rows: Rows, remedy: str | None) -> Flags:
-        return super()._incomplete(rows, remedy) | self._lacks_limit(rows, remedy)
+    def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+        return super().incomplete(rows, remedy) | self._lacks_limit(rows, remedy)
 
     def _outcomes_at(
         self, rows: Rows, piece: slice, means: Floats, roots: Floats, rng: np.random.Generator

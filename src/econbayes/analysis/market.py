@@ -1,0 +1,246 @@
+"""A market simulator. Every quantity is computed within each draw, and summarised last."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.demand import Demand
+from econbayes.analysis.respondents import ByUnit, Respondents, Segments, choice_model_of, summary_of
+from econbayes.analysis.shelf import Design, Shelf
+from econbayes.arguments import check_option, whole_number
+from econbayes.arrays import Floats
+from econbayes.data.reading import Source
+from econbayes.errors import ModelError
+from econbayes.inference.fit import Fit
+from econbayes.inference.summaries import interval
+from econbayes.kernels.describing import QUANTILES
+
+_GRID = 21
+_MOST_POINTS = 1000
+_VALUE_ROWS = [*(f"{level:.0%}" for level in QUANTILES), "share with a positive price effect"]
+
+
+class Market:
+    """Products that compete for the units of a choice model.
+
+    A product is named by its index in `products`. Every table has intervals from `lower` to `upper`.
+
+    Args:
+        fit: Of a `HierarchicalLogit` or a `MultinomialLogit`.
+        products: A table with a row for each product, and the formula's columns. By default, the fitted data's
+            alternatives at their average attributes.
+        price: The price's column; by default the one named price. A price that is a factor is interpolated.
+        outside: Whether the fit's outside alternative is on offer, if it has one.
+        state: For a model with loyalty, what units last bought: "steady" for each unit's long-run distribution at
+            these products, "last" for its last purchase in the data, "none", or a product.
+        rule: "logit", or "first_choice", by which a unit always takes its best product.
+        population: "sample" for the fit's own units, or "new" for others from the same population.
+        by: Segments, as a column's name or a Series by unit. Tables then have a part for all, and one for each.
+        weights: The units' weights, likewise. By default those of the fitted data.
+        unit_data: A table with a row for each unit, in which to look for such columns.
+        draws: How many posterior draws to use, at most.
+        prob: What the intervals hold.
+    """
+
+    def __init__(
+        self,
+        fit: Fit,
+        products: Source | None = None,
+        *,
+        price: str | None = None,
+        outside: bool = True,
+        state: object = "steady",
+        rule: str = "logit",
+        population: str = "sample",
+        by: ByUnit = None,
+        weights: ByUnit = None,
+        unit_data: Source | None = None,
+        draws: int = 1000,
+        prob: float = 0.95,
+    ) -> None:
+        model = choice_model_of(fit)
+        check_option("rule", rule, ("logit", "first_choice"))
+        if population == "new" and state == "last":
+            raise ModelError('New units have no last purchase. Use population="sample", or another state.')
+        self._respondents = Respondents(fit, Segments(model, by, weights, unit_data), draws, population, prob)
+        self._new_shelf = partial(Shelf, model, price=price, outside=outside, unit_data=unit_data)
+        self._shelf, self._state = self._new_shelf(products), state
+        if self._shelf.kind is None and state != "last":
+            self._respondents.merge()
+        self._demand = Demand(self._respondents, self._shelf, state, rule == "first_choice")
+
+    @property
+    def products(self) -> pd.DataFrame:
+        """Their attributes."""
+        return self._shelf.frame.infer_objects().set_axis(self._shelf.index)
+
+    def shares(self, outside: bool = False) -> pd.DataFrame:
+        """Each product's share of all choices. With `outside`, a last row has the share that chooses nothing."""
+        index = _every_alternative(self._shelf) if outside else self._shelf.index
+        return self._respondents.summarise(self._demand.shares([self._shelf.design])[:, 0, : len(index)], index)
+
+    def difference(self, products: Source) -> pd.DataFrame:
+        """The change in each share, from this market to one of other products. Both use the same draws.
+
+        Products are matched by their index, and one that a market lacks has a share of zero there.
+        """
+        shelf = self._new_shelf(products)
+        other = Demand(self._respondents, shelf, self._state, self._demand.first_choice)
+        if (shelf.kind is None) != (self._shelf.kind is None):
+            raise ModelError("Both tables of products must have the same columns.")
+        indexes = _every_alternative(self._shelf), _every_alternative(shelf)
+        index = self._shelf.index.append([shelf.index, *indexes]).unique()
+        before, after = np.zeros((2, len(self._respondents.weights), len(index), len(self._respondents.coef)))
+        for draws, demand, own in zip((before, after), (self._demand, other), indexes, strict=True):
+            draws[:, index.get_indexer(own)] = demand.shares([demand.shelf.design])[:, 0]
+        return self._changes(before, after, index)
+
+    def elasticities(self, run: str | None = None) -> pd.DataFrame:
+        """The percentage change in each share, for a rise of 1% in each price.
+
+        With loyalty, `run` is "short", which holds the states as they are, or "long", which lets them settle. The
+        default is "long" in the steady state, and otherwise "short".
+        """
+        inside, slopes = self._shelf.inside, self._slopes(run)
+        shares = self._demand.shares([self._shelf.design])[:, 0, inside, None]
+        draws = slopes[:, inside] * self._shelf.prices[inside, None] / np.maximum(shares, 1e-300)
+        index = pd.MultiIndex.from_product([self._shelf.index[inside]] * 2, names=["share of", "price of"])
+        return self._respondents.summarise(draws.reshape(len(draws), len(index), -1), index)
+
+    def diversion(self, run: str | None = None) -> pd.DataFrame:
+        """Of the sales that a product loses to a rise in its price, the part that goes to each other alternative."""
+        inside, slopes, names = self._shelf.inside, self._slopes(run), _every_alternative(self._shelf)
+        pairs = [(at, j, k) for at, j in enumerate(inside) for k in range(len(names)) if k != j]
+        if not pairs:
+            raise ModelError("A product with no rival and no outside alternative has no sales to lose.")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            draws = np.stack([-slopes[:, k, at] / slopes[:, j, at] for at, j, k in pairs], axis=1)
+        index = pd.MultiIndex.from_tuples([(names[j], names[k]) for _, j, k in pairs], names=["from", "to"])
+        return self._respondents.summarise(draws, index, ratio=True)
+
+    def demand_curve(self, product: object, prices: Sequence[float] | None = None) -> pd.DataFrame:
+        """A product's share at each of its prices; by default, across the tested range."""
+        at = self._shelf.position(product)
+        grid = np.linspace(*self._shelf.price_range(at), _GRID) if prices is None else _numbers("prices", prices)
+        return self._respondents.summarise(self._curve(at, grid), pd.Index(grid, name=self._shelf.price_name))
+
+    def best_price(self, product: object, cost: float = 0.0) -> pd.DataFrame:
+        """The price, within the tested range, with the highest expected profit (price − cost) · share per unit.
+
+        `lower` and `upper` bound the price that would be best if the parameters were known. `at_edge` says that
+        the price is an end of the tested range, beyond which the data cannot tell.
+        """
+        from scipy.interpolate import PchipInterpolator
+
+        at, (cost,), rows = self._shelf.position(product), _numbers("cost", [cost]), []
+        grid = np.linspace(*self._shelf.price_range(at), _GRID)
+        fine = np.linspace(grid[0], grid[-1], 20 * (_GRID - 1) + 1)
+        for coarse in self._curve(at, grid):
+            profits = (fine[:, None] - cost) * PchipInterpolator(grid, coarse)(fine)
+            rows.append((fine[profits.mean(axis=1).argmax()], *interval(fine[profits.argmax(axis=0)], self._prob)))
+        tables = []
+        for segment, (own, shares) in enumerate(zip(rows, self._curve(at, np.array(rows)[:, 0]), strict=True)):
+            row: dict[str, Any] = dict(zip(("price", "lower", "upper"), own, strict=True))
+            for name, draws in ("share", shares[segment]), ("profit", (own[0] - cost) * shares[segment]):
+                ends = interval(draws, self._prob)
+                row |= {name: draws.mean(), f"{name}_lower": ends[0], f"{name}_upper": ends[1]}
+            tables.append(pd.DataFrame(row | {"at_edge": own[0] in grid[[0, -1]]}, self._shelf.index[[at]]))
+        return self._respondents.segments.stack(tables)
+
+    def willingness_to_pay(self, product: object, change: Mapping[str, Any]) -> pd.DataFrame:
+        """What a change to a product, such as `{"zoom": 1}`, is worth in money.
+
+        The first rows are quantiles over units of the gain in utility, divided by the disutility of price at the
+        product's price. That ratio has no mean. The last row is the rise in price that takes the changed product
+        back to its old share; it is infinite where that lies beyond the tested range.
+        """
+        shelf, at = self._shelf, self._shelf.position(product)
+        if not isinstance(change, Mapping) or not change or shelf.price_name in change:
+            raise ModelError('A change maps attributes other than the price to new values, as in {"zoom": 1}.')
+        gain = (shelf.design_with({at: change}).plain - shelf.design.plain)[:, [at]]
+        values = self._demand.money_values(gain, shelf.price_steps()[1].plain[:, [at]], QUANTILES)
+        price = shelf.prices[at]
+        grid = np.union1d(np.linspace(*shelf.price_range(at), _GRID), price)
+        excess = self._curve(at, grid, change) - self._demand.shares([shelf.design], at)
+        rise = [[_first_crossing(grid - price, draw) for draw in own.T] for own in excess]
+        draws = np.concatenate([values, np.array(rise)[:, None]], axis=1)
+        return self._respondents.summarise(draws, pd.Index([*_VALUE_ROWS, "price rise at the old share"]), ratio=True)
+
+    def loyalty_value(self) -> pd.DataFrame:
+        """Quantiles over units of what it is worth in money to be the last choice, on average over the products."""
+        shelf = self._with_loyalty()
+        gain, slope = (
+            own[:, shelf.inside].mean(axis=1, keepdims=True)
+            for own in (shelf.design.loyal - shelf.design.plain, shelf.price_steps()[1].plain)
+        )
+        draws = self._demand.money_values(gain, slope, QUANTILES)
+        return self._respondents.summarise(draws, pd.Index(_VALUE_ROWS), ratio=True)
+
+    def price_path(self, product: object, price: float, lasting: int = 1, periods: int = 10) -> pd.DataFrame:
+        """The change in each share, period by period, when a product has another price for the first `lasting`."""
+        shelf, (price,) = self._with_loyalty(), _numbers("price", [price])
+        periods = whole_number("periods", periods, 1, _MOST_POINTS)
+        lasting = whole_number("lasting", lasting, 1, periods)
+        cut = shelf.design_with({shelf.position(product): {shelf.price_name: price}})
+        before, after = (
+            self._demand.path([first] * lasting + [shelf.design] * (periods - lasting)) for first in (shelf.design, cut)
+        )
+        index = pd.MultiIndex.from_product([range(1, periods + 1), _every_alternative(shelf)], names=["period", None])
+        shape = len(before), len(index), -1
+        return self._changes(before.reshape(shape), after.reshape(shape), index)
+
+    @property
+    def _prob(self) -> float:
+        return self._respondents.prob
+
+    def _with_loyalty(self) -> Shelf:
+        if not self._shelf.has_state:
+            raise ModelError("This needs a model with last_choice() in its formula.")
+        return self._shelf
+
+    def _slopes(self, run: str | None) -> Floats:
+        check_option("run", run := run or ("long" if self._demand.states is None else "short"), ("short", "long"))
+        if run == "long" and self._demand.states is not None:
+            raise ModelError('The long run starts from the steady state. Build the market with state="steady".')
+        return self._demand.slopes(run == "long")
+
+    def _curve(self, at: int, prices: Floats, change: Mapping[str, Any] | None = None) -> Floats:
+        name = self._shelf.price_name
+        designs: list[Design] = [self._shelf.design_with({at: {**(change or {}), name: price}}) for price in prices]
+        return self._demand.shares(designs, at)
+
+    def _changes(self, before: Floats, after: Floats, index: pd.Index) -> pd.DataFrame:
+        tables = [
+            summary_of(new - old, index, self._prob).assign(before=old.mean(axis=-1), after=new.mean(axis=-1))
+            for old, new in zip(before, after, strict=True)
+        ]
+        return self._respondents.segments.stack(tables)
+
+
+def _every_alternative(shelf: Shelf) -> pd.Index:
+    added = shelf.labels[len(shelf.index) :]
+    return shelf.index.append(pd.Index(added)) if added else shelf.index
+
+
+def _numbers(name: str, values: Sequence[float]) -> Floats:
+    own = list(values) if np.ndim(values) == 1 else []
+    if not 0 < len(own) <= _MOST_POINTS or not all(isinstance(x, numbers.Real) and np.isfinite(x) for x in own):
+        raise ModelError(f"{name} must be given in finite numbers, and at most {_MOST_POINTS:,}, not {values!r}.")
+    return np.array(own, dtype=float)
+
+
+def _first_crossing(rises: Floats, excess: Floats) -> float:
+    """The nearest rise, or for a change for the worse the nearest cut, at which the excess share is zero."""
+    here = int(np.argmin(np.abs(rises)))
+    if abs(excess[here]) < 1e-12:
+        return 0.0
+    step = 1 if excess[here] > 0 else -1
+    rises, excess = rises[here::step], step * excess[here::step]
+    if (excess > 0).all():
+        return step * np.inf
+    at = int(np.argmax(excess <= 0))
+    return float(np.interp(0, excess[[at, at - 1]], rises[[at, at - 1]]))

@@ -1,0 +1,139 @@
+"""The units whose draws an analysis averages: their coefficients, their weights and their segments."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arguments import check_option, check_share, whole_number
+from econbayes.arrays import Array, Floats
+from econbayes.data.columns import as_labels, as_numbers, label_text, positions_of
+from econbayes.data.reading import Source
+from econbayes.errors import DataError, ModelError, listing
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import spread_draws
+from econbayes.inference.summaries import interval
+from econbayes.models.choice import ChoiceModel
+from econbayes.models.hierarchical_logit import HierarchicalLogit
+
+ByUnit = str | Mapping[Any, Any] | pd.Series | None  # a column's name, or values by unit id
+Kind = TypeVar("Kind")
+
+EVERYONE = "all"
+MOST_SEGMENTS = 100
+_NEW_UNITS = 1024
+_NEW_VALUES = 2**25
+_VALUES_AT_ONCE = 2**16
+
+
+def model_of(fit: Fit, kind: type[Kind], what: str) -> Kind:
+    """The fit's model, which must be of this kind. Warns if the fit has not converged."""
+    if not isinstance(fit, Fit):
+        raise ModelError(f"This needs a fit, not a {type(fit).__name__}. Call .fit() first.")
+    if not isinstance(fit.model, kind):
+        raise ModelError(f"This needs the fit of {what}, not of a {type(fit.model).__name__}.")
+    fit.warn_unless_converged()
+    return fit.model
+
+
+def choice_model_of(fit: Fit) -> ChoiceModel:
+    return model_of(fit, ChoiceModel, "a logit for choices")  # type: ignore[type-abstract]
+
+
+def unit_values(model: ChoiceModel, source: ByUnit, unit_data: Source | None, purpose: str) -> "pd.Series[Any]":
+    """A value for each unit of the fit, in order."""
+    if isinstance(source, str):
+        values = model.unit_columns([source], unit_data)[source]
+    elif isinstance(source, Mapping | pd.Series):
+        given = pd.Series(source)
+        if given.index.has_duplicates:
+            raise DataError(f"{purpose} has several values for one unit. Index it by the units' ids, once each.")
+        taken = given.array.take(positions_of(model.unit_ids, given.index), allow_fill=True)
+        values = pd.Series(taken, pd.Index(model.unit_ids), name=purpose)
+    else:
+        raise ModelError(f"{purpose} must be a column's name, or a Series indexed by the units' ids.")
+    if (blank := as_labels(values).codes < 0).any():
+        raise DataError(f"{purpose} has no value for the units {listing(values.index[blank].tolist())}. Fill them in.")
+    return values
+
+
+class Segments:
+    """Weights that average over the units of a fit: over all, and with `by` over each segment too.
+
+    Attributes:
+        weights: (segment, unit). Each row adds up to 1.
+        labels: The segments, or None without `by`.
+    """
+
+    def __init__(self, model: ChoiceModel, by: ByUnit, weights: ByUnit, unit_data: Source | None) -> None:
+        own = model.unit_weights
+        if weights is not None:
+            column = unit_values(model, weights, unit_data, "weights=")
+            own = as_numbers(column, lambda position: f"unit {label_text(column.index[position])!r}")
+        if not (np.isfinite(own).all() and own.min() >= 0 and own.sum() > 0):
+            raise DataError("Weights must be finite numbers, none negative and some positive.")
+        members, self.labels = np.ones((1, len(own)), dtype=bool), None
+        if by is not None:
+            labels = as_labels(unit_values(model, by, unit_data, "by="))
+            if len(labels.categories) > MOST_SEGMENTS:
+                raise DataError(f"by= gives {len(labels.categories):,} segments; the limit is {MOST_SEGMENTS}.")
+            present = np.unique(labels.codes[own > 0])
+            members = np.vstack([members, labels.codes == present[:, None]])
+            names = labels.categories[present].tolist()
+            self.labels = [EVERYONE if EVERYONE not in names else f"({EVERYONE})", *names]
+        self.weights: Floats = members * own / (members * own).sum(axis=1, keepdims=True)
+
+    def stack(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        """One table for each segment, joined under a first index level `segment` where there are segments."""
+        if self.labels is None:
+            return tables[0]
+        return pd.concat(tables, keys=pd.Index(self.labels, dtype=object), names=["segment"])
+
+
+class Respondents:
+    """Draws of the coefficients of a fit's own units, or of new ones like them."""
+
+    def __init__(self, fit: Fit, segments: Segments, draws: int, population: str, prob: float) -> None:
+        check_option("population", population, ("sample", "new"))
+        check_share("prob", prob)
+        model, count = fit.model, whole_number("draws", draws, 1)
+        self.segments, self.prob, n_units = segments, prob, segments.weights.shape[1]
+        self.source = np.arange(n_units)  # the unit of the fit that each stands for
+        if not isinstance(model, HierarchicalLogit):
+            own = spread_draws(fit.posterior, min(count, fit.posterior["coef"][..., 0].size))["coef"]
+            self.coef: Array = np.broadcast_to(own[:, None], (len(own), n_units, own.shape[1]))
+        elif population == "sample":
+            self.coef = spread_draws(fit.unit_posterior, min(count, fit.unit_posterior["coef"][..., 0, 0].size))["coef"]
+        else:
+            self.source = np.tile(self.source, -(-_NEW_UNITS // n_units))
+            count = max(min(count, _NEW_VALUES // (len(self.source) * len(model.terms))), 1)
+            components = model.population.components_of(spread_draws(fit.posterior, count))
+            latent = components.spread(np.random.default_rng(fit.seed), model.covariate_matrix[self.source])
+            self.coef = model.population.natural(latent)
+        self.weights: Floats = segments.weights[:, self.source] * n_units / len(self.source)
+
+    def merge(self) -> None:
+        """Let one unit stand for all, where they have the same coefficients and nothing else tells them apart."""
+        if not self.coef.strides[1]:
+            self.coef, self.source, self.weights = self.coef[:, :1], self.source[:1], np.ones((len(self.weights), 1))
+
+    def pieces(self, width: int) -> Iterator[tuple[slice, Floats]]:
+        """Runs of units with their coefficients (unit, term, draw), few enough to stay in the processor's cache."""
+        step = max(1, _VALUES_AT_ONCE // (width * len(self.coef)))
+        for start in range(0, len(self.source), step):
+            units = slice(start, start + step)
+            yield units, self.coef[:, units].transpose(1, 2, 0).astype(float, order="C")
+
+    def summarise(self, draws: Floats, index: pd.Index, ratio: bool = False) -> pd.DataFrame:
+        """A table of `draws` (segment, row, draw). A ratio may have no mean, so it gets its median."""
+        return self.segments.stack([summary_of(own, index, self.prob, ratio) for own in draws])
+
+
+def summary_of(draws: Floats, index: pd.Index, prob: float, ratio: bool = False) -> pd.DataFrame:
+    if ratio:
+        levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
+        ends = np.quantile(draws, levels, axis=-1, method="nearest")
+        return pd.DataFrame(ends.T, index, ["median", "lower", "upper"])
+    columns = [draws.mean(axis=-1), draws.std(axis=-1), *interval(draws, prob)]
+    return pd.DataFrame(np.column_stack(columns), index, ["mean", "sd", "lower", "upper"])
