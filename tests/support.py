@@ -84,3 +84,17 @@ def table(rows=200, seed=0):
 def passes(result):
     """Whether a table of the joint-distribution test is in order. A right sampler fails under 1 time in 2,000."""
     return result["z"].abs().max(skipna=False) < critical_z(result)
+
+
+def loyal_panel(units=150, tasks=10, loyalty=1.0, outside=False, seed=0):
+    """Brands a, b and c with price coefficients N(−1, 0.3²), after 30 unseen trips. With `outside`, c is none."""
+    rng, frame = np.random.default_rng(seed), design(units, tasks + 30, 3, seed)
+    taste, slope = rng.normal(0, 0.7, (units, 1, 3)), rng.normal(-1, 0.3, (units, 1, 1))
+    utility = taste + slope * frame["price"].to_numpy().reshape(units, -1, 3)
+    if outside:
+        utility[..., 2] = taste[..., 2] - 1.5
+    state, chosen = rng.integers(2, size=units), np.zeros(utility.shape, int)
+    for task in range(tasks + 30):
+        best = (utility[:, task] + loyalty * np.eye(3)[state] + rng.gumbel(size=(units, 3))).argmax(axis=1)
+        chosen[:, task], state = np.eye(3)[best], np.where(outside & (best == 2), state, best)
+    return frame.assign(chosen=chosen.ravel(), task=frame["task"] - 30).query("task >= 0").reset_index(drop=True)

@@ -15,14 +15,14 @@ SIZES = [1500, pytest.param(10_000, marks=pytest.mark.slow)]
 MOVES = ["jump", "units", "labels", "gibbs", "components", "scales", "shared"]
 
 
-def small_choices(units=6):
+def small_choices(units=6, outside=None):
     """Ragged units and tasks. With few units an error in a prior's term shows most; 18 need a second block."""
     frame = support.design(units=units, tasks=(1, 4), alternatives=(2, 3), seed=3)
-    return support.choices(frame.assign(age=frame["income"] + frame["id"] % 5 * 4), chosen=None)
+    return support.choices(frame.assign(age=frame["income"] + frame["id"] % 5 * 4), chosen=None, outside=outside)
 
 
-def hierarchical(formula="x + price", units=6, **options):
-    return lambda: eb.HierarchicalLogit(formula, small_choices(units), **options)
+def hierarchical(formula="x + price", units=6, outside=None, **options):
+    return lambda: eb.HierarchicalLogit(formula, small_choices(units, outside), **options)
 
 
 TIGHT = {"coef": priors.Normal([0.5, -0.5], cov=[[0.5, 0.2], [0.2, 0.4]])}
@@ -47,6 +47,10 @@ CASES = {
         ["scales", "shared"],
     ),
     "default with a common interaction": (hierarchical("x * price", common="x:price"), ["scales", "shared"]),
+    "loyalty": (
+        hierarchical("price + last_choice()", outside="a", prior={"coef": priors.Normal(1, sd=1)} | WISHART),
+        [],
+    ),
     "default mixture": (hierarchical("x * price", components=3, common="x:price"), ["jump", "labels", "scales"]),
     "conjugate mixture with covariates and common terms": (
         hierarchical(
@@ -134,9 +138,9 @@ def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
 
 
 @pytest.mark.parametrize("replications", SIZES)
-@pytest.mark.parametrize("prior", [None, TIGHT], ids=["default", "stated"])
-def test_pooled_logit_keeps_the_joint_distribution(prior, replications):
-    model = eb.MultinomialLogit("x + price", small_choices(18), prior=prior)
+@pytest.mark.parametrize(("formula", "prior"), [("x + price", TIGHT), ("x + last_choice()", None)])
+def test_pooled_logit_keeps_the_joint_distribution(formula, prior, replications):
+    model = eb.MultinomialLogit(formula, small_choices(18), prior=prior)
     table = joint_test(model, {"sweep": run_sweeps}, replications, seed=1)["sweep"]
     assert support.passes(table), table
     assert table["moved"].min() > 0.9

@@ -121,7 +121,7 @@ class ChoiceCoding:
         """`is_state` is the value of `last_choice()`, in each row or in all."""
         columns, locate = _inside_columns(self.formula, choices, self.coding, is_state)
         find_missing(columns, locate, "Fill in those values, or remove their tasks.")
-        matrix = np.tile(self.outside_row, (len(choices.rows), 1))
+        matrix = choices.is_outside[:, None] * self.outside_row
         matrix[~choices.is_outside, bool(self.outside_constant) :] = self.coding.matrix(columns, locate)[:, 1:]
         return matrix
 
