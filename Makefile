@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-slow lint bench figures pins
 
 demo: $(VENV)/.base
-	$(BIN)/econbayes demo --seed 1
+	$(BIN)/econbayes demo --seed 1 --report report.html
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
@@ -23,9 +23,10 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.base
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/metropolis.py
 
-# Redraws the course's figures, by running its code.
+# Redraws the figures of the course and of the inertia study, by running their code.
 figures: $(VENV)/.base
 	cd docs/figures && sed -n '/^```python/,/^```$$/{/^```/!p;}' ../course.md | MPLBACKEND=agg ../../$(BIN)/python -
+	cd docs/figures && MPLBACKEND=agg ../../$(BIN)/python ../../examples/inertia.py
 
 # Moves the pins to the newest versions. Run it with Python 3.11, the oldest that we support.
 pins:

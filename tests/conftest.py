@@ -8,7 +8,9 @@ import econbayes as eb
 import support
 
 matplotlib.use("agg")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None, phases=[Phase.generate])
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, phases=[Phase.generate]
+)
 settings.load_profile("seeded")
 
 

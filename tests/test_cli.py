@@ -1,6 +1,9 @@
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import econbayes as eb
@@ -93,8 +96,9 @@ def test_a_missing_option_exits_with_2(run):
 
 
 def test_the_demo_fits_the_cracker_panel(run):
-    code, out, _ = run("demo", "--seed", "1")
+    code, out, _ = run("demo", "--seed", "1", "--report", "report.html")
     assert code == 0
+    assert "Market simulator" in Path("report.html").read_text(encoding="utf-8")
     assert "136 units, 3,289 tasks of 4 alternatives" in out
     assert float(next(line for line in out.splitlines() if line.startswith("coef[price]")).split()[4]) < 0
 
@@ -110,3 +114,32 @@ def test_help_loads_no_numerical_library():
     out = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "--unit-data" in out
     assert out.split()[-1] == "False"
+
+
+def test_a_survey_goes_from_its_export_to_a_report_and_a_market(run, panel):
+    codes = panel.assign(
+        price=panel["price"].round(), size=np.digitize(panel["x"], [-0.5, 0.5]) + 1, task=panel["task"] + 1
+    )
+    codes = codes.assign(concept=codes["brand"].map(" abcd".index), id=codes["id"] + 1).query("id <= 60")
+    codes[["id", "task", "concept", "price", "size"]].to_csv("design.csv", index=False)
+    answers = codes.query("chosen == 1").pivot(index="id", columns="task", values="concept").add_prefix("Q")
+    answers.assign(version=answers.index, half=answers.index % 2).to_csv("answers.csv")
+    Path("levels.csv").write_text("price,size\n10,S\n20,M\n30,L\n40,\n")
+    Path("products.csv").write_text("Product,price,size\nours,15,L\ntheirs,10,S\n")
+    survey = ["--answers", "answers.csv", "--version-column", "version", "--tasks", "Q", "--levels", "levels.csv"]
+    assert "can estimate all 5" in run("check", "design.csv", *survey)[1]
+    constraints = ["--sign", "price=-", "--order", "size=S<M<L", "--out", "fit.nc", "--seed", "1"]
+    code, out, _ = run("fit", "hierarchical-logit", "design.csv", "size + linear(price)", *survey, *constraints)
+    assert (code, "linear(price) < 0; size[M] > size[S]" in out) == (0, True)
+    segments = ["--by", "half", "--unit-data", "answers.csv"]
+    assert run("report", "fit.nc", "--out", "r.xlsx", "--out", "r.csv", "--holdout-tasks", "3,7", *segments)[0] == 0
+    assert pd.read_excel("r.xlsx", "Validation", header=3)["tasks"].tolist() == [120] * 3 + [60] * 6
+    assert run("simulate", "fit.nc", "products.csv", "--out", "shares.csv")[0] == 0
+    shares = eb.Market(eb.load("fit.nc"), pd.read_csv("products.csv", index_col=0)).shares()
+    np.testing.assert_allclose(pd.read_csv("shares.csv", index_col=0).loc[["ours", "theirs"]], shares)
+    assert (
+        "old share"
+        in run("simulate", "fit.nc", "products.csv", "--show", "wtp", "--product", "theirs", "--change", "size=M")[1]
+    )
+    assert run("simulate", "fit.nc", "products.csv", "--show", "curve")[0] == 2
+    assert "not overwritten" in run("simulate", "fit.nc", "products.csv", "--out", "products.csv")[2]

@@ -10,9 +10,12 @@ from econbayes.errors import ConvergenceWarning, DataError, DataWarning, Error, 
 from econbayes.version import __version__
 
 if TYPE_CHECKING:
-    from econbayes import conjugate, datasets, mcmc, monte_carlo, plot, priors, random
+    from econbayes import conjugate, datasets, mcmc, monte_carlo, plot, priors, random, read
+    from econbayes.analysis.answer_quality import respondent_fit
     from econbayes.analysis.approximation import normal_approximation
+    from econbayes.analysis.conjoint import importances, part_worths
     from econbayes.analysis.decisions import estimate, interval, probability
+    from econbayes.analysis.design_check import check_design
     from econbayes.analysis.inertia import inertia
     from econbayes.analysis.market import Market
     from econbayes.analysis.mixtures import density, membership
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from econbayes.models.regression import Regression
     from econbayes.models.systems import SUR, MultivariateRegression
     from econbayes.models.tobit import Tobit
+    from econbayes.presentation.reporting import report
 
 __all__ = [
     "SUR",
@@ -50,11 +54,13 @@ __all__ = [
     "Regression",
     "Tobit",
     "__version__",
+    "check_design",
     "conjugate",
     "datasets",
     "density",
     "estimate",
     "holdout",
+    "importances",
     "inertia",
     "interval",
     "load",
@@ -62,10 +68,14 @@ __all__ = [
     "membership",
     "monte_carlo",
     "normal_approximation",
+    "part_worths",
     "plot",
     "priors",
     "probability",
     "random",
+    "read",
+    "report",
+    "respondent_fit",
     "segments",
     "validate",
 ]
@@ -83,15 +93,20 @@ _HOMES = {
     "Regression": "models.regression",
     "SUR": "models.systems",
     "Tobit": "models.tobit",
+    "check_design": "analysis.design_check",
     "density": "analysis.mixtures",
     "estimate": "analysis.decisions",
     "holdout": "analysis.validation",
+    "importances": "analysis.conjoint",
     "inertia": "analysis.inertia",
     "interval": "analysis.decisions",
     "load": "loading",
     "membership": "analysis.mixtures",
     "normal_approximation": "analysis.approximation",
+    "part_worths": "analysis.conjoint",
     "probability": "analysis.decisions",
+    "report": "presentation.reporting",
+    "respondent_fit": "analysis.answer_quality",
     "segments": "analysis.segments",
     "validate": "analysis.validation",
 }

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -24,9 +25,20 @@ from econbayes.inference.model import Model, Quantity, quantities_of
 from econbayes.inference.summaries import interval_of
 from econbayes.models.hierarchical import HierarchicalModel
 
-__all__ = ["autocorrelation", "density", "forest", "pairs", "predictive_check", "prior_posterior", "rank", "trace"]
+__all__ = [
+    "autocorrelation",
+    "curves",
+    "density",
+    "forest",
+    "pairs",
+    "predictive_check",
+    "prior_posterior",
+    "rank",
+    "trace",
+]
 
 _MOST_PANELS = 60
+_PRIOR_DRAWS = 600
 _MAIN, _OTHER = "#1f5fa8", "#c8551b"
 
 
@@ -44,12 +56,12 @@ def _pick(fit: Fit, of: Target, first: int, most: int = _MOST_PANELS) -> list[Qu
     return chosen
 
 
-def _figure(fit: Fit, rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, Any]:
+def _figure(fit: Fit | None, rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, Any]:
     figure, axes = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=8)
-    if not fit.converged:
+    if fit and not fit.converged:
         figure.suptitle("NOT CONVERGED: do not rely on these results", color="firebrick", fontsize=10)
     return figure, axes
 
@@ -148,7 +160,8 @@ def prior_posterior(fit: Fit, of: Target = None, prior: Mapping[str, Any] | None
         )
     elif isinstance(fit.model, Model):
         rng, model = generator(seed), fit.model
-        parts = [model.label_parameters(model.draw_parameters(rng, {})) for _ in range(1000)]
+        model = model.without_units() if isinstance(model, HierarchicalModel) else model
+        parts = [model.label_parameters(model.draw_parameters(rng, {})) for _ in range(_PRIOR_DRAWS)]
         names = [name for name in parts[0].data_vars if name in fit.posterior]
         draws = xr.Dataset(
             {name: (fit.posterior[name].dims, np.array([[part[name].values for part in parts]])) for name in names},
@@ -272,4 +285,29 @@ def density(fit: Fit, columns: str | Sequence[str] | None = None, prob: float = 
         panel.plot(grid, mean, color=_MAIN, label="mean")
         panel.set_ylim(0, min(upper.max(), 3 * mean.max()) * 1.05 if data is None else None)
     _legend(figure, panels[0])
+    return figure
+
+
+def curves(table: pd.DataFrame) -> Figure:
+    """A market's demand curve or price path, with its bands. Each product or segment gets a line."""
+    axis = next(
+        (str(name) for name in getattr(table, "index", pd.Index([])).names if name not in (None, "segment")), None
+    )
+    if (
+        axis is None
+        or not {"mean", "lower", "upper"} <= set(table)
+        or not pd.api.types.is_numeric_dtype(table.index.get_level_values(axis))
+    ):
+        raise ModelError("This needs the table of Market.demand_curve or Market.price_path.")
+    figure, ((panel,),) = _figure(None, 1, 1, (6.5, 3.6))
+    others = [level for level, name in enumerate(table.index.names) if name != axis]
+    for key, own in table.groupby(level=others if others[1:] else others[0], sort=False) if others else [("", table)]:
+        x, label = own.index.get_level_values(axis), ", ".join(map(str, key if isinstance(key, tuple) else [key]))
+        (line,) = panel.plot(x, 100 * own["mean"], marker="o", markersize=3, label=_text(f" {label}"))
+        panel.fill_between(x, 100 * own["lower"], 100 * own["upper"], color=line.get_color(), alpha=0.2, linewidth=0)
+    panel.axhline(0, color="0.3", linewidth=0.6, linestyle="--")
+    panel.set_xlabel(_text(axis), fontsize=9)
+    panel.set_ylabel("Change in share, in points" if "before" in table else "Share, in percent", fontsize=9)
+    if others:
+        _legend(figure, panel)
     return figure

@@ -140,6 +140,8 @@ def test_the_steady_state_is_where_any_start_ends_and_a_price_cut_fades(loyal_fi
     np.testing.assert_allclose(path.loc[400, "before"], shares, atol=1e-4)
     gains = steady.price_path("A", 1.5, lasting=2, periods=6)["mean"].xs("A", level=1)
     assert gains[2] > gains[1] > gains[3] > gains[4] > gains[6] > 0
+    lines = eb.plot.curves(steady.price_path("A", 1.5, lasting=2, periods=6)).axes[0].lines
+    np.testing.assert_allclose(lines[0].get_ydata(), 100 * gains)
 
 
 def test_the_short_run_is_the_first_period_and_the_long_run_the_last(loyal_fit):

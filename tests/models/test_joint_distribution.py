@@ -51,6 +51,22 @@ CASES = {
         hierarchical("price + last_choice()", outside="a", prior={"coef": priors.Normal(1, sd=1)} | WISHART),
         [],
     ),
+    "constraints in a mixture with covariates": (
+        hierarchical(
+            "price + brand + x",
+            components=2,
+            covariates="income",
+            common="x",
+            signs={"price": "-", "x": "+"},
+            order={"brand": ["b", "a", "c"]},
+            prior={
+                "coef": priors.Normal(-0.3, sd=0.6),
+                "coef_cov": priors.HalfT(6, 0.5),
+                "covariate_effect": priors.Normal(0, sd=0.03),
+            },
+        ),
+        ["jump", "scales", "shared"],
+    ),
     "default mixture": (hierarchical("x * price", components=3, common="x:price"), ["jump", "labels", "scales"]),
     "conjugate mixture with covariates and common terms": (
         hierarchical(

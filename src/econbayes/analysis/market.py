@@ -32,7 +32,7 @@ class Market:
     Args:
         fit: Of a `HierarchicalLogit` or a `MultinomialLogit`.
         products: A table with a row for each product, and the formula's columns. By default, the fitted data's
-            alternatives at their average attributes.
+            alternatives at their average attributes; or, if the formula does not name them, the first task's.
         price: The price's column; by default the one named price. A price that is a factor is interpolated.
         outside: Whether the fit's outside alternative is on offer, if it has one.
         state: For a model with loyalty, what units last bought: "steady" for each unit's long-run distribution at

@@ -1,5 +1,6 @@
 """The products of a market, as rows of a choice model's design."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,20 @@ class Design(NamedTuple):
     loyal: Floats  # were the alternative the state
 
 
+def _read_products(source: Source, model: ChoiceModel) -> pd.DataFrame:
+    """A file has no index, so its products go by a column of names, or by their alternatives, or by their numbers."""
+    frame = read_table(source)
+    if not isinstance(source, str | os.PathLike):
+        return frame
+    used = {name.casefold() for name in model.coding.formula.columns}
+    wanted = [*(name for name in ("product", "name") if name not in used), str(model.roles["alternative"]).casefold()]
+    columns = (column for name in wanted for header, column in frame.items() if label_text(header).casefold() == name)
+    names = next(columns, None)
+    if names is None or (not names.is_unique and names.name == model.roles["alternative"]):
+        return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return frame.set_axis([label_text(name) for name in names])
+
+
 class Shelf:
     """Products, and after them the outside alternative if it is on offer and not among them."""
 
@@ -30,7 +45,7 @@ class Shelf:
         self, model: ChoiceModel, products: Source | None, price: str | None, outside: bool, unit_data: Source | None
     ) -> None:
         self.model, self.has_state = model, model.coding.formula.has_state
-        frame = model.average_products() if products is None else read_table(products)
+        frame = model.typical_products() if products is None else _read_products(products, model)
         if len(frame) > MOST_PRODUCTS:
             raise DataError(
                 f"A market has a row for each product, and the limit is {MOST_PRODUCTS}, not {len(frame):,}."

@@ -11,7 +11,7 @@ from contextlib import suppress
 from cyclopts import CycloptsError, UnusedCliTokensError
 
 from econbayes.cli.commands import app
-from econbayes.cli.running import BAD_INPUT, BAD_USAGE
+from econbayes.cli.running import BAD_INPUT, BAD_USAGE, UsageError
 from econbayes.errors import ConvergenceWarning, Error
 
 
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return BAD_USAGE
         except Error as error:
             print(f"Error: {error}", file=sys.stderr)
-            return BAD_INPUT
+            return BAD_USAGE if isinstance(error, UsageError) else BAD_INPUT
         except BrokenPipeError:  # as in `econbayes summary fit.nc | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + 13

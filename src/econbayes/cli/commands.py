@@ -1,5 +1,6 @@
 """The commands. Each touches the library only when it runs, so that `--help` is quick."""
 
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,31 +8,12 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import econbayes as eb
-from econbayes.cli.running import DEFAULTS, NOT_CONVERGED, Sampling, exit_code, fit_and_show
+from econbayes.cli import results
+from econbayes.cli.choice_options import ChoiceOptions, as_mapping
+from econbayes.cli.running import BAD_INPUT, DEFAULTS, Sampling, fit_and_show
 
 app = App(name="econbayes", help="Bayesian econometrics.", version=eb.__version__, help_format="plaintext")
 fit = app.command(App(name="fit", help="Fit a model to a file, and print its summary."))
-
-
-@Parameter(name="*", group="Columns")
-@dataclass(frozen=True, kw_only=True)
-class ChoiceColumns:
-    unit: str | None = None
-    """Who chose. Without it, every task is a unit of its own."""
-    task: str
-    """The task, within its unit."""
-    alternative: str | None = None
-    """The alternative's name."""
-    chosen: str
-    """Marks the chosen row: 0/1, yes/no or true/false."""
-    available: str | None = None
-    """Marks the rows that were on offer."""
-    outside: str | None = None
-    """The alternative that stands for choosing nothing."""
-    weight: str | None = None
-    """Each unit's weight in summaries and shares."""
-    missing: Literal["error", "drop"] = "error"
-    """What to do with a task that is incomplete."""
 
 
 @Parameter(name="*", group="Population")
@@ -47,7 +29,8 @@ class Population:
     """Terms whose coefficients are the same for all units, such as "price"."""
 
 
-_ONE_NORMAL = Population()
+_ONE_NORMAL, _LONG = Population(), ChoiceOptions()
+Repeated = Annotated[list[str] | None, Parameter(negative="")]
 Missing = Annotated[Literal["error", "drop"], Parameter(help="What to do with a row that lacks a value.")]
 FirstTrip = Annotated[
     Literal["stationary", "drop", "none"], Parameter(help="With last_choice(), how to treat the unseen first state.")
@@ -61,8 +44,10 @@ def hierarchical_logit(
     formula: str,
     /,
     *,
-    columns: ChoiceColumns,
+    reading: ChoiceOptions = _LONG,
     population: Population = _ONE_NORMAL,
+    sign: Repeated = None,
+    order: Repeated = None,
     first_trip: FirstTrip = "stationary",
     prior: Literal["dube-hitsch-rossi"] | None = None,
     sampling: Sampling = DEFAULTS,
@@ -70,14 +55,19 @@ def hierarchical_logit(
     """A logit for each unit, with coefficients from a normal population or a mixture.
 
     Args:
-        data: A CSV, TSV or Parquet file with a row for each alternative of each task.
-        formula: The terms, such as "brand + price".
+        data: The choices, or their design.
+        formula: The terms, such as "brand + price", or "." for all attributes.
+        sign: A constraint such as price=-. It may be repeated.
+        order: A factor's levels from worst to best, such as "size=S<M<L". It may be repeated.
         prior: A prior by name, in place of the default.
     """
 
     def build() -> "eb.HierarchicalLogit":
-        choices = eb.ChoiceData(data, **asdict(columns))
-        return eb.HierarchicalLogit(formula, choices, **asdict(population), prior=prior, first_trip=first_trip)
+        choices, signs = reading.read_answers(data), as_mapping("sign", sign)
+        orders = {name: levels.split("<") for name, levels in as_mapping("order", order).items()}
+        return eb.HierarchicalLogit(
+            formula, choices, **asdict(population), signs=signs, order=orders, prior=prior, first_trip=first_trip
+        )
 
     return fit_and_show(build, sampling)
 
@@ -88,18 +78,18 @@ def multinomial_logit(
     formula: str,
     /,
     *,
-    columns: ChoiceColumns,
+    reading: ChoiceOptions = _LONG,
     first_trip: FirstTrip = "stationary",
     sampling: Sampling = DEFAULTS,
 ) -> int:
     """One logit for everybody.
 
     Args:
-        data: A CSV, TSV or Parquet file with a row for each alternative of each task.
-        formula: The terms, such as "brand + price".
+        data: The choices, or their design.
+        formula: The terms, such as "brand + price", or "." for all attributes.
     """
     return fit_and_show(
-        lambda: eb.MultinomialLogit(formula, eb.ChoiceData(data, **asdict(columns)), first_trip=first_trip), sampling
+        lambda: eb.MultinomialLogit(formula, reading.read_answers(data), first_trip=first_trip), sampling
     )
 
 
@@ -214,45 +204,37 @@ def hierarchical_regression(
 
 
 @app.command
-def summary(file: Path, /, *, prob: float = 0.95, units: Annotated[bool, Parameter(negative="")] = False) -> int:
-    """Print the verdict and the estimates of a saved fit.
+def check(data: Path, formula: str = ".", /, *, reading: ChoiceOptions = _LONG) -> int:
+    """Count a choice design's levels, and find terms that it cannot estimate.
 
     Args:
-        file: What `fit --out` saved.
-        prob: The probability that each interval holds.
-        units: Print each unit's coefficients instead of the population's.
+        data: The choices, or their design.
+        formula: The terms; by default all attributes.
     """
-    from econbayes.inference.fit import describe
+    print(result := eb.check_design(formula, reading.read(data)))
+    return 0 if result.ok else BAD_INPUT
 
-    saved = eb.load(file)
-    print(describe(saved, saved.unit_summary(prob) if units else saved.summary(prob), prob))
-    return exit_code(saved)
+
+for command in results.summary, results.report, results.simulate, results.inertia:
+    app.command(command)
 
 
 @app.command
-def inertia(
-    file: Path, /, *, price: str | None = None, discount: str | None = None, display: str | None = None, seed: int = 0
-) -> int:
-    """Test a fit's loyalty against taste, autocorrelated errors, search costs and learning.
+def demo(*, report: Path | None = None, sampling: Sampling = DEFAULTS) -> int:
+    """Fit a hierarchical logit to 136 households' real purchases of crackers.
 
     Args:
-        file: A saved hierarchical logit with last_choice(). It holds only the columns of its formula.
-        price: The price's column; by default the one so named.
-        discount: Marks discounts. By default, a price below the brand's median.
-        display: Marks displays; by default the column so named.
-        seed: Of the shuffle, the simulations and the fits.
+        report: Also write a report to this file.
     """
-    findings = eb.inertia(eb.load(file), price=price, discount=discount, display=display, seed=seed)
-    print(findings)
-    return NOT_CONVERGED if findings["reading"].str.startswith("NOT CONVERGED").any() else 0
-
-
-@app.command
-def demo(*, sampling: Sampling = DEFAULTS) -> int:
-    """Fit a hierarchical logit to 136 households' real purchases of crackers."""
 
     def build() -> "eb.HierarchicalLogit":
         choices = eb.ChoiceData(eb.datasets.cracker(), unit="id", task="trip", alternative="brand", chosen="chosen")
-        return eb.HierarchicalLogit("brand + price + display + feature", choices)
+        return eb.HierarchicalLogit("brand + price + display + feature", choices, signs={"price": "-"})
 
-    return fit_and_show(build, sampling)
+    def write_report(fit: "eb.Fit") -> None:
+        if report:
+            products = eb.Market(fit).products.round(2).assign(display=0, feature=0)
+            eb.report(fit, report, title="What drives the choice of crackers", products=products)
+            print(f"Wrote {report}", file=sys.stderr)
+
+    return fit_and_show(build, sampling, write_report)

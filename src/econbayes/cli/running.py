@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from econbayes.errors import Interrupted
+from econbayes.errors import Error, Interrupted
 
 if TYPE_CHECKING:
     from econbayes.inference.fit import Fit
     from econbayes.inference.model import Model
 
 BAD_INPUT, BAD_USAGE, NOT_CONVERGED = 1, 2, 3
+
+
+class UsageError(Error):
+    """Options that are missing, or do not go together."""
 
 
 @Parameter(name="*", group="Sampling")
@@ -43,11 +47,11 @@ class Sampling:
 DEFAULTS = Sampling()
 
 
-def fit_and_show(build: Callable[[], "Model"], options: Sampling) -> int:
+def fit_and_show(build: Callable[[], "Model"], options: Sampling, then: Callable[["Fit"], None] | None = None) -> int:
     if options.out:
-        from econbayes.inference.storage import check_target
+        from econbayes.inference.storage import SAVED_FIT
 
-        check_target(options.out)
+        SAVED_FIT.check(options.out)
     try:
         fit = build().fit(
             options.chains,
@@ -69,6 +73,8 @@ def fit_and_show(build: Callable[[], "Model"], options: Sampling) -> int:
             _save(fit, options.out)
     finally:
         print(fit)
+    if then:
+        then(fit)
     return exit_code(fit)
 
 

@@ -17,6 +17,19 @@ from econbayes.data.scaling import dependent_columns, mean_square_root, triangul
 from econbayes.errors import DataError, ModelError, listing
 
 
+def choice_formula(text: str, choices: ChoiceData) -> Formula:
+    """A lone dot stands for every attribute."""
+    if not isinstance(choices, ChoiceData):
+        raise DataError(
+            "A choice model needs to know which column is which. Pass "
+            "eb.ChoiceData(data, unit=..., task=..., alternative=..., chosen=...)."
+        )
+    if isinstance(text, str) and text.strip() == ".":
+        names = choices.attributes or [choices.alternative or "0"]
+        text = " + ".join(name if name.isidentifier() else f"`{name}`" for name in names)
+    return Formula(text)
+
+
 def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, known: Coding | None = None) -> Flags:
     """The rows that lack a value of the formula's. Given a `remedy`, any such row is an error."""
     columns, locate = _inside_columns(formula, choices, known)
@@ -70,7 +83,7 @@ class ChoiceCoding:
     outside_constant: str | None
 
     @classmethod
-    def learn(cls, formula: Formula, choices: ChoiceData) -> tuple[Self, Floats, Floats]:
+    def learn(cls, formula: Formula, choices: ChoiceData, check: bool = True) -> tuple[Self, Floats, Floats]:
         """The coding, its matrix at typical states, and the root of that matrix's mean square within tasks."""
         if not formula.terms:
             raise ModelError(f"The formula {formula.text!r} has no terms. Name some columns, as in 'brand + price'.")
@@ -88,7 +101,7 @@ class ChoiceCoding:
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
             result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
         unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)
-        if names := [name for name, flag in zip(result.names, unvarying, strict=True) if flag]:
+        if check and (names := [name for name, flag in zip(result.names, unvarying, strict=True) if flag]):
             raise ModelError(
                 f"The terms {listing(names)} never differ between the alternatives of a task, so they cannot affect a "
                 "choice. Remove them, or let them act through an interaction or as covariates."
@@ -123,9 +136,11 @@ class ChoiceCoding:
         find_missing(columns, locate, "Fill in those values, or remove their tasks.")
         matrix = choices.is_outside[:, None] * self.outside_row
         matrix[~choices.is_outside, bool(self.outside_constant) :] = self.coding.matrix(columns, locate)[:, 1:]
-        return matrix
+        return matrix if choices.worst is None else matrix * choices.signs[:, None]
 
-    def rows(self, products: pd.DataFrame, locate: Locator, is_state: bool = False, finite: bool = True) -> Floats:
+    def rows(
+        self, products: pd.DataFrame, locate: Locator, is_state: Flags | bool = False, finite: bool = True
+    ) -> Floats:
         """The design of inside alternatives, from a table of the formula's columns."""
         columns = read_columns(
             self.formula, products.assign(**{LAST_CHOICE: 1.0 * is_state}), locate, known=self.coding

@@ -3,21 +3,24 @@
 import copy
 import warnings
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from econbayes.arguments import check_share, generator, whole_number
+from econbayes.arguments import generator
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import as_flags, as_labels, as_numbers, find_column, label_text, positions_of
 from econbayes.data.covariates import UnitRows, unit_locator
+from econbayes.data.holding import held_out_rows
 from econbayes.data.reading import Source, read_table
 from econbayes.data.times import time_ranks
 from econbayes.errors import DataError, DataWarning, ModelError, suggestion, warn
 
 Missing = Literal["error", "drop"]
+COLUMN_ROLES = ("unit", "task", "alternative", "chosen", "available", "weight", "worst", "question")
 DROP_TASKS = 'Correct the data, or pass missing="drop" to leave out those tasks.'
+_NO_ROLES = dict.fromkeys(("alternative", "chosen", "outside", "worst", "question"))
 
 
 def check_missing(missing: str) -> None:
@@ -39,6 +42,8 @@ class ChoiceData:
         outside: The label, in the `alternative` column, of choosing nothing. Its attributes are ignored and
             may be blank, and it gets one constant.
         weight: A column with each unit's weight in summaries and shares. It has no part in the likelihood.
+        worst: A column that marks the tasks in which the chosen row is the worst, and not the best.
+        question: Where one question gave several tasks, the column that identifies it. `split` keeps them together.
         missing: "drop" leaves out, and counts, whole tasks that have a missing value, no choice, several
             choices or a repeated alternative. By default each is an error.
 
@@ -58,6 +63,8 @@ class ChoiceData:
         available: str | None = None,
         outside: object = None,
         weight: str | None = None,
+        worst: str | None = None,
+        question: str | None = None,
         missing: Missing = "error",
     ) -> None:
         check_missing(missing)
@@ -65,7 +72,7 @@ class ChoiceData:
         self.unit, self.task, self.alternative = unit, task, alternative
         self.chosen, self.available, self.missing = chosen, available, missing
         self.outside = None if outside is None else label_text(outside)
-        self.weight, self.dropped_tasks = weight, 0
+        self.weight, self.worst, self.question, self.dropped_tasks = weight, worst, question, 0
         self._at_start: dict[str, float] = {}
 
         self.tasks = self._read_ids(task, "task")
@@ -107,8 +114,28 @@ class ChoiceData:
 
     def roles(self) -> dict[str, Any]:
         """The arguments that read another table of this layout."""
-        names = ("unit", "task", "alternative", "chosen", "available", "outside", "weight", "missing")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*COLUMN_ROLES, "outside", "missing")}
+
+    @property
+    def attributes(self) -> list[str]:
+        """The columns that differ between the alternatives of some task, but for row numbers and those with a role."""
+        used = {label_text(getattr(self, role)) for role in COLUMN_ROLES}
+        inside = ~self.is_outside
+        varies = self.frame.iloc[self.rows[inside]].groupby(self.task_of_row[inside]).nunique().max() > 1
+        is_counter = [pd.api.types.is_integer_dtype(column) and column.is_unique for _, column in self.frame.items()]
+        return [
+            label_text(name) for name in varies.index[varies & ~np.array(is_counter)] if label_text(name) not in used
+        ]
+
+    @property
+    def signs(self) -> Floats:
+        """For each row in use, −1 where the task asks for the worst, and otherwise 1."""
+        if self.worst is None:
+            return np.ones(len(self.rows))
+        flags = as_flags(self.in_use([self.worst], "worst")[self.worst], self.locate)
+        if (faulty := flags != flags[self.task_starts][self.task_of_row]).any():
+            raise DataError(f"Column {self.worst!r} (worst) is blank or mixed in {self.locate(int(faulty.argmax()))}.")
+        return 1 - 2 * flags
 
     def locate(self, position: int) -> str:
         """The unit and task of the row at this position among `rows`."""
@@ -192,26 +219,9 @@ class ChoiceData:
             tasks: Hold out the tasks with these labels.
             units: Hold out this share of the units, chosen at random by `seed`.
         """
-        if [last, tasks, units].count(None) != 2:
-            raise ModelError("Say what to hold out with one of last=, tasks= and units=.")
-        ordered = self if last is None else self.in_time_order()
-        unit, task = ordered.units.codes, ordered.tasks.codes
-        if last is not None:
-            ends = np.r_[ordered.unit_starts[1:], ordered.n_tasks]
-            kept = np.maximum(ends - whole_number("last", last, 1) - 1, ordered.unit_starts)
-            limit = np.full(len(ordered.units.categories), len(ordered.tasks.categories))
-            limit[ordered.units.categories.get_indexer(ordered.unit_ids)] = ordered.task_codes[kept]
-            held = task > limit[unit]
-        elif tasks is not None:
-            wanted = [tasks] if isinstance(tasks, str | int) else list(tasks)
-            if ((found := positions_of(wanted, self.tasks.categories)) < 0).any():
-                absent = wanted[np.argmax(found < 0)]
-                raise DataError(f"There is no task {absent!r}. {suggestion(absent, self.tasks.categories)}")
-            held = np.isin(task, found)
-        else:
-            check_share("units", share := cast(float, units))
-            order = generator(seed).permutation(len(self.units.categories))
-            held = order[unit] < round(share * len(order))
+        # A question that gave two tasks is held out whole.
+        asked = self if self.question is None else self.with_frame(self.frame, task=self.question, **_NO_ROLES)
+        held = held_out_rows(asked, last, tasks, units, seed)
         if held[self.rows].all() or not held[self.rows].any():
             raise DataError(f"That would hold out {'every' if held[self.rows].any() else 'no'} task.")
         return self.with_frame(self.frame[~held]), self.with_frame(self.frame[held])

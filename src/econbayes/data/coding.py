@@ -11,11 +11,21 @@ import formulaic
 import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
+from formulaic.materializers import FactorValues
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
 from econbayes.arrays import Flags, Floats
-from econbayes.data.columns import Locator, as_labels, as_numbers, find_column, label_text, looks_numeric, positions_of
+from econbayes.data.columns import (
+    NOT_SHOWN,
+    Locator,
+    as_labels,
+    as_numbers,
+    find_column,
+    label_text,
+    looks_numeric,
+    positions_of,
+)
 from econbayes.data.expressions import MOST_COLUMNS, Expression
 from econbayes.data.formula import Formula
 from econbayes.errors import DataError, ModelError, listing
@@ -30,6 +40,7 @@ class Block:
     factors: frozenset[str] = frozenset()  # leaving out factors that have a column for every level
     ingredients: frozenset[str] = frozenset()  # all its factors, and the columns that they read
     balance: Floats = field(default_factory=lambda: np.eye(1))  # recodes the columns to orthonormal contrasts
+    is_main_effect: bool = False  # whether it reads just one column of the data
 
 
 def term_keys(blocks: Sequence[Block], names: Sequence[str]) -> list[list[str]]:
@@ -154,7 +165,7 @@ class Coding:
         for text, expression in self.formula.expressions.items():
             if text in self.levels:
                 recoded = _recode(columns[expression.columns[0]], self.levels[text], locate)
-                values[text] = C(recoded, expression.contrasts if expression.category else None)
+                values[text] = _factor(recoded, expression.contrasts if expression.category else None)
             else:
                 values[text] = expression.evaluate(by_name, self.state)
         # Every factor is looked up among values that we computed, so formulaic evaluates no code.
@@ -169,6 +180,17 @@ class Coding:
             )
         except (FormulaicError, ValueError) as error:
             raise ModelError(f"The formula {self.formula.text!r} does not fit the data: {error}") from error
+
+    def columns_by_inputs(self, columns: pd.DataFrame) -> dict[tuple[str, ...], list[int]]:
+        """The design's columns, grouped by the data's columns that they read. Any complete row will serve."""
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for own in self._structure(self._materialise(columns, str).model_spec):
+            read = sorted({name for factor in own.term.factors for name in self._columns_read(factor.expr)})
+            groups.setdefault(tuple(read), []).extend(map(self.names.index, own.columns))
+        return groups
+
+    def _columns_read(self, factor: str) -> list[str]:
+        return self.formula.expressions[factor].columns if factor in self.formula.expressions else []
 
     def _structure(self, spec: Any) -> list[Any]:
         return [own for own in spec.structure if sorted(f.expr for f in own.term.factors) not in self.absorbed]
@@ -189,12 +211,14 @@ class Coding:
                 # The first factor varies fastest.
                 balance = np.asarray(reduce(np.kron, reversed(balances)), dtype=float)
                 columns = list(range(start, start := start + len(balance)))
-                blocks.append(Block(str(structure.term), columns, frozenset(factors), frozenset(ingredients), balance))
+                read = {name for own in structure.term.factors for name in self._columns_read(own.expr)}
+                term = str(structure.term)
+                blocks.append(Block(term, columns, frozenset(factors), frozenset(ingredients), balance, len(read) == 1))
         return blocks
 
 
 def _levels_of(expression: Expression, column: "pd.Series[Any]") -> list[Any]:
-    levels: list[Any] = as_labels(column).categories.tolist()
+    levels: list[Any] = [level for level in as_labels(column).categories.tolist() if level != NOT_SHOWN]
     if expression.category and expression.levels is not None:
         stated = expression.levels
         if not isinstance(stated, list | tuple) or sorted(positions_of(stated, levels)) != list(range(len(levels))):
@@ -221,13 +245,29 @@ def _refuse_too_wide(formula: Formula, widths: Mapping[str, int], levels: Mappin
 def _recode(column: "pd.Series[Any]", levels: list[Any], locate: Locator) -> "pd.Series[Any]":
     labels = as_labels(column)
     codes = positions_of(labels.categories, levels)[labels.codes]
-    if (codes < 0).any():
-        row = int(np.argmax(codes < 0))
+    if (unseen := (codes < 0) & (labels.categories != NOT_SHOWN)[labels.codes]).any():
+        row = int(np.argmax(unseen))
         raise DataError(
             f"Column {column.name!r} has the level {label_text(labels[row])!r} in {locate(row)}, which the fitted "
             f"data did not have. Its levels are {listing(levels)}."
         )
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels)))
+
+
+def _factor(values: "pd.Series[Any]", contrasts: Any) -> Any:
+    """For formulaic. A row with no level gets the average of the levels' rows, whatever the contrasts."""
+    absent, levels = values.isna().to_numpy(), values.cat.categories
+    if not absent.any():
+        return C(values, contrasts)
+    stacked = pd.Series(pd.Categorical.from_codes(np.r_[values.cat.codes.clip(0), np.arange(len(levels))], levels))
+
+    def encode(_: object, **options: Any) -> Any:
+        encoded = C(stacked, contrasts).__formulaic_metadata__.encoder(stacked, **options)
+        rows, by_level = np.split(np.array(encoded, dtype=float), [len(values)])
+        rows[absent] = by_level.mean(axis=0)
+        return FactorValues(rows, metadata=encoded.__formulaic_metadata__)
+
+    return FactorValues(values, kind="categorical", spans_intercept=True, encoder=encode)
 
 
 def _balance(contrasts: Any) -> Floats:

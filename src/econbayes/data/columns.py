@@ -16,6 +16,7 @@ from econbayes.errors import DataError, ModelError, suggestion
 Locator = Callable[[int], str]  # describes the row at a position, for a message
 
 LAST_CHOICE = "last_choice()"  # the column that a choice model computes for this call in a formula
+NOT_SHOWN = "(not shown)"  # in a factor, no level but the average of its levels
 
 _FLAGS = {"1": 1.0, "yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "0": 0.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 _UNIT = r"(?:[^\w\s]|EUR|USD|GBP|CHF|JPY|CAD|AUD|US\$|R\$|kr\.?)"

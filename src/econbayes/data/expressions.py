@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from formulaic import transforms
 
-from econbayes.data.columns import LAST_CHOICE
+from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN
 from econbayes.errors import ModelError
 
 MOST_COLUMNS = 500
@@ -28,6 +28,7 @@ _CONTRASTS = {
     f"contr.{name}": getattr(transforms.ContrastsRegistry, name)
     for name in ("treatment", "sum", "helmert", "poly", "diff", "SAS")
 }
+_CODINGS = {"dummy": "contr.treatment", "effects": "contr.sum"}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power},
     **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.USub: np.negative, ast.UAdd: np.positive},
@@ -57,6 +58,9 @@ class Expression:
             raise ModelError(f"The term {text!r} is not a valid expression: {error.msg}.") from None
         if isinstance(self._tree, ast.Call) and ast.unparse(self._tree.func) == "C":
             self._read_category(self._tree)
+        elif isinstance(self._tree, ast.Call) and ast.unparse(self._tree.func) in _CODINGS:
+            contrasts = ast.keyword("contrasts", ast.parse(_CODINGS[ast.unparse(self._tree.func)], mode="eval").body)
+            self._read_category(ast.Call(self._tree.func, self._tree.args, [*self._tree.keywords, contrasts]))
         else:
             self._check(self._tree)
         if not self.columns:
@@ -80,7 +84,7 @@ class Expression:
     def _refuse(self, node: ast.AST) -> ModelError:
         return ModelError(
             f"The term {self.text!r} is not allowed, because of {ast.unparse(node)!r}. A formula may use columns, "
-            "numbers, arithmetic, comparisons, C(column), "
+            "numbers, arithmetic, comparisons, C, dummy, effects, linear, "
             f"{LAST_CHOICE} and {', '.join(['I', *_ELEMENTWISE, *_STATEFUL])}. "
             "Write a power as **, put a name with a dot or a space in `backticks`, "
             "and compute anything else as a column first."
@@ -103,6 +107,7 @@ class Expression:
         if (
             not isinstance(named.get("data"), ast.Name)
             or len(call.args) > 2
+            or len(named) < len(call.args) + len(call.keywords)
             or set(named) - {"data", "contrasts", "levels"}
         ):
             raise self._refuse(call)
@@ -127,6 +132,8 @@ class Expression:
                 self.columns.append(self._quoted.get(name, name))
             case ast.Call(ast.Name("last_choice"), [], []):
                 self.columns.append(LAST_CHOICE)
+            case ast.Call(ast.Name("linear"), [ast.Name() as column], []):
+                children = [column]
             case ast.Constant(int() | float()):
                 pass
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
@@ -157,7 +164,9 @@ class Expression:
         def number(child: ast.expr) -> Any:
             value = self._evaluate(child, columns, state)
             if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
-                raise TypeError(f"column {value.name!r} holds categories, which can only be compared with == or !=.")
+                raise TypeError(
+                    f"column {value.name!r} holds categories. Compare it with ==, or write linear({value.name})."
+                )
             return np.asarray(value, dtype=float)
 
         match node:
@@ -165,6 +174,9 @@ class Expression:
                 return columns[self._quoted.get(name, name)]
             case ast.Call(ast.Name("last_choice")):
                 return columns[LAST_CHOICE]
+            case ast.Call(ast.Name("linear"), [column]):
+                own = state.setdefault(self.text, {}).setdefault(ast.unparse(node), {})
+                return _as_linear(self._evaluate(column, columns, state), own)
             case ast.Constant(value):
                 return value
             case ast.UnaryOp(op, operand):
@@ -182,3 +194,16 @@ class Expression:
                 return _STATEFUL[name](number(first), *positional, _state=own, **named)
         assert isinstance(node, ast.Call)
         return _FUNCTIONS[ast.unparse(node.func)](*map(number, node.args))
+
+
+def _as_linear(column: "pd.Series[Any]", state: dict[str, Any]) -> Any:
+    """A factor's levels as numbers. One that was not shown counts as their average."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    levels, used = column.cat.categories, np.unique(column.cat.codes)
+    numbers = pd.to_numeric(pd.Series(levels.astype(str)), errors="coerce").to_numpy(float)
+    if len(words := levels[used][np.isnan(numbers[used]) & (levels[used] != NOT_SHOWN)]):
+        raise TypeError(f"the level {words[0]!r} is no number. Name the levels by numbers, or leave out linear().")
+    if "average" not in state:
+        state["average"] = float(np.nanmean(numbers[used]))
+    return np.where(np.isnan(numbers), state["average"], numbers)[column.cat.codes]

@@ -64,6 +64,8 @@ def _read_file(path: Path) -> pd.DataFrame:
 
     if not path.is_file():
         raise DataError(f"There is no file {str(path)!r}.")
+    if path.suffix.lower() == ".cho":
+        raise DataError(f"{path.name} is no plain table. Read it with eb.read.cho.")
     if path.suffix.lower() in _NOT_READ:
         raise DataError(f"{path.name} is not a CSV, TSV or Parquet file. Save it as one, or pass a DataFrame.")
     try:
@@ -73,24 +75,32 @@ def _read_file(path: Path) -> pd.DataFrame:
                     glob.escape(str(path.resolve())), hive_partitioning=False
                 ).df()
                 return table
-            return _read_text(connection, path)
-    except (duckdb.Error, OSError, EOFError, zlib.error, csv.Error) as error:
+            return _read_delimited(connection, path)
+    except (duckdb.Error, OSError, csv.Error) as error:
         cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
         raise DataError(f"{path.name} could not be read as a table: {cause}") from error
 
 
-def _read_text(connection: Any, path: Path) -> pd.DataFrame:
+def read_text(path: Path) -> str:
     import charset_normalizer
-    import duckdb
 
-    content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path.name} could not be read: {getattr(error, 'strerror', None) or error}.") from error
     decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if decoded is None:
         raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
+    return str(decoded)
+
+
+def _read_delimited(connection: Any, path: Path) -> pd.DataFrame:
+    import duckdb
+
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "table.csv"
         with copy.open("w+", encoding="utf-8") as file:
-            file.writelines(line if line.strip() else "\n" for line in io.StringIO(str(decoded), newline=None))
+            file.writelines(line if line.strip() else "\n" for line in io.StringIO(read_text(path), newline=None))
             file.seek(0)
             head = list(itertools.islice(file, _HEAD_LINES))
         delimiter, skip, names = _find_header(head)

@@ -40,14 +40,20 @@ def mean_square_root_of_pieces(pieces: Iterable[Floats]) -> Floats:
 
 
 def standardise(
-    root: Floats, blocks: Sequence[Block], names: Sequence[str], common: Collection[int] = (), apart: bool = False
+    root: Floats,
+    blocks: Sequence[Block],
+    names: Sequence[str],
+    common: Collection[int] = (),
+    apart: bool = False,
+    bound: Collection[int] = (),
 ) -> Floats:
     """T such that X T has standard columns; the user's coefficients are then T times the standard ones.
 
     Each block is freed of the simpler blocks that it is built from (`a` and `b` for `a:b`, an intercept for
     all), recoded to orthonormal contrasts, and divided by one scale that gives it a mean square of 1.
-    A `common` column must not come to vary by unit, so no other is freed of it; with `apart`, nor is it of them.
-    Collinear columns are refused.
+    A `common` column must not come to vary by unit, so no other is freed of it; with `apart`, nor is it of them,
+    as a stated prior needs if common and varying terms are to be independent in it.
+    Nor is any column freed of a `bound` one, whose sign must be kept. Collinear columns are refused.
     """
     transform = np.eye(len(root))
     _refuse_collinear(root, transform, names, 1e-11)
@@ -58,6 +64,7 @@ def standardise(
             for other in blocks
             if _is_simpler(other, block) and ((other.columns[0] in common) == is_common or (is_common and not apart))
             for column in other.columns
+            if column not in bound
         ]
         part = np.eye(len(root))[:, block.columns]
         if simpler:

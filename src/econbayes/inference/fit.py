@@ -50,9 +50,17 @@ class Fit:
         self._run, self._groups, self._state = run, groups, state
 
     @property
+    def has_units(self) -> bool:
+        return "unit_posterior" in self._groups
+
+    def unit_means(self) -> xr.Dataset:
+        """The posterior means of each unit's own parameters, over every sweep."""
+        return self._groups["unit_moments"][list(self.unit_posterior)].sel(moment="mean", drop=True)
+
+    @property
     def unit_posterior(self) -> xr.Dataset:
         """Draws of each unit's own parameters, at some of the sweeps in `posterior`."""
-        if "unit_posterior" not in self._groups:
+        if not self.has_units:
             raise ModelError(
                 f"A {type(self.model).__name__} has no parameters by unit. Fit a hierarchical model for those."
             )

@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +12,11 @@ import xarray as xr
 
 from econbayes.data.columns import as_labels, label_array
 from econbayes.errors import DataError
+from econbayes.files import FileKind
 from econbayes.inference.model import Arrays
 
 FORMAT_VERSION = 1
-_SIGNATURE = b"\x89HDF"
+SAVED_FIT = FileKind("saved fit", lambda file: b"\x89HDF".startswith(file.read(4)))
 
 
 class Contents(NamedTuple):
@@ -26,22 +26,6 @@ class Contents(NamedTuple):
     state: Arrays
 
 
-def check_target(path: str | os.PathLike[str]) -> Path:
-    """Refuse a place where no file can be written, or where one would replace something else, such as the data."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise DataError(f"{str(path)!r} is not an ordinary file. Give a file's name, such as 'fit.nc'.")
-    if target.exists() and os.access(target, os.R_OK):
-        with target.open("rb") as file:
-            if not _SIGNATURE.startswith(file.read(len(_SIGNATURE))):
-                raise DataError(
-                    f"{str(path)!r} exists and is no saved fit, so it is not overwritten. Choose another name."
-                )
-    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
-        raise DataError(f"{str(path)!r} cannot be written, because its folder is missing or read-only.")
-    return target
-
-
 def write(
     path: str | os.PathLike[str],
     tree: xr.DataTree,
@@ -49,7 +33,7 @@ def write(
     tables: Mapping[str, pd.DataFrame],
     state: Arrays,
 ) -> None:
-    target = check_target(path)
+    SAVED_FIT.check(path)
     for name, table in tables.items():
         tree[f"table_{name}"] = xr.DataTree(_table_to_dataset(table))
     if state:
@@ -66,21 +50,9 @@ def write(
         }
         for node in tree.subtree
     }
-    # The file is made in memory, since HDF5 does not survive a failed write, and renamed once it is on disk.
+    # The file is made in memory, since HDF5 does not survive a failed write.
     content = tree.to_netcdf(engine="h5netcdf", encoding=checksums)
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise DataError(f"{str(path)!r} could not be written: {error.strerror}. Save the fit elsewhere.") from error
-    finally:
-        draft.unlink(missing_ok=True)
+    SAVED_FIT.write(path, content)
 
 
 def read(path: str | os.PathLike[str]) -> Contents:

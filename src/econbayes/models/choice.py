@@ -13,10 +13,10 @@ import pandas as pd
 import xarray as xr
 
 from econbayes.arguments import check_option
-from econbayes.arrays import Array, Floats, Integers
-from econbayes.data.attributes import Attribute, average_products, find_attributes
+from econbayes.arrays import Array, Flags, Floats, Integers
+from econbayes.data.attributes import Attribute, find_attributes, products_by_level, typical_products
 from econbayes.data.choice_design import ChoiceCoding, incomplete_rows
-from econbayes.data.choices import DROP_TASKS, ChoiceData, Missing, check_missing
+from econbayes.data.choices import COLUMN_ROLES, DROP_TASKS, ChoiceData, Missing, check_missing
 from econbayes.data.columns import LAST_CHOICE, find_column, label_array, label_text, optional_column, positions_of
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
@@ -58,11 +58,6 @@ class ChoiceModel(Model):
     def _keep_complete(
         self, formula: Formula, choices: ChoiceData, missing: Missing | None, first_trip: str = FIRST_TRIPS[0]
     ) -> ChoiceData:
-        if not isinstance(choices, ChoiceData):
-            raise DataError(
-                "A choice model needs to know which column is which. Pass "
-                "eb.ChoiceData(data, unit=..., task=..., alternative=..., chosen=...)."
-            )
         check_missing(missing := missing or choices.missing)
         check_option("first_trip", first_trip, FIRST_TRIPS)
         self.roles, self.first_trip = choices.roles() | {"missing": missing}, first_trip
@@ -70,6 +65,8 @@ class ChoiceModel(Model):
             raise ModelError(
                 f"{LAST_CHOICE} needs to know who chose what. Give ChoiceData both unit= and alternative=."
             )
+        if formula.has_state and (choices.worst or choices.question):
+            raise ModelError(f"{LAST_CHOICE} needs one purchase a task, and no dual response or worst choice.")
         if not formula.has_state and first_trip != FIRST_TRIPS[0]:
             raise ModelError(f"first_trip= applies only to a formula with {LAST_CHOICE}.")
         return self._usable(formula, choices, self._remedy_for_missing)
@@ -130,8 +127,10 @@ class ChoiceModel(Model):
     def attributes(self) -> list[Attribute]:
         return find_attributes(self.coding, self.choices)
 
-    def average_products(self) -> pd.DataFrame:
-        return average_products(self.coding, self.choices, self.attributes)
+    def typical_products(self) -> pd.DataFrame:
+        if self._choices is None:
+            return products_by_level(self.attributes)
+        return typical_products(self.coding, self._choices, self.attributes)
 
     def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
         """Characteristics of the units, from `unit_data` or else from the choices."""
@@ -191,8 +190,11 @@ class ChoiceModel(Model):
         return _reread(frame.assign(**{name: self.observed().values}), self.roles, chosen=name)
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
+        return self.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
+
+    def with_answers(self, is_chosen: Flags) -> Self:
         result = copy.copy(self)
-        result.tasks = self.tasks.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
+        result.tasks = self.tasks.with_answers(is_chosen)
         result._choices = result.tasks.choices
         result.__dict__.pop("last_states", None)
         return result
@@ -219,8 +221,14 @@ class ChoiceModel(Model):
             answers = data.chosen
         else:
             frame, roles = read_table(data), dict(self.roles)
-            roles["weight"] = None
-            optional = "unit", "available", *(() if outside or has_state else ("alternative",)), *["chosen"] * has_state
+            roles |= {"weight": None, "question": None, "worst": roles.get("worst")}
+            optional = (
+                "unit",
+                "available",
+                "worst",
+                *(() if outside or has_state else ("alternative",)),
+                *["chosen"] * has_state,
+            )
             for role in optional:
                 if roles[role] is not None and not optional_column(frame, roles[role], role):
                     roles[role] = None
@@ -257,7 +265,7 @@ class ChoiceModel(Model):
     def tables(self) -> dict[str, pd.DataFrame]:
         if self._choices is None:
             return {}
-        roles = [self.roles.get(role) for role in ("unit", "task", "alternative", "chosen", "available", "weight")]
+        roles = [self.roles.get(role) for role in COLUMN_ROLES]
         names = dict.fromkeys(name for name in roles + self.coding.formula.table_columns if name is not None)
         table = pd.DataFrame(
             {name: find_column(self._choices.frame, name, "saved").array for name in names}, self._choices.frame.index

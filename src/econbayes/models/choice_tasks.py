@@ -53,7 +53,8 @@ class Tasks:
     def log_scores(self, coef: Floats, unit: int) -> Floats:
         """For each draw, the log probability of all of a unit's choices."""
         pieces = self.probabilities(coef, unit)
-        return np.vstack([np.log(own[self._is_chosen[rows]] + 1e-300) for rows, own in pieces]).sum(axis=0)
+        chosen = np.vstack([own[self._is_chosen[rows]] for rows, own in pieces])
+        return np.asarray(np.log(chosen + 1e-300).sum(axis=0))
 
     def log_likelihood(self, unit_coef: Floats) -> float:
         """`unit_coef` is (unit, term)."""

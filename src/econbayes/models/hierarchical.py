@@ -1,8 +1,9 @@
 """What the hierarchical models share: a population of units, their covariates, and how both are saved."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,16 +15,17 @@ from econbayes.data.columns import label_array
 from econbayes.data.covariates import Covariates, UnitRows, unit_locator
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
-from econbayes.data.scaling import standardise
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.model import NO_DATA, Arrays, Layout, Model, Quantity
+from econbayes.models.constrained_population import population_from_record
 from econbayes.models.hierarchical_chain import stats_of
-from econbayes.models.population import PopulationModel, find_common
+from econbayes.models.population import PopulationModel
 from econbayes.priors.resolved import ResolvedNormal
 
 
 class HierarchicalModel(Model):
     _transform: Floats
+    population: PopulationModel
     _covariates: Covariates | None
     _unit_table: pd.DataFrame | None = None
 
@@ -55,34 +57,28 @@ class HierarchicalModel(Model):
         self,
         stated: Mapping[str, object],
         components: int,
-        common: str | Collection[str] | None,
+        common: Sequence[int],
         names: list[str],
         blocks: Sequence[Block],
-        root: Floats,
-        coef_sd: float,
-        origin: Floats,
-        unit: float,
+        transform: Floats,
+        default: ResolvedNormal,
     ) -> None:
-        """Standard coefficients are about `origin`, in multiples of `unit`; `coef_sd` is their default prior sd."""
-        columns = find_common(common, blocks, names)
-        # The sampler needs common and varying terms independent a priori. A stated prior is so in the user's coding.
-        transform = standardise(root, blocks, names, columns, apart="coef" in stated)
-        self._transform = unit * transform
+        self._transform = transform
         self.population = PopulationModel.resolve(
             stated,
             components,
             term_keys(blocks, names),
             blocks,
-            columns,
-            self._transform,
-            ResolvedNormal(origin, coef_sd * self._transform),
+            common,
+            transform,
+            default,
             self._covariates.names if self._covariates else [],
             self._covariate_transform,
         )
+
+    def _choose_precision(self, root: Floats, transform: Floats, offset: float = 0.0) -> None:
         # Single precision halves the stored draws, unless the user's columns nearly cancel and need every digit.
-        self._needs_double = bool(
-            max((np.linalg.norm(root, axis=0) @ np.abs(transform)).max(), np.abs(origin).max() / unit) > 1e3
-        )
+        self._needs_double = bool(max((np.linalg.norm(root, axis=0) @ np.abs(transform)).max(), offset) > 1e3)
 
     @cached_property
     def covariate_matrix(self) -> Floats:
@@ -91,6 +87,12 @@ class HierarchicalModel(Model):
         if self._unit_table is None:
             raise DataError(NO_DATA)
         return self._covariates.matrix(self._unit_table)
+
+    def without_units(self) -> Self:
+        """For quick draws of the population alone."""
+        result = copy.copy(self)
+        result.unit_ids, result.covariate_matrix = self.unit_ids[:0], np.zeros((0, len(self.population.covariates)))
+        return result
 
     def _keep_units(self, positions: Integers) -> None:
         self.unit_ids = self.unit_ids[positions]
@@ -148,7 +150,7 @@ class HierarchicalModel(Model):
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
-        self.population = PopulationModel.from_record(record["population"])
+        self.population = population_from_record(record["population"])
         self._covariates = record["covariates"] and Covariates.from_record(record["covariates"])
         self.unit_ids, self._needs_double = label_array(coords["unit"].tolist()), record["needs_double"]
         if "units" in tables:

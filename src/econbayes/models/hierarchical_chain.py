@@ -67,7 +67,9 @@ class HierarchicalChain(ABC, Generic[Panel]):
         self._run(out)
         self._sweeps += len(keep)
         rates = dict(zip(STATS, (out.stats / [len(seating.block), len(seating.block), 1, 1, 1]).T, strict=True))
-        return Draws(out.population._asdict(), rates, {"coef": seating.from_lanes(out.units)})
+        return Draws(
+            coordinates.model.describe(out.population._asdict()), rates, {"coef": seating.from_lanes(out.units)}
+        )
 
     def unit_sums(self) -> Arrays:
         return {"coef": self._coordinates.seating.from_lanes(self._unit_sums)}

@@ -1,5 +1,6 @@
 """The hierarchical logit: a logit for each unit, whose coefficients come from a population."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -9,25 +10,31 @@ import pandas as pd
 
 from econbayes.arguments import check_option
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.choice_design import ChoiceCoding
+from econbayes.data.choice_design import ChoiceCoding, choice_formula
 from econbayes.data.choices import ChoiceData, Missing
-from econbayes.data.columns import positions_of
+from econbayes.data.columns import LAST_CHOICE, label_text, positions_of
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
+from econbayes.data.scaling import standardise
+from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, flat_draws, spread_draws
-from econbayes.kernels.choice_units import ChoicePanel
+from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, flat_draws, spread_draws
+from econbayes.kernels.choice_units import LOG_SCALE, ChoicePanel
 from econbayes.kernels.packing import pack_choices, pack_openings
 from econbayes.models.choice import COEF_SD, ChoiceModel
 from econbayes.models.choice_tasks import FIRST_TRIPS, Piece, Tasks
+from econbayes.models.constrained_population import ConstrainedPopulation
+from econbayes.models.constraints import Orders, Signs, find_constraints
 from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.hierarchical_logit_sampler import LogitChain
 from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.priors import Dirichlet, InverseWishart, Normal
-from econbayes.priors.resolved import check_keys
+from econbayes.priors.resolved import ResolvedNormal, check_keys
 
 PAPER = "dube-hitsch-rossi"
+_TYPICAL_STEP = 0.5  # the default prior's median for a constrained coefficient, in standard coordinates
+_UNIT_WARMUP = 40
 
 
 class HierarchicalLogit(HierarchicalModel, ChoiceModel):
@@ -54,6 +61,9 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
         unit_data: A table with a row for each unit, joined on the unit column. Without it, or for columns that
             it lacks, covariates are read from the rows of `choices`.
         common: Terms of the formula whose coefficients are the same for all units, as a list or a right side.
+        signs: Maps terms to "+" or "-", which every unit's coefficient then obeys. For a factor whose levels are
+            numbers, it means that utility rises or falls with them.
+        order: Maps factors to lists of their levels, from the worst to the best.
         prior: Maps "coef", "coef_cov", "weights" and "covariate_effect" to priors. The defaults are weak, and do not
             depend on the columns' units; `print(model)` shows them. "dube-hitsch-rossi" is the prior of their paper.
         missing: "drop" leaves out tasks that lack a value of the formula's, and units that lack a covariate. By
@@ -72,6 +82,8 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
         unit_data: Source | None = None,
         *,
         common: str | Collection[str] | None = None,
+        signs: Signs = None,
+        order: Orders = None,
         prior: Mapping[str, object] | str | None = None,
         missing: Missing | None = None,
         first_trip: str = "stationary",
@@ -79,28 +91,70 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
         if isinstance(prior, str):
             check_option("A prior by name", prior, [PAPER])
         allowed = prior_names(components, covariates is not None)
-        parsed, stated = Formula(formula), {} if isinstance(prior, str) else check_keys(prior, allowed)
+        parsed, stated = choice_formula(formula, choices), {} if isinstance(prior, str) else check_keys(prior, allowed)
         complete = self._keep_complete(parsed, choices, missing, first_trip)
         lacking = self._learn_covariates(covariates, unit_data, complete.unit_rows, self._remedy_for_missing)
         complete = complete.without_tasks(lacking[complete.unit_of_row])
         root = self._learn(parsed, complete)
+        columns = find_common(common, self.coding.blocks, self.terms)
         if prior == PAPER:
-            stated = _paper_prior(len(root) - len(find_common(common, self.coding.blocks, self.terms)), components)
-        self._learn_population(
-            stated, components, common, self.terms, self.coding.blocks, root, COEF_SD, np.zeros(len(root)), 1.0
-        )
+            stated = _paper_prior(len(root) - len(columns), components)
+        self._signs, self._order = copy.deepcopy((signs, order))
+        transform = standardise(root, self.coding.blocks, self.terms, columns, "coef" in stated)
+        if signs or order:
+            self._learn_constrained(stated, components, columns, root)
+        else:
+            default = ResolvedNormal(np.zeros(len(root)), COEF_SD * transform)
+            self._learn_population(stated, components, columns, self.terms, self.coding.blocks, transform, default)
+        self._choose_precision(root, transform)
         complete.report_dropped(choices.dropped_tasks)
-        self._check_separation(root, self._transform, self.population.coef.flat)
+        self._check_separation(root, transform, self.population.coef.flat)
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        population, (differences, n_rejected) = self.population, self.tasks.differences()
-        columns = self._transform[:, np.r_[population.varying, population.common]]
-        tasks, seating = pack_choices(differences @ columns, n_rejected, self.choices.unit_of_task)
-        panel = ChoicePanel(tasks, pack_openings(self.tasks.openings(columns), seating), np.zeros(0, np.int64))
-        coordinates = Coordinates(
-            population, np.zeros(len(self.terms)), self._transform, self.covariate_matrix, seating
+    def _learn_constrained(
+        self, stated: Mapping[str, object], components: int, common: list[int], root: Floats
+    ) -> None:
+        constraints = find_constraints(self._signs, self._order, self.terms, self.coding.blocks, self.attributes)
+        bound, parts = constraints.positions, constraints.blocks(self.coding.blocks)
+        transform = standardise(root @ constraints.steps.T, parts, self.terms, common, "coef" in stated, bound.tolist())
+        # What standardising moves from a constrained column to simpler ones, such as the mean price to the outside
+        # constant, is linear in the natural coefficient. It joins the steps, unless a prior is stated for those.
+        sizes, moved = transform[bound, bound], np.eye(len(root))
+        if not stated:
+            moved[:, bound] = transform[:, bound] / sizes
+        transform[:, bound], origin = LOG_SCALE * np.eye(len(root))[:, bound], np.zeros(len(root))
+        origin[bound] = np.log(_TYPICAL_STEP * sizes)
+        default = ResolvedNormal(origin, COEF_SD * transform)
+        self._learn_population(stated, components, common, self.terms, self.coding.blocks, transform, default)
+        if self.population.coef.flat:
+            raise ModelError(
+                "Under constraints a flat prior leaves no posterior, since an effect may be nil. Use a Normal."
+            )
+        steps = moved.T @ constraints.steps
+        self.population, self._origin = (
+            ConstrainedPopulation.of(self.population, replace(constraints, steps=steps)),
+            origin,
         )
+
+    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[LogitChain]:
+        population, (differences, n_rejected) = self.population, self.tasks.differences()
+        order, (bound, steps) = np.r_[population.varying, population.common], population.exponentials()
+        columns, origin = self._transform.copy(), np.zeros(len(self.terms))
+        if len(bound):
+            origin, columns[bound, bound] = self._origin, np.exp(self._origin[bound])
+            columns = steps.T @ columns
+        columns = columns[:, order]
+        tasks, seating = pack_choices(differences @ columns, n_rejected, self.choices.unit_of_task)
+        panel = ChoicePanel(tasks, pack_openings(self.tasks.openings(columns), seating), np.argsort(order)[bound])
+        coordinates = Coordinates(population, origin, self._transform, self.covariate_matrix, seating)
         return [LogitChain(panel, coordinates, seed, warmup) for seed in seeds]
+
+    def draw_units(self, population: Mapping[Any, Any], count: int, rng: np.random.Generator) -> Floats:
+        """Draws (draw, unit, term) of the units' coefficients, with the population held at one posterior draw."""
+        (chain,) = self.start_chains([np.random.SeedSequence(int(rng.integers(2**62)))], _UNIT_WARMUP)
+        chain.place(self.draw_parameters(rng, population))
+        chain.holds_population = True
+        keep = np.arange(_UNIT_WARMUP + count) >= _UNIT_WARMUP
+        return chain.advance(np.zeros_like(keep), keep).units["coef"]
 
     def with_choices(self, choices: ChoiceData) -> Self:
         result = super().with_choices(choices)
@@ -112,6 +166,7 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
     def with_terms(self, formula: str, choices: ChoiceData, common: Sequence[str]) -> "HierarchicalLogit":
         """A model with this one's population and default priors, in which these further terms are common."""
         blocks, terms = ChoiceCoding.learn(self.coding.formula, self.choices)[0].blocks, Formula(formula).terms
+        has_state = Formula(formula).has_state
         kept = [own.term for own in blocks if own.columns[0] in self.population.common and own.term in terms]
         return HierarchicalLogit(
             formula,
@@ -120,7 +175,9 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
             self._covariates.coding.formula.text if self._covariates else None,
             self.unit_table,
             common=[*kept, *common],
-            first_trip=self.first_trip if Formula(formula).has_state else FIRST_TRIPS[0],
+            signs={key: sign for key, sign in (self._signs or {}).items() if has_state or LAST_CHOICE not in key},
+            order=self._order,
+            first_trip=self.first_trip if has_state else FIRST_TRIPS[0],
         )
 
     @property
@@ -168,7 +225,21 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
         return {"known_unit": known}
 
     def _unit_coefficients(self, parameters: Arrays) -> Floats:
-        return parameters["unit_coef"]
+        return self.population.natural(parameters["unit_coef"])
+
+    def to_record(self) -> dict[str, Any]:
+        if not (self._signs or self._order):
+            return super().to_record()
+        order = {key: list(map(label_text, own)) for key, own in (self._order or {}).items()}
+        return super().to_record() | {"signs": self._signs, "order": order, "origin": self._origin.tolist()}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        super().restore(record, tables, coords)
+        self._signs, self._order, self._origin = (
+            record.get("signs"),
+            record.get("order"),
+            np.array(record.get("origin")),
+        )
 
 
 def _paper_prior(size: int, components: int) -> dict[str, object]:

@@ -21,6 +21,7 @@ def run_sweeps(
     tuning: WeaveTuning,
     first: int,
     warmup: int,
+    holds_population: bool,
     out: Recorder,
 ) -> None:
     if np.isnan(shard.likelihood.value[0, 0]):
@@ -32,12 +33,25 @@ def run_sweeps(
         if len(population.weights) > 1:
             out.rates[0] = jump_units(shard, population, boolean(False))
         out.rates[1] = move_units(shard, population, tuning_gain(sweep, warmup))
-        move_population(shard, population, prior, tuning, sweep, warmup, out.rates)
+        if not holds_population:
+            move_population(shard, population, prior, tuning, sweep, warmup, out.rates)
         if sweep >= warmup:
             record_sweep(shard, population, out, sweep - first)
 
 
 class LogitChain(HierarchicalChain[ChoicePanel]):
+    holds_population = False
+
     def _run(self, out: Recorder) -> None:
         prior = self._coordinates.prior
-        run_sweeps(self._shard, self._panel, self._population, prior, self._tuning, self._sweeps[0], self._warmup, out)
+        run_sweeps(
+            self._shard,
+            self._panel,
+            self._population,
+            prior,
+            self._tuning,
+            self._sweeps[0],
+            self._warmup,
+            self.holds_population,
+            out,
+        )

@@ -17,7 +17,7 @@ from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula, split_equation
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
-from econbayes.data.scaling import mean_square_root
+from econbayes.data.scaling import mean_square_root, standardise
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, Chain, Layout, Quantity, flat_draws, spread_draws, spread_positions
@@ -26,11 +26,11 @@ from econbayes.kernels.normal_units import NormalPanel
 from econbayes.kernels.packing import Seating
 from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.hierarchical_regression_sampler import RegressionChain
-from econbayes.models.population import prior_names
+from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.models.row_model import COEF_SD, ERROR_HALF_T, Predictor, RowModel
 from econbayes.models.truth import read_truth
-from econbayes.priors.resolved import ResolvedCovariance, check_keys, resolve_errors
+from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys, resolve_errors
 
 _VARIANCE_DF = 5.0  # how closely the default prior ties the units' variances together
 
@@ -86,9 +86,11 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         design = self._designs[0]
         self._origin, self._outcome_unit = self._origin_and_unit(self._observed[:, 0], design)
         root = mean_square_root(self._matrix)
-        self._learn_population(
-            stated, components, common, design.names, design.blocks, root, COEF_SD, self._origin, self._outcome_unit
-        )
+        columns = find_common(common, design.blocks, design.names)
+        transform = self._outcome_unit * standardise(root, design.blocks, design.names, columns, "coef" in stated)
+        default_coef = ResolvedNormal(self._origin, COEF_SD * transform)
+        self._learn_population(stated, components, columns, design.names, design.blocks, transform, default_coef)
+        self._choose_precision(root, transform / self._outcome_unit, np.abs(self._origin).max() / self._outcome_unit)
         default = ResolvedCovariance.half_t(
             _VARIANCE_DF, np.full((1, 1), ERROR_HALF_T[1] * self._outcome_unit), np.zeros(1, np.int64)
         )

@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from econbayes.arrays import Floats
+from econbayes.data.choice_design import choice_formula
 from econbayes.data.choices import ChoiceData, Missing
 from econbayes.data.coding import term_keys
 from econbayes.data.columns import label_array
-from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
 from econbayes.errors import DataWarning, ModelError
@@ -51,7 +51,7 @@ class MultinomialLogit(ChoiceModel):
         missing: Missing | None = None,
         first_trip: str = "stationary",
     ) -> None:
-        parsed, stated = Formula(formula), check_keys(prior, ["coef"])
+        parsed, stated = choice_formula(formula, choices), check_keys(prior, ["coef"])
         root = self._learn(parsed, self._keep_complete(parsed, choices, missing, first_trip))
         self._transform = standardise(root, self.coding.blocks, self.terms)
         default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)

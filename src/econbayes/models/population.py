@@ -172,6 +172,11 @@ class PopulationModel:
         return len(self.concentration)
 
     @property
+    def has_wild_tails(self) -> bool:
+        """Whether the mean and the sd have, as from a nearly empty component. The quartiles then take their place."""
+        return self.components > 1
+
+    @property
     def common(self) -> Integers:
         return np.setdiff1d(np.arange(len(self.terms)), self.varying)
 
@@ -198,12 +203,12 @@ class PopulationModel:
         return dims | effects | (_COMPONENT_DIMS if self.components > 1 else {})
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        varying, mixture = posterior.isel(term=self.varying), self.components > 1
-        if mixture:  # a nearly empty component gives the mean and sd wild tails
+        varying, wild = posterior.isel(term=self.varying), self.has_wild_tails
+        if wild:
             yield from quartiles_of(varying["coef_quantile"])
             yield from quantities_of(posterior["coef"].isel(term=self.common))
-        yield from quantities_of((varying if mixture else posterior)["coef"], monitored=not mixture)
-        yield from quantities_of(varying["coef_sd"], monitored=not mixture)
+        yield from quantities_of((varying if wild else posterior)["coef"], monitored=not wild)
+        yield from quantities_of(varying["coef_sd"], monitored=not wild)
         if self.covariates:
             yield from quantities_of(varying["covariate_effect"])
 
@@ -332,7 +337,16 @@ class PopulationModel:
         scores = (points[:, None, None] - components.means[..., term]) / sds
         return np.asarray((components.weights / sds * np.exp(-(scores**2) / 2)).sum(axis=-1) / np.sqrt(2 * np.pi))
 
+    def describe(self, draws: Arrays) -> Arrays:
+        """The posterior's variables, from what the sampler recorded."""
+        return draws
+
+    def exponentials(self) -> tuple[Array, Floats]:
+        """The positions and the steps of any constraints."""
+        return np.zeros(0, np.int64), np.zeros((0, 0))
+
     def natural(self, latent: Floats) -> Floats:
+        """The coefficients, from the values that are normal."""
         return latent
 
     def latent(self, natural: Floats) -> Floats:
@@ -349,8 +363,8 @@ class PopulationModel:
         }
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(
+    def from_record(cls, record: Mapping[str, Any]) -> "PopulationModel":
+        return PopulationModel(
             record["terms"],
             record["covariates"],
             np.array(record["varying"]),

@@ -29,9 +29,7 @@ class Coordinates:
         self._regressors = seating.to_lanes(
             np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
         )
-        self.mapping = UserMapping(
-            origin.astype(float), self.to_terms, self.to_covariates, np.zeros(0, np.int64), np.zeros((0, 0))
-        )
+        self.mapping = UserMapping(origin.astype(float), self.to_terms, self.to_covariates, *model.exponentials())
         self.prior = self._standard_prior(transform)
 
     def _standard_prior(self, transform: Floats) -> PopulationPrior:

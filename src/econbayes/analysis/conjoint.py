@@ -1,0 +1,119 @@
+"""Part-worths and importances: what each level and each attribute of a choice model is worth."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.respondents import ByUnit, Respondents, Segments, choice_model_of
+from econbayes.arguments import check_option
+from econbayes.arrays import Floats
+from econbayes.data.columns import label_text
+from econbayes.data.reading import Source
+from econbayes.errors import ModelError
+from econbayes.inference.fit import Fit
+from econbayes.models.choice import ChoiceModel
+
+_DRAWS = 1000
+
+
+class Levels:
+    """Every level of every attribute as a row of the design, and last the outside alternative if there is one."""
+
+    def __init__(self, model: ChoiceModel) -> None:
+        if not (attributes := model.attributes):
+            raise ModelError("The formula uses no attribute of the alternatives, so there are no part-worths.")
+        own, average = [np.array(attribute.rows) for attribute in attributes], np.array(attributes[0].average)
+        # The raw part-worth of a level is the utility of the columns that the attribute moves.
+        raw = [rows * (np.ptp(rows, axis=0) > 1e-12 * np.abs(rows).max(axis=0)) for rows in own]
+        gaps = [rows - rows.mean(axis=0) for rows in own]
+        centred = [gap * (np.abs(gap) > 1e-12 * np.abs(rows).max(axis=0)) for gap, rows in zip(gaps, own, strict=True)]
+        labels = [(attribute.name, label_text(level)) for attribute in attributes for level in attribute.levels]
+        self.names, self._bounds = [attribute.name for attribute in attributes], np.cumsum([0, *map(len, own)])
+        if (outside := model.roles["outside"]) is not None:
+            typical = average + sum(rows.mean(axis=0) - average for rows in own)
+            raw.append(model.coding.outside_row[None])
+            centred.append(raw[-1] - typical)
+            labels.append(("(outside)", outside))
+        self.raw, self.centred = np.vstack(raw), np.vstack(centred)
+        self.index = pd.MultiIndex.from_tuples(labels, names=["attribute", "level"])
+
+    def ranges(self, worths: Floats) -> Floats:
+        """From (unit, level, draw) to (unit, attribute, draw)."""
+        return np.stack([np.ptp(own, axis=1) for own in np.split(worths, self._bounds[1:], axis=1)[:-1]], axis=1)
+
+    def worths(self, coef: Floats, scale: str) -> Floats:
+        """From (unit, term, draw) to (unit, level, draw)."""
+        if scale == "raw":
+            return np.asarray(self.raw @ coef)
+        worths: Floats = self.centred @ coef
+        if scale == "scaled":
+            worths *= 100 / (self.ranges(worths).mean(axis=1, keepdims=True) + 1e-300)
+        return worths
+
+    def importances(self, coef: Floats) -> Floats:
+        ranges = self.ranges(self.centred @ coef)
+        return np.asarray(ranges / (ranges.sum(axis=1, keepdims=True) + 1e-300))
+
+
+def part_worths(
+    fit: Fit,
+    scale: str = "raw",
+    *,
+    units: bool = False,
+    by: ByUnit = None,
+    weights: ByUnit = None,
+    unit_data: Source | None = None,
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """The mean over units of the utility of every level of every attribute, the base level too.
+
+    A number is shown at its tested values, or at five across its range. In an interaction, the other attributes stand
+    at their tested average.
+
+    Args:
+        fit: Of a choice model.
+        scale: "raw" as the formula codes them; "centred" within each attribute; or "scaled", which is centred, and
+            stretched so that each unit's attributes have a mean range of 100.
+        units: Give instead each unit's posterior means, with a row for each unit and a column for each level.
+        by, weights, unit_data, prob: As in `Market`.
+    """
+    check_option("scale", scale, ("raw", "centred", "scaled"))
+    levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
+    if units and scale != "scaled" and fit.has_units:  # these are linear, so every sweep can count
+        means = fit.unit_means()["coef"].values[..., None]
+        return _by_unit(model, levels.worths(means, scale)[..., 0], levels.index)
+    return _tabulate(fit, segments, lambda coef: levels.worths(coef, scale), levels.index, units, prob)
+
+
+def importances(
+    fit: Fit,
+    *,
+    units: bool = False,
+    by: ByUnit = None,
+    weights: ByUnit = None,
+    unit_data: Source | None = None,
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """The mean over units of each attribute's range of part-worths, as a share of the sum of that unit's ranges.
+
+    The arguments are as in `part_worths`.
+    """
+    levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
+    return _tabulate(fit, segments, levels.importances, pd.Index(levels.names, name="attribute"), units, prob)
+
+
+def _tabulate(
+    fit: Fit, segments: Segments, quantity: Callable[[Floats], Floats], index: pd.Index, units: bool, prob: float
+) -> pd.DataFrame:
+    respondents = Respondents(fit, segments, _DRAWS, "sample", prob)
+    if units:
+        means = [quantity(coef).mean(axis=-1) for _, coef in respondents.pieces(len(index))]
+        return _by_unit(choice_model_of(fit), np.vstack(means), index)
+    respondents.merge()
+    parts = (np.tensordot(respondents.weights[:, at], quantity(coef), 1) for at, coef in respondents.pieces(len(index)))
+    return respondents.summarise(np.asarray(sum(parts)), index)
+
+
+def _by_unit(model: ChoiceModel, values: Floats, columns: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(values, pd.Index(model.unit_ids, name=model.roles["unit"] or model.roles["task"]), columns)

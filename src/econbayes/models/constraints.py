@@ -1,0 +1,141 @@
+"""Sign and order constraints, as a change of coefficients.
+
+Each constraint says that a combination of coefficients is positive: ±βₖ, or the step from one level to the next.
+That combination takes the place of one coefficient, and its log is what the population makes normal.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Floats, Integers
+from econbayes.data.attributes import Attribute
+from econbayes.data.coding import Block
+from econbayes.data.columns import label_text, positions_of
+from econbayes.errors import ModelError, listing, suggestion
+
+Rows = dict[tuple[str, str], Floats]  # combinations of the coefficients, by name and rule
+Signs = Mapping[str, str] | None
+Orders = Mapping[str, Sequence[object]] | None
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """β = g(λ) · steps, where g exponentiates the entries of the latent λ at `positions`."""
+
+    positions: Integers
+    steps: Floats
+    names: list[str]  # of what is positive, for each position
+    rules: list[str]  # the same, as inequalities
+
+    def natural(self, latent: Floats) -> Floats:
+        values = np.array(latent, dtype=float)
+        values[..., self.positions] = np.exp(np.minimum(values[..., self.positions], 300))
+        return np.asarray(values @ self.steps)
+
+    def latent(self, natural: Floats) -> Floats:
+        values = natural @ np.linalg.inv(self.steps)
+        values[..., self.positions] = np.log(np.maximum(values[..., self.positions], 1e-30))
+        return np.asarray(values)
+
+    def blocks(self, blocks: Sequence[Block]) -> list[Block]:
+        """For standardising: a constrained column is scaled by itself, since no mixing of columns keeps its sign."""
+        result = []
+        for block in blocks:
+            bound = [column for column in block.columns if column in self.positions]
+            free = [column for column in block.columns if column not in bound]
+            parts = [*([column] for column in bound), *[free] * bool(free)]
+            result += [replace(block, columns=own, balance=np.eye(len(own))) for own in parts] if bound else [block]
+        return result
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "positions": self.positions.tolist(),
+            "steps": self.steps.tolist(),
+            "names": self.names,
+            "rules": self.rules,
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(np.array(record["positions"]), np.array(record["steps"]), record["names"], record["rules"])
+
+
+def find_constraints(
+    signs: Signs, orders: Orders, terms: list[str], blocks: Sequence[Block], attributes: Sequence[Attribute]
+) -> Constraints:
+    if not all(isinstance(own, Mapping | None) for own in (signs, orders)):
+        raise ModelError('Constraints are mappings, as in signs={"price": "-"} or order={"size": ["S", "M", "L"]}.')
+    finder, rows = _Finder(terms, blocks, attributes), Rows()
+    for key, sign in (signs or {}).items():
+        if sign not in ("+", "-"):
+            raise ModelError(f'The sign of {key!r} must be "+" or "-", not {sign!r}.')
+        rows |= finder.sign(key, sign)
+    for key, levels in (orders or {}).items():
+        rows |= finder.order(key, levels)
+    # Each combination replaces the coefficient that weighs most in it, of those that keep the change invertible.
+    change, positions = np.eye(len(terms)), list[int]()
+    for (_, rule), row in rows.items():
+        weights = np.linalg.solve(change.T, row)
+        weights[positions] = 0
+        if np.abs(weights).max() < 1e-9:
+            raise ModelError(f"The constraint {rule} repeats or contradicts the others. Give each factor one order.")
+        positions.append(int(np.argmax(np.abs(weights) + 1e-6 * np.sign(weights))))
+        change[positions[-1]] = row
+    return Constraints(
+        np.array(positions), np.linalg.inv(change).T.round(12).astype(float), *map(list, zip(*rows, strict=True))
+    )
+
+
+class _Finder:
+    def __init__(self, terms: list[str], blocks: Sequence[Block], attributes: Sequence[Attribute]) -> None:
+        self._terms, self._blocks, self._attributes = terms, blocks, {own.name: own for own in attributes}
+
+    def _main_effect(self, key: str) -> tuple[Attribute | None, list[int]]:
+        """The attribute, and the columns of the term that is named, or of those that use only that attribute."""
+        unspaced = str(key).replace(" ", "")
+        own = [block for block in self._blocks if block.term.replace(" ", "") == unspaced]
+        own = own or [block for block in self._blocks if key in block.ingredients and block.is_main_effect]
+        if not own:
+            known = [*self._terms, *(name for name in self._attributes if self._has_main_effect(name))]
+            raise ModelError(f"A constraint names {key!r}, which is no term of the formula. {suggestion(key, known)}")
+        attribute = next((self._attributes[name] for name in own[0].ingredients if name in self._attributes), None)
+        return attribute if own[0].is_main_effect else None, [column for block in own for column in block.columns]
+
+    def _has_main_effect(self, name: str) -> bool:
+        return any(name in block.ingredients and block.is_main_effect for block in self._blocks)
+
+    def sign(self, key: str, sign: str) -> Rows:
+        attribute, columns = (None, [self._terms.index(key)]) if key in self._terms else self._main_effect(key)
+        is_factor = attribute is not None and self._terms[columns[0]].endswith("]")
+        if len(columns) == 1 and not is_factor:
+            name, row = self._terms[columns[0]], np.eye(len(self._terms))[columns[0]]
+            return {(name, f"{name} > 0"): row} if sign == "+" else {(f"-{name}", f"{name} < 0"): -row}
+        values = pd.to_numeric(pd.Series(attribute.levels if attribute else [None]), errors="coerce")
+        if attribute is None or values.isna().any() or len(values) > len(columns) + 1:
+            raise ModelError(
+                f"{key!r} has no one sign: its coefficients are {listing(self._terms[column] for column in columns)}. "
+                "Name some of those, or list a factor's levels from worst to best in order=."
+            )
+        rising = [attribute.levels[at] for at in np.argsort(values)]
+        return self.order(key, rising if sign == "+" else rising[::-1])
+
+    def order(self, key: str, levels: Sequence[object]) -> Rows:
+        attribute, columns = self._main_effect(key)
+        if attribute is None or isinstance(levels, str) or len(levels) < 2:
+            raise ModelError(f"An order needs a factor, and a list of two or more of its levels, worst first: {key!r}.")
+        if ((found := positions_of(levels, attribute.levels)) < 0).any():
+            absent = levels[int(found.argmin())]
+            raise ModelError(f"{attribute.name!r} has no level {absent!r}. {suggestion(absent, attribute.levels)}")
+        rows, names = np.array(attribute.rows), [f"{attribute.name}[{label_text(own)}]" for own in attribute.levels]
+        own = np.isin(np.arange(len(self._terms)), columns)
+        return {
+            (f"{names[high]} - {names[low]}", f"{names[high]} > {names[low]}"): ((rows[high] - rows[low]) * own).round(
+                12
+            )
+            for low, high in pairwise(found)
+        }

@@ -1,0 +1,1 @@
+"""What people read: the report as a page, a workbook or CSV."""

@@ -1,0 +1,178 @@
+"""The tables of a report, whatever its format."""
+
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.answer_quality import respondent_fit
+from econbayes.analysis.conjoint import importances, part_worths
+from econbayes.analysis.market import Market
+from econbayes.analysis.respondents import ByUnit
+from econbayes.analysis.validation import validate
+from econbayes.data.choices import ChoiceData
+from econbayes.data.reading import Source
+from econbayes.errors import ConvergenceWarning, DataError, ModelError
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import Model
+from econbayes.models.choice import ChoiceModel
+from econbayes.models.hierarchical_logit import HierarchicalLogit
+
+Holdout = bool | int | Collection[object] | Source
+
+_REFIT_SWEEPS = 1000
+
+
+@dataclass(frozen=True)
+class Table:
+    """`frame` has a first index level `segment` if the report has segments and the table is by them."""
+
+    title: str
+    note: str
+    frame: pd.DataFrame
+    percent: Collection[str] = ()  # the columns that hold shares
+    bars: bool = False  # whether its means are on one scale, and can be drawn side by side
+
+
+@dataclass
+class Contents:
+    fit: Fit
+    title: str
+    products: Source | None
+    holdout: Holdout
+    by: ByUnit
+    weights: ByUnit
+    unit_data: Source | None
+    prob: float
+
+    @property
+    def choice_model(self) -> ChoiceModel | None:
+        model = self.fit.model
+        with suppress(DataError):  # an early file that was saved without its data has no attributes
+            return model if isinstance(model, ChoiceModel) and model.attributes else None
+        return None
+
+    @property
+    def by_unit(self) -> dict[str, Any]:
+        return {"by": self.by, "weights": self.weights, "unit_data": self.unit_data}
+
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        """The model, its data and its run."""
+        fit = self.fit
+        lines = [
+            tuple(line.split(": ", 1)) if ": " in line else ("Model", line) for line in fit.model.title().split("\n")
+        ]
+        run = f"{fit.posterior.sizes['chain']} chains of {fit.sweeps:,} sweeps, with seed {fit.seed}"
+        return [*((line[0], line[1]) for line in lines), ("Run", run)]
+
+    @cached_property
+    def preferences(self) -> list[Table]:
+        if not self.choice_model:
+            return []
+        shares = "mean", "sd", "lower", "upper"
+        return [
+            Table(
+                "Importances",
+                "How much each attribute matters to a respondent, across the levels tested. They add up to 100%.",
+                importances(self.fit, prob=self.prob, **self.by_unit),
+                shares,
+                bars=True,
+            ),
+            Table(
+                "Part-worths",
+                "What each level is worth to the average respondent, relative to its attribute's average level. The "
+                "attributes' ranges average 100 points.",
+                part_worths(self.fit, "scaled", prob=self.prob, **self.by_unit),
+                bars=True,
+            ),
+        ]
+
+    @cached_property
+    def market(self) -> list[Table]:
+        if not self.choice_model or self.products is None:
+            return []
+        shares = Market(self.fit, self.products, prob=self.prob, **self.by_unit).shares(outside=True)
+        note = "The share of choices that each product would get."
+        return [Table("Shares", note, shares, ("mean", "sd", "lower", "upper"), bars=True)]
+
+    @cached_property
+    def checks(self) -> list[Table]:
+        model = self.choice_model
+        tables = list(self._validation(model)) if model and self.holdout is not False else []
+        if isinstance(model, HierarchicalLogit) and model.has_data:
+            note = (
+                "RLH is the typical probability that the model gives to a respondent's own choices. A respondent is "
+                "flagged if it is under the cutoff, as it is for 95% of people who answer at random."
+            )
+            tables.append(
+                Table("Respondent fit", note, respondent_fit(self.fit, units=False, **self.by_unit), ["flagged"])
+            )
+        return tables
+
+    @cached_property
+    def estimates(self) -> list[Table]:
+        fit = self.fit
+        note = "The posterior's mean, standard deviation and interval. R-hat should be at most 1.01."
+        tables = [Table("Estimates", note, pd.DataFrame(fit.summary(self.prob)))]
+        if isinstance(fit.model, Model):
+            tables.append(Table("Priors", "In the data's own units.", fit.model.prior_table()))
+        return tables
+
+    @cached_property
+    def respondents(self) -> pd.DataFrame:
+        """Each unit's raw part-worths, and its fit."""
+        model = self.choice_model
+        if not isinstance(model, HierarchicalLogit):
+            raise ModelError("Part-worths for each respondent need the fit of a HierarchicalLogit.")
+        table = part_worths(self.fit, units=True)
+        table.columns = pd.Index(["{}[{}]".format(*labels) for labels in table.columns])
+        return table.join(respondent_fit(self.fit)[["rlh", "flagged"]]) if model.has_data else table
+
+    def _validation(self, model: ChoiceModel) -> Iterator[Table]:
+        fit, holdout, options = self.fit, self.holdout, self.by_unit
+        if not isinstance(holdout, int | list | tuple | set):
+            what, held = "The tasks are ones that the model was not fitted to.", holdout
+        elif holdout is True and not model.has_data:
+            return
+        else:
+            what, (kept, held) = _split(model, holdout)
+            options = self._by_id(model) if held.unit_ids.isin(kept.unit_ids).all() else {}
+            options |= {"unit_data": model.unit_table} if isinstance(model, HierarchicalLogit) else {}
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # only means are used
+                fit = model.with_choices(kept).fit(draws=min(fit.sweeps, _REFIT_SWEEPS), seed=fit.seed)
+        note = (
+            f"{what} The hit rate is how often the likeliest alternative was the chosen one. The log score is the mean "
+            "log probability of the choice; higher is better."
+        )
+        yield Table("Validation", note, validate(fit, held, **options), ["hit_rate", "hit_rate_se"])
+
+    def _by_id(self, model: ChoiceModel) -> dict[str, Any]:
+        return {
+            name: model.unit_columns([own], self.unit_data)[own] if isinstance(own, str) else own
+            for name, own in (("by", self.by), ("weights", self.weights))
+        }
+
+
+def _split(model: ChoiceModel, holdout: Any) -> tuple[str, tuple[ChoiceData, ChoiceData]]:
+    choices, again = model.choices, "The model was fitted again without {}, and scored on those."
+    if not isinstance(holdout, int):
+        if model.coding.formula.has_state:
+            raise ModelError("With last_choice(), tasks cannot be taken from the middle of a history. Give a number.")
+        return again.format(f"the tasks {', '.join(map(str, holdout))}"), choices.split(tasks=holdout)
+    usual = np.median(np.bincount(choices.unit_of_task))
+    count = (2 if usual >= 8 else 1) if holdout is True else holdout
+    try:
+        if holdout is not True or usual > 1:
+            return again.format(f"each respondent's last {f'{count} tasks' if count > 1 else 'task'}"), choices.split(
+                count
+            )
+    except DataError:  # the tasks have no order
+        if holdout is not True:
+            raise
+    return again.format("a random fifth of the respondents"), choices.split(units=0.2)

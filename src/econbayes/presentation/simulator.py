@@ -1,0 +1,183 @@
+"""The data behind a page's market simulator. `templates/simulator.js` computes from them what `Market.shares` does.
+
+No formula is evaluated in the page. Each group of the design's columns is tabulated over the inputs that it reads, and
+interpolated between a number's grid points.
+"""
+
+import base64
+import itertools
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.respondents import Respondents, Segments
+from econbayes.analysis.shelf import Shelf
+from econbayes.arrays import Array, Floats
+from econbayes.data.attributes import Attribute
+from econbayes.data.coding import read_columns
+from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN, as_labels, as_numbers, label_text, positions_of
+from econbayes.errors import ModelError
+from econbayes.models.choice import ChoiceModel
+from econbayes.presentation.contents import Contents
+
+DRAWS = 200
+_STORED_VALUES = 3_000_000  # of two bytes each
+_FEWEST_DRAWS = 100
+_GRID = 257
+_TABLE_ROWS = 5000
+_MOST_TABLE_VALUES = 2_000_000
+
+
+def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | None:
+    """None if the formula needs characteristics of the units, and there are no data to give them."""
+    has_traits = len(model.attributes) < len(model.coding.formula.table_columns)
+    if has_traits and not model.has_data and contents.unit_data is None and contents.products is None:
+        return None
+    shelf = Shelf(model, contents.products, None, True, contents.unit_data)
+    segments, size = Segments(model, **contents.by_unit), len(model.terms)
+    n_units = segments.weights.shape[1]
+    count = int(np.clip(_STORED_VALUES // (n_units * size), _FEWEST_DRAWS, DRAWS))
+    respondents = Respondents(contents.fit, segments, count, "sample", contents.prob)
+    if shelf.kind is None:
+        respondents.merge()
+    # The order is random, so that it says nothing of who is who.
+    secret = zlib.crc32(contents.fit.posterior["coef"].values.tobytes())
+    units = np.random.default_rng(secret).permutation(len(respondents.source))[
+        : max(_STORED_VALUES // (count * size), 1)
+    ]
+    weights, is_shared = respondents.weights[:, units], not respondents.coef.strides[1]
+    present = weights.sum(axis=1) > 0
+
+    products = shelf.frame.iloc[shelf.inside]
+    inputs = [_input_of(attribute, products[attribute.name]) for attribute in model.attributes]
+    known = [own["name"] for own in inputs]
+    others = [name for name in model.coding.formula.table_columns if name not in known]
+    traits = [] if not others else _traits(model, others, products, contents, units)
+    state = [{"name": LAST_CHOICE, "levels": [0, 1]}] * shelf.has_state
+    values = [_values(own, products[own["name"]]) for own in inputs]
+    return {
+        "inputs": inputs + traits + state,
+        "editable": len(inputs),
+        "hasState": shelf.has_state,
+        "tables": _tables(model, inputs + traits + state),
+        "products": [
+            {"name": label_text(name), "values": [own[row] for own in values]}
+            for row, name in enumerate(shelf.index[shelf.inside])
+        ],
+        "outside": model.coding.outside_row.tolist() if shelf.is_outside.any() else None,
+        "segments": [label_text(own) for own in np.array(segments.labels or ["all"], object)[present]],
+        "weights": (weights[present] / weights[present].sum(axis=1, keepdims=True)).tolist(),
+        "sampled": len(units) if len(units) < len(respondents.source) else 0,
+        "prob": contents.prob,
+        **_compress(respondents.coef[:, :1] if is_shared else respondents.coef[:, units]),
+    }
+
+
+def _input_of(attribute: Attribute, column: "pd.Series[Any]") -> dict[str, Any]:
+    """A list of `levels` to pick from, or a number within a `range`."""
+    name, levels = attribute.name, attribute.levels
+    if attribute.is_number:
+        values = as_numbers(column.infer_objects(), str)
+        if levels == [0, 1] and np.isin(values, levels).all():
+            return {"name": name, "levels": levels, "labels": ["no", "yes"]}
+        return {"name": name, "range": [min(levels[0], values.min()), max(levels[-1], values.max())], "tested": levels}
+    numbers = pd.to_numeric(pd.Series(levels), errors="coerce")
+    if name.casefold() == "price" and numbers.notna().all():  # as in a market, it is interpolated
+        order = np.argsort(numbers)
+        knots = numbers[order].astype(float).tolist()
+        return {"name": name, "range": [knots[0], knots[-1]], "tested": knots, "knots": [levels[at] for at in order]}
+    levels = levels + [NOT_SHOWN] * bool((column == NOT_SHOWN).any())
+    return {"name": name, "levels": levels, "labels": list(map(label_text, levels))}
+
+
+def _values(own: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
+    """Numbers, or positions among the levels."""
+    if "levels" not in own:
+        return list(as_numbers(column.infer_objects(), str).tolist())
+    if ((found := positions_of(column, own["levels"])) < 0).any():
+        raise ModelError(
+            f"In a report, {own['name']!r} must be at a tested level, not {column.iloc[found.argmin()]!r}."
+        )
+    return list(found.tolist())
+
+
+def _traits(
+    model: ChoiceModel, names: list[str], products: pd.DataFrame, contents: Contents, units: Array
+) -> list[dict[str, Any]]:
+    """Inputs that describe the unit, with each unit's value."""
+    given = [name for name in names if name in products]
+    table = (
+        model.unit_columns(names, contents.unit_data).iloc[units]
+        if len(given) < len(names)
+        else pd.DataFrame(index=units)
+    )
+    result = []
+    for name, column in table.assign(**{name: products[name].iloc[0] for name in given}).items():
+        own: dict[str, Any] = {"name": name}
+        if name in model.coding.coding.categorical:
+            own["levels"] = as_labels(column).categories.tolist()
+        else:
+            values = as_numbers(column, str)
+            own |= {"range": [values.min(), values.max()], "tested": []}
+        result.append(own | {"values": _values(own, column)})
+    return result
+
+
+def _tables(model: ChoiceModel, inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    coding, position = model.coding, {own["name"]: at for at, own in enumerate(inputs)}
+    base = {own["name"]: (own.get("levels") or own.get("knots") or own["range"])[0] for own in inputs}
+    columns = read_columns(coding.formula, pd.DataFrame([base]), str, known=coding.coding)
+    tables, stored = [], 0
+    for names, own in coding.coding.columns_by_inputs(columns).items():
+        if not names:
+            continue
+        read = [inputs[position[name]] for name in names]
+        fixed = [len(one.get("levels") or one.get("knots") or ()) for one in read]
+        points = int((_TABLE_ROWS / math.prod(filter(None, fixed))) ** (1 / max(fixed.count(0), 1)))
+        grids = [_grid(one, int(np.clip(points, 2, _GRID))) for one in read]
+        if (stored := stored + math.prod(map(len, grids)) * len(own)) > _MOST_TABLE_VALUES:
+            raise ModelError(f"The interaction of {', '.join(names)} has too many levels for a page's simulator.")
+        cells = itertools.product(
+            *(one.get("levels") or one.get("knots") or grid for one, grid in zip(read, grids, strict=True))
+        )
+        frame = pd.DataFrame(list(cells), columns=names)
+        frame = frame.assign(**{name: value for name, value in base.items() if name not in names})
+        at = [column - (not coding.outside_constant) for column in own]
+        is_state = frame[LAST_CHOICE].to_numpy() if LAST_CHOICE in frame else False
+        values = np.nan_to_num(coding.rows(frame, str, is_state, finite=False)[:, at])
+        tables.append(
+            {"inputs": [position[name] for name in names], "grids": grids, "columns": at, "values": _pack(values)}
+        )
+    return tables
+
+
+def _grid(own: dict[str, Any], points: int) -> list[float]:
+    if "levels" in own:
+        return list(range(len(own["levels"])))
+    if "knots" in own:
+        return list(own["tested"])
+    return list(np.union1d(np.linspace(own["range"][0], own["range"][1], points), own["tested"]).tolist())
+
+
+def _compress(coef: Array) -> dict[str, Any]:
+    """Draws (draw, unit, term) as mean + whole numbers · axes. Principal axes keep columns that nearly cancel exact."""
+    flat = coef.reshape(-1, coef.shape[2]).astype(float)
+    mean, sd = flat.mean(axis=0), flat.std(axis=0) + 1e-300
+    standard = (flat - mean) / sd
+    axes = np.linalg.eigh(standard.T @ standard)[1].T
+    scores = standard @ axes.T
+    steps = np.abs(scores).max(axis=0) / 32767 + 1e-300
+    whole = np.round(scores / steps).astype("<i2")
+    return {
+        "mean": mean.tolist(),
+        "axes": (steps[:, None] * axes * sd).tolist(),
+        "shape": coef.shape,
+        "draws": _pack(whole),
+    }
+
+
+def _pack(values: Floats | Array) -> str:
+    return base64.b64encode(values.astype(values.dtype.newbyteorder("<")).tobytes()).decode()

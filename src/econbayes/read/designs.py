@@ -1,0 +1,277 @@
+"""Surveys that come as two tables: the versions of the questionnaire, and each respondent's version and answers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arguments import check_option
+from econbayes.arrays import Flags, Floats, Integers
+from econbayes.data.choices import ChoiceData, Missing
+from econbayes.data.columns import as_labels, as_numbers, find_column, label_text, positions_of
+from econbayes.data.reading import Source, read_table
+from econbayes.errors import DataError, listing
+from econbayes.read.assembly import Long, free_name, report_skipped
+from econbayes.read.levels import Levels, Names, code_count, numbered_levels, read_levels
+
+Columns = str | Sequence[str] | None  # names, or the text that they have in common
+
+_KEYS = ["version", "task", "alternative"]
+_FIXED = re.compile("fixed|hold", re.I)
+
+
+def design(
+    design: Source,
+    answers: Source,
+    *,
+    unit: str | None = None,
+    version: str | None = None,
+    tasks: Columns = None,
+    buy: Columns = None,
+    none: bool | None = None,
+    levels: Levels = None,
+    weight: str | None = None,
+    missing: Missing = "error",
+) -> ChoiceData:
+    """A design and its answers, as Sawtooth and Qualtrics export them.
+
+    The result has the columns `task`, `alternative`, the attributes, and the answers' other columns.
+
+    Args:
+        design: Version, task and concept, in its first three columns, and then the attributes. Version 0 holds tasks
+            that everybody saw. Where those are numbered apart, they are labelled "fixed 1" and so on.
+        answers: A row for each respondent, with the number of the chosen concept for each task, or a blank.
+        unit, version: Its columns; by default the first two.
+        tasks: Its columns of answers, as a list or as the text that their names share. By default, all the others
+            but `buy` and `weight`. Names with "fixed" or "hold" in them belong to version 0.
+        buy: Likewise, the dual response to each task: 1 would buy, 2 would not.
+        none: Whether choosing nothing was on offer as the number after the last concept. By default it was, if anyone
+            chose it. A concept that is always all zeros or blanks is "none" too.
+    """
+    plan = _read_plan(design, "concept")
+    survey = _Survey(plan, answers, unit, version, {"weight": weight, "missing": missing})
+    second = [] if buy is None else survey.select(buy, "buy")
+    first = survey.select(tasks, "tasks", second)
+    table = survey.table(first, [*first, *second])
+    attributes = list(plan.columns[3:])
+    is_none = _find_none(plan, attributes)[survey.plan_rows]
+    names = _find_codes(table.frame[~is_none], table.task_numbers()[~is_none], attributes, read_levels(levels))
+    if is_none.any():
+        table = replace(table, roles=table.roles | {"outside": "none"})
+    table = table.with_answers(survey.numbers(first), none and not second)
+    if is_none.any():
+        labels = table.column("alternative").map(label_text).mask(is_none, "none")
+        table = table.with_column("alternative", pd.Categorical(labels, labels.unique()))
+    return table.finish(names, survey.values(second).rename("buy=") if second else None)
+
+
+def best_worst(
+    design: Source,
+    answers: Source,
+    *,
+    coded: str,
+    unit: str | None = None,
+    version: str | None = None,
+    best: Columns = None,
+    worst: Columns = None,
+    levels: Levels = None,
+    weight: str | None = None,
+    missing: Missing = "error",
+) -> ChoiceData:
+    """A best–worst (MaxDiff) survey. Fit it with the formula "item".
+
+    Each question gives two tasks: the best of its items, and then the worst of the others, with utilities negated.
+
+    Args:
+        design: Version and question, and then a column of item numbers for each position. Or version, question,
+            position and item, with a row for each position.
+        answers: A row for each respondent, with a best and a worst for each question.
+        coded: What those are: "position" in the question, or "item" number. No file tells which.
+        unit, version: As in `design`.
+        best, worst: Their columns, as in `design`. By default those with "best" and "worst" in their names, or else
+            all the others, in pairs.
+        levels: The items' names, as a list or a mapping from their numbers, or a table with a column `item`.
+    """
+    check_option("coded", coded, ("position", "item"))
+    source = read_table(design)
+    if source.shape[1] != 4 or not source.iloc[:, :2].duplicated().any():
+        source = source.set_axis(["version", "task", *range(1, source.shape[1] - 1)], axis=1)
+        source = source.melt(["version", "task"]).dropna().infer_objects()
+    plan = _read_plan(source.set_axis([*_KEYS, "item"], axis=1), "position")
+    survey = _Survey(plan, answers, unit, version, {"weight": weight, "missing": missing})
+    if best is None and worst is None:
+        rest = survey.others()
+        named = [[name for name in rest if word in name.casefold()] for word in ("best", "worst")]
+        best, worst = named if all(named) else (rest[::2], rest[1::2])
+    columns = survey.select(best, "best"), survey.select(worst, "worst")
+    table = survey.table(columns[0], [*columns[0], *columns[1]])
+    table = table.with_column("alternative", table.frame["item"]) if coded == "item" else table
+    numbers, task = [survey.numbers(own) for own in columns], table.task_numbers()
+    is_best = table.with_answers(numbers[0], False).column("chosen").to_numpy() == 1
+    given = ~np.isnan(numbers[1])
+    is_worst = np.zeros(len(given), dtype=bool)
+    is_worst[given] = replace(table, frame=table.frame[given]).with_answers(numbers[1][given], False).column("chosen")
+    if (is_best & is_worst).any():
+        raise DataError(f"The best and the worst are the same in {table.locate(int((is_best & is_worst).argmax()))}.")
+    again = given & ~is_best & (np.bincount(task) > 2)[task]
+    table, is_second = table.asked_again(again, "worst")
+    table = table.with_column("chosen", 1 * np.r_[is_best, is_worst[again]]).with_column("worst", 1 * is_second)
+    frame = table.frame.drop(columns=table.roles["alternative"])
+    is_listed = isinstance(levels, list | tuple) or (isinstance(levels, dict) and "item" not in levels)
+    names = read_levels({"item": levels} if is_listed else levels)
+    return Long(frame, table.roles | {"alternative": "item"}).finish(names)
+
+
+def _read_plan(source: Source, third: str) -> pd.DataFrame:
+    plan = read_table(source)
+    if plan.shape[1] < 4:
+        raise DataError(
+            f"A design has the version, the task and the {third} in its first columns, and then the levels."
+        )
+    if clash := [name for name in plan.columns[3:] if str(name).strip() in _KEYS]:
+        raise DataError(f"The design's attribute {listing(clash)} needs another name.")
+    keys = {
+        key: as_numbers(plan.iloc[:, at], lambda row: f"data row {row + 1:,} of the design")
+        for at, key in enumerate(_KEYS)
+    }
+    table = pd.DataFrame(keys)
+    if (faulty := (table % 1 != 0).any(axis=1) | table.duplicated()).any():
+        raise DataError(
+            f"The design's first three columns, {listing(plan.columns[:3])}, must number the version, the task and the "
+            f"{third}, but data row {faulty.argmax() + 1:,} is blank there, or repeats an earlier row."
+        )
+    attributes = plan.iloc[:, 3:].rename(columns=label_text).reset_index(drop=True)
+    return pd.concat([table.astype(int), attributes], axis=1).sort_values(_KEYS, ignore_index=True)
+
+
+def _find_none(plan: pd.DataFrame, attributes: list[str]) -> Flags:
+    """Among dummies, a row of zeros may be a real concept. "None" is always one, or always comes last."""
+    blank = (plan[attributes].isna() | plan[attributes].isin([0, "0"])).all(axis=1)
+    is_last = plan["alternative"] == plan.groupby(_KEYS[:2])["alternative"].transform("max")
+    return np.asarray(blank if is_last[blank].all() else blank.groupby(plan["alternative"]).transform("all"))
+
+
+def _find_codes(frame: pd.DataFrame, task: Integers, attributes: list[str], stated: Names) -> Names:
+    names = {}
+    for name in attributes:
+        if name not in stated and (count := code_count(frame[name])):
+            names[name], is_zero = numbered_levels(count), frame[name].isin([0, "0"])
+            if (is_zero != is_zero.groupby(task).transform("all")).any():
+                raise DataError(
+                    f"The attribute {name!r} has the code 0 beside others in one task, so it may be a level or mean "
+                    f"not shown. Say which with levels=: a list of names for 1 to {count}, "
+                    "or a mapping that names 0 too."
+                )
+    return names | stated
+
+
+class _Survey:
+    """Joins each respondent to the rows of the design that they answered."""
+
+    def __init__(
+        self, plan: pd.DataFrame, answers: Source, unit: str | None, version: str | None, roles: dict[str, Any]
+    ) -> None:
+        self._plan, self._answers = plan, read_table(answers).rename(columns=label_text).reset_index(drop=True)
+        if self._answers.shape[1] < 3:
+            raise DataError("The answers need the respondent, the version, and a column for each task.")
+        unit, self._version = unit or self._answers.columns[0], version or self._answers.columns[1]
+        self._roles, self._ids = roles | {"unit": unit}, as_labels(find_column(self._answers, unit, "unit"))
+        if (twice := self._ids[pd.Series(self._ids.codes).duplicated().to_numpy()]).size:
+            raise DataError(f"The answers have several rows for the respondents {listing(twice.unique().tolist())}.")
+        is_fixed = (plan["version"] == 0) & bool((plan["version"] != 0).any())
+        fixed, others = (np.unique(plan["task"][own]) for own in (is_fixed, ~is_fixed))
+        self._apart = len(fixed) if np.isin(fixed, others).any() else 0
+        tasks = others if self._apart else np.union1d(fixed, others)
+        self._labels = [*map(str, tasks), *(f"fixed {task}" for task in fixed[: self._apart])]
+        self._is_fixed = is_fixed.to_numpy()
+        self._task = np.where(
+            is_fixed & bool(self._apart),
+            len(tasks) + np.searchsorted(fixed, plan["task"]),
+            np.searchsorted(tasks, plan["task"]),
+        )
+        self._fixed_tasks = np.unique(self._task[self._is_fixed])
+
+    def others(self) -> list[str]:
+        used = {label_text(name) for name in (self._roles["unit"], self._version, self._roles["weight"])}
+        return [name for name in self._answers.columns if name not in used]
+
+    def select(self, wanted: Columns, argument: str, taken: Sequence[str] = ()) -> list[str]:
+        """A column for each task, in the tasks' order."""
+        if wanted is None or isinstance(wanted, str):
+            names = [own for own in self.others() if own not in taken and (wanted or "").casefold() in own.casefold()]
+        else:
+            names = [str(find_column(self._answers, name, argument).name).strip() for name in wanted]
+        if len(names) != len(self._labels):
+            raise DataError(
+                f"The design has {len(self._labels)} tasks, but {len(names)} columns could be the answers: "
+                f"{listing(names)}. Name them with {argument}=, and any dual response with buy=."
+            )
+        fixed = [name for name in names if _FIXED.search(name)]
+        if len(fixed) != len(self._fixed_tasks):
+            if self._apart:
+                raise DataError(
+                    f"Version 0 of the design has {self._apart} tasks with numbers of their own. Put the word fixed in "
+                    "the names of their columns of answers, to tell them from the others."
+                )
+            fixed = []
+        rest, fixed = _in_order([name for name in names if name not in fixed]), _in_order(fixed)
+        return [(fixed if fixed and task in self._fixed_tasks else rest).pop(0) for task in range(len(names))]
+
+    def table(self, answers: list[str], spent: list[str]) -> Long:
+        """The rows of the tasks that have an answer in these columns."""
+        plan, versions = self._plan, find_column(self._answers, self._version, "version")
+        known = np.unique(plan["version"][~self._is_fixed])
+        position = positions_of(versions, known)
+        given = np.column_stack([self._numbers_of(name) for name in answers])
+        if (stray := (position < 0) & ~np.isnan(given).all(axis=1)).any():
+            raise DataError(
+                f"Respondent {label_text(self._ids[stray.argmax()])!r} has {label_text(versions[stray.argmax()])!r} in "
+                f"column {self._version!r}, which is no version of the design. If the versions are in another column, "
+                "name it with version=."
+            )
+        people = pd.DataFrame({"person": np.arange(len(versions)), "version": known[position]})
+        rows = pd.DataFrame({"row": plan.index, "version": plan["version"], "task": self._task})
+        pairs = pd.concat(
+            [people.merge(rows[~self._is_fixed]), people[["person"]].merge(rows[self._is_fixed], how="cross")]
+        ).sort_values(["person", "task", "row"])
+        person, task, row = pairs[["person", "task", "row"]].to_numpy().T
+        shown = np.zeros(given.shape, dtype=bool)
+        shown[person, task] = True
+        if len(unseen := np.argwhere(~shown & ~np.isnan(given))):
+            who, which = unseen[0]
+            raise DataError(
+                f"Respondent {label_text(self._ids[who])!r} answers {answers[which]!r}, which their version lacks."
+            )
+        report_skipped(int((shown & np.isnan(given)).sum()), int(shown.sum()))
+        answered = ~np.isnan(given[person, task])
+        self._at, self.plan_rows = (person[answered], task[answered]), row[answered]
+
+        own = plan.iloc[self.plan_rows, 2:].reset_index(drop=True)
+        own.insert(0, "task", pd.Categorical.from_codes(self._at[1], pd.Index(self._labels), ordered=True))
+        rest = self._answers.drop(columns=spent).iloc[self._at[0]].reset_index(drop=True)
+        if self._roles["unit"] in own:
+            raise DataError(f"The respondents' column {self._roles['unit']!r} needs another name.")
+        frame = pd.concat([rest.rename(columns=lambda name: free_name(own, name)), own], axis=1)
+        return Long(frame, self._roles | {"task": "task", "alternative": "alternative"})
+
+    def values(self, columns: list[str]) -> "pd.Series[Any]":
+        """For each row of the table."""
+        return pd.Series(self._answers[columns].to_numpy(object)[self._at])
+
+    def numbers(self, columns: list[str]) -> Floats:
+        return np.asarray(np.column_stack([self._numbers_of(name) for name in columns])[self._at])
+
+    def _numbers_of(self, name: str) -> Floats:
+        column = find_column(self._answers, name, "answers")
+        values = as_numbers(column, lambda row: f"the answers of respondent {label_text(self._ids[row])!r}")
+        return np.where(values == 0, np.nan, values)
+
+
+def _in_order(names: list[str]) -> list[str]:
+    """By the numbers in the names, where those are all that differ; some exports put Task10 before Task2."""
+    if len({re.sub(r"\d+", "", name).casefold() for name in names}) > 1:
+        return names
+    return sorted(names, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])

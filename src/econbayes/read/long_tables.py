@@ -1,0 +1,75 @@
+"""Tables with a row for each alternative of each task."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.data.choices import ChoiceData, Missing
+from econbayes.data.columns import as_numbers, find_column, label_text
+from econbayes.data.reading import Source, read_table
+from econbayes.errors import DataError
+from econbayes.read.assembly import Long
+from econbayes.read.levels import Levels, Names, code_count, numbered_levels, read_levels
+
+
+def long(data: Source, *, levels: Levels = None, buy: str | None = None, **roles: Any) -> ChoiceData:
+    """As `ChoiceData`, whose arguments it takes, for a survey with coded levels or a dual response.
+
+    Args:
+        buy: The column that says whether the choice would be bought: 1 or yes, or 2, 0 or no.
+    """
+    table = Long(read_table(data), roles)
+    return _finish(table, levels, buy)
+
+
+def numbered(
+    data: Source,
+    *,
+    unit: str | None = None,
+    task: str,
+    alternative: str,
+    answer: str,
+    none: bool | None = None,
+    buy: str | None = None,
+    levels: Levels = None,
+    weight: str | None = None,
+    missing: Missing = "error",
+) -> ChoiceData:
+    """A long table in which the chosen alternative's number stands on one row of its task, or on all.
+
+    Args:
+        answer: That column. Its other rows hold 0 or a blank.
+        none: Whether choosing nothing was on offer. It has no row, and takes the number after the task's last. By
+            default it was, if anyone chose it.
+        buy: As in `long`.
+    """
+    roles = {"unit": unit, "task": task, "alternative": alternative, "weight": weight, "missing": missing}
+    table = Long(frame := read_table(data), roles)
+    numbers = pd.Series(as_numbers(find_column(frame, answer, "answer"), table.locate)).replace(0, np.nan)
+    answers = numbers.groupby(table.task_numbers())
+    faulty = (answers.transform("nunique") != 1).to_numpy()
+    if faulty.any() and (missing == "error" or faulty.all()):
+        raise DataError(
+            f"Column {answer!r} has no answer, or several, in {table.locate(int(faulty.argmax()))}. "
+            "Correct the data, or "
+            'pass missing="drop" to leave out such tasks.'
+        )
+    table = Long(frame.loc[:, frame.columns.map(label_text) != label_text(answer)], roles)
+    first = pd.to_numeric(table.column("alternative"), errors="coerce").groupby(table.task_numbers()).transform("min")
+    # A task without an answer keeps its rows and gets no choice, so that ChoiceData drops and counts it.
+    table = table.with_answers(np.where(faulty, first, answers.transform("max")), none)
+    lost = np.bincount(Long(frame, roles).task_numbers(), faulty) > 0
+    return _finish(table.with_column("chosen", table.column("chosen") * ~lost[table.task_numbers()]), levels, buy)
+
+
+def _finish(table: Long, levels: Levels, buy: str | None) -> ChoiceData:
+    inside, used = ~table.is_outside(), {label_text(name) for name in (*table.roles.values(), buy)}
+    frame, names = table.frame[inside], dict[str, dict[str, str]]()
+    varies = frame.groupby(table.task_numbers()[inside]).nunique().max() > 1
+    for (name, column), is_attribute in zip(frame.items(), varies, strict=True):
+        # With zeros it may as well be a count, and stays a number unless it is named.
+        if is_attribute and label_text(name) not in used and (count := code_count(column)) and (column != 0).all():
+            names[label_text(name)] = numbered_levels(count)
+    stated: Names = read_levels(levels)
+    return table.finish(names | stated, None if buy is None else find_column(table.frame, buy, "buy"))
