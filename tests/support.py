@@ -98,3 +98,24 @@ def loyal_panel(units=150, tasks=10, loyalty=1.0, outside=False, seed=0):
         best = (utility[:, task] + loyalty * np.eye(3)[state] + rng.gumbel(size=(units, 3))).argmax(axis=1)
         chosen[:, task], state = np.eye(3)[best], np.where(outside & (best == 2), state, best)
     return frame.assign(chosen=chosen.ravel(), task=frame["task"] - 30).query("task >= 0").reset_index(drop=True)
+
+
+def outcomes(rows=400, seed=0):
+    """Outcomes of every kind, whose index is 0.3 + 0.8x − 0.4z + (0.5 if g is b). `years` is the counts' exposure."""
+    frame, rng = table(rows, seed), np.random.default_rng(seed + 1)
+    index, years = 0.3 + 0.8 * frame["x"] - 0.4 * frame["z"] + 0.5 * (frame["g"] == "b"), rng.uniform(1, 9, rows)
+    error, other = rng.normal(size=(2, rows))
+    return frame.assign(
+        years=years,
+        probit=index + error > 0,
+        second=np.where(0.6 * error + 0.8 * other > frame["x"] / 2, "Yes", "no"),
+        logit=1 * (index + rng.logistic(size=rows) > 0),
+        rating=np.digitize(index + error, [-1, 0, 0.5]) + 1,
+        poisson=rng.poisson(years * np.exp(index)),
+        spread=rng.poisson(years * np.exp(index) * rng.gamma(2, 0.5, rows)),
+    )
+
+
+def assert_same_fit(fit, other):
+    assert (repr(fit), repr(fit.model)) == (repr(other), repr(other.model))
+    pd.testing.assert_frame_equal(fit.predict(), other.predict())

@@ -75,6 +75,11 @@ def test_a_users_mistake_is_one_line(run, arguments, message):
         (["regression", "y ~ x", "--errors", "t", "--df", "5"], "Student t with 5"),
         (["tobit", "seen ~ x", "--lower", "-1", "--upper", "top"], "below at -1.0 and above at top"),
         (["multivariate-regression", "y + w ~ x"], "cov[y, w]"),
+        (["probit", "I(w > 0) ~ x"], "Probit: "),
+        (["ordered-probit", "g ~ x", "--order", "b<a<c"], "cutpoints[b|a]"),
+        (["negative-binomial", "id ~ x", "--offset", "log(z + 1)"], "dispersion"),
+        (["multivariate-probit", "I(w > 0) ~ x", "I(y > 49) ~ 1"], "cov[I(w > 0), I(y > 49)]"),
+        (["iv", "y ~ z + [w ~ x]"], "first-stage F"),
         (["sur", "y ~ z", "w ~ x"], "coef[w~x]"),
         (["normal-mixture", "y", "w", "--components", "1"], "mixture_sd[w]"),
         (["hierarchical-regression", "y ~ x + z", "--unit", "id", "--common", "z"], "25 units"),
@@ -87,6 +92,18 @@ def test_every_other_model_has_a_command(run, arguments, expected):
     assert code == 0
     assert expected in out
     assert run("summary", "fit.nc")[1] == out
+
+
+def test_saved_fits_give_effects_a_ranking_and_a_table(run):
+    support.outcomes().to_csv("table.csv", index=False)
+    for name, terms in ("short", "z"), ("long", "x + z"):
+        assert run("fit", "logit", "table.csv", f"second ~ {terms}", "--seed", "1", "--out", f"{name}.nc")[0] == 0
+    expected = eb.margins(eb.load("long.nc"), "x", {"z": 2})["mean"].item()
+    assert f"{expected:.6g}" in run("margins", "long.nc", "x", "--at", "z=1,2")[1]
+    assert run("compare", "short.nc", "long.nc")[1].splitlines()[-2].startswith("long")
+    assert "\\toprule" in run("table", "short.nc", "long.nc", "--format", "latex")[1]
+    assert "decides" in run("sensitivity", "long.nc")[1]
+    assert "prior that you have stated" in run("compare", "short.nc", "long.nc", "--bayes-factor")[2]
 
 
 def test_a_missing_option_exits_with_2(run):

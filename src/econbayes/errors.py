@@ -35,6 +35,10 @@ class DataWarning(UserWarning):
     """The data were dropped in part, or leave a term to the prior."""
 
 
+class PriorWarning(DataWarning):
+    """The prior, and not the data, decides some quantity."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the user's line however deep inside the package we are."""
     frame, level = sys._getframe(), 1

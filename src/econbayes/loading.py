@@ -8,10 +8,16 @@ from econbayes.inference import storage
 from econbayes.inference.fit import Fit, Run
 from econbayes.inference.model import Fittable
 from econbayes.mcmc import Gibbs
+from econbayes.models.binary import Logit, Probit
+from econbayes.models.counts import NegativeBinomial, Poisson
 from econbayes.models.hierarchical_logit import HierarchicalLogit
 from econbayes.models.hierarchical_regression import HierarchicalRegression
+from econbayes.models.instruments import IV
 from econbayes.models.multinomial_logit import MultinomialLogit
+from econbayes.models.multinomial_probit import MultinomialProbit
+from econbayes.models.multivariate_probit import MultivariateProbit
 from econbayes.models.normal_mixture import NormalMixture
+from econbayes.models.ordered_probit import OrderedProbit
 from econbayes.models.regression import Regression
 from econbayes.models.systems import SUR, MultivariateRegression
 from econbayes.models.tobit import Tobit
@@ -19,7 +25,15 @@ from econbayes.models.tobit import Tobit
 _MODELS: dict[str, type[Fittable]] = {
     model.__name__: model
     for model in (
+        IV,
         Gibbs,
+        Logit,
+        MultinomialProbit,
+        MultivariateProbit,
+        NegativeBinomial,
+        OrderedProbit,
+        Poisson,
+        Probit,
         HierarchicalLogit,
         MultinomialLogit,
         HierarchicalRegression,
@@ -43,6 +57,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
         model = object.__new__(_MODELS[record["model"]])
         coords = {str(name): labels.values for group in groups.values() for name, labels in group.coords.items()}
         model.restore(record["specification"], tables, coords)
+        model.standing_cautions = record.get("standing_cautions", ())
         return Fit(model, Run(**record["run"]), groups, state)
     except Error:
         raise

@@ -74,3 +74,12 @@ def test_faulty_weights_are_refused_before_the_fit(panel):
         support.choices(panel, weight="x")
     with pytest.raises(eb.DataError, match="has -1 for unit '0'"):
         support.choices(panel.assign(w=pd.Series(panel["id"] - 1)), weight="w")
+
+
+def test_random_answerers_are_flagged_under_a_dual_response_too():
+    frame, rng = support.design(units=120, tasks=12, alternatives=3), np.random.default_rng(0)
+    frame = support.choose(frame, 3 * frame["x"] * (frame["id"] >= 40)).assign(buy=rng.integers(1, 3, 1440).repeat(3))
+    choices = eb.read.long(frame, **support.ROLES, buy="buy")
+    table = eb.respondent_fit(eb.HierarchicalLogit("x", choices).fit(seed=1, draws=200, warmup=200))
+    assert table["chance"].tolist() == pytest.approx([1 / 3] * 120)
+    assert table["flagged"][:40].sum() >= 34

@@ -125,6 +125,12 @@ def test_bad_products_name_their_fault(fit):
         eb.Market(fit, PRODUCTS).loyalty_value()
 
 
+def test_a_product_cannot_pass_for_the_outside_alternative(panel):
+    fit = eb.MultinomialLogit("x + price", support.choices(panel, outside="d")).fit(seed=1)
+    with pytest.raises(eb.DataError, match="outside alternative's name"):
+        eb.Market(fit, PRODUCTS.rename(index={"ours": "d"}))
+
+
 def test_a_market_needs_no_data(loyal_fit, tmp_path):
     loyal_fit.save(tmp_path / "fit.nc", data=False)
     tables = [eb.Market(own, SHELF, state="last").best_price("A") for own in (loyal_fit, eb.load(tmp_path / "fit.nc"))]

@@ -96,6 +96,10 @@ def test_a_sign_on_a_factor_of_numbers_orders_its_levels_and_a_prior_is_latent(f
     assert model.prior_table().loc["log(price[5] - price[10])"].tolist()[:2] == [-1, 0.5]
 
 
+def test_an_attributes_sign_is_that_of_its_utility_whatever_its_term(frame):
+    assert "I(-price) > 0" in repr(eb.HierarchicalLogit("I(-price)", support.choices(frame), signs={"price": "-"}))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

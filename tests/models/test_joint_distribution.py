@@ -183,7 +183,8 @@ def test_the_harness_catches_broken_samplers():
 
 
 ROWS = support.table(rows=9).assign(y=lambda f: f["y"] - 48, top=lambda f: 2 + f["z"], id=[0, 0, 0, 0, 1, 1, 2, 3, 3])
-ROWS = ROWS.assign(seen=ROWS["y"].clip(-1, ROWS["top"]), age=ROWS["id"] ** 2)
+ROWS = ROWS.assign(seen=ROWS["y"].clip(-1, ROWS["top"]), age=ROWS["id"] ** 2, yes=ROWS["w"] > 0)
+ROWS = ROWS.assign(count=[0, 3, 1, 0, 2, 7, 1, 0, 4])
 COEF = {"coef": priors.Normal(0.5, sd=1.5)}
 EXACT = {"coef": priors.Normal(0.5, sd=0.7, conjugate=True)}
 VARIANCE = {"variance": priors.InverseGamma(2, 3)}
@@ -201,6 +202,21 @@ OTHERS = {
     "default SUR": lambda: eb.SUR(["y ~ x + z", "w ~ 0 + x"], ROWS),
     "half-t SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior={"cov": priors.HalfT(2, 3)}),
     "SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior=COEF | COV),
+    "IV": lambda: eb.IV("y ~ [w ~ x + z]", ROWS, prior=COEF | COV),
+    "default IV with two endogenous terms": lambda: eb.IV("y ~ [w + top ~ x + age]", ROWS),
+    "probit": lambda: eb.Probit("yes ~ x", ROWS, prior=COEF),
+    "default logit": lambda: eb.Logit("yes ~ x + z", ROWS),
+    "poisson": lambda: eb.Poisson("count ~ x", ROWS, "log(top)", prior=COEF),
+    "negative binomial": lambda: eb.NegativeBinomial(
+        "count ~ x", ROWS, prior=COEF | {"dispersion": priors.Gamma(3, 1)}
+    ),
+    "default dispersion": lambda: eb.NegativeBinomial("count ~ x", ROWS, prior=COEF),
+    "default ordered probit": lambda: eb.OrderedProbit("id ~ z", ROWS),
+    "ordered probit": lambda: eb.OrderedProbit(
+        "id ~ z", ROWS, prior=COEF | {"cutpoints": priors.Normal([0, 1, 1.5], sd=[1, 2, 1])}
+    ),
+    "multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x", "I(z > 2) ~ 1"], ROWS, prior=COEF | COV),
+    "multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b", prior=COEF | COV),
     "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),
     "conjugate mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 2, prior={"mean": EXACT["coef"]} | COV),
     "default hierarchical regression": lambda: eb.HierarchicalRegression("y ~ x + z", ROWS, "id", common="z"),
@@ -210,7 +226,15 @@ OTHERS = {
 }
 
 
+def uneven_choices():
+    """Some tasks lack the base, and some another alternative."""
+    frame = support.design(units=8, tasks=1, alternatives=3)
+    return support.choices(frame.drop([1, 5, 6]), chosen=None)
+
+
 def other_statistics(parameters):
+    if "latent" in parameters:
+        return parameters | {"latent": parameters["latent"][:, :3]}
     if "unit_sigma" in parameters:
         return hierarchical_statistics(parameters) | {name: parameters[name] for name in ("sigma", "unit_sigma")}
     if "weights" in parameters:
@@ -218,6 +242,7 @@ def other_statistics(parameters):
     return parameters
 
 
+@pytest.mark.filterwarnings("ignore::econbayes.DataWarning")
 @pytest.mark.parametrize("replications", SIZES)
 @pytest.mark.parametrize("case", OTHERS)
 def test_every_other_sampler_keeps_the_joint_distribution(case, replications):

@@ -233,3 +233,30 @@ def test_names_come_from_either_kind_of_table():
         pd.testing.assert_frame_equal(*frames)
     with pytest.raises(eb.DataError, match="the code '3', for which levels= has no name"):
         eb.read.design(PLAN, ANSWERS, levels={"brand": ["a", "b"]})
+
+
+def test_layouts_that_would_be_misread_are_refused():
+    with pytest.raises(eb.DataError, match="Not all of 'gender'"):
+        eb.read.design(PLAN, ANSWERS.rename(columns={"Q1": "gender"}))
+    with pytest.raises(eb.DataError, match="numbers a concept 0"):
+        eb.read.design(PLAN.assign(concept=PLAN["concept"] - 1), ANSWERS - 1)
+    rows = as_long(PLAN, ANSWERS.replace(4, 1))
+    with pytest.raises(eb.DataError, match="marks the chosen row"):
+        eb.read.numbered(rows.assign(answer=1 * (rows["answer"] == rows["concept"])), **ROLES, answer="answer")
+    with pytest.raises(eb.DataError, match="two spellings"):
+        eb.read.wide(pd.DataFrame({"pick": ["A", "B"], "price_A": 1, "prize_B": 2}), chosen="pick")
+    wide = eb.read.wide(pd.DataFrame({"pick": [1, 2], "price1": 1, "price2": 2, "inc2": 9}), chosen="pick")
+    assert wide.attributes == ["price"]
+
+
+def test_best_and_worst_go_by_their_names():
+    plan = pd.DataFrame([[1, 1, 1, 2, 3]])
+    answers = pd.DataFrame({"id": [1], "version": 1, "Q1_Least": 1, "Q1_Most": 3})
+    assert eb.read.best_worst(plan, answers, coded="item").frame.query("chosen == 1")["item"].tolist() == [3, 1]
+    with pytest.raises(eb.DataError, match="Which of"):
+        eb.read.best_worst(plan, answers.set_axis(["id", "version", "low", "high"], axis=1), coded="item")
+
+
+def test_a_design_is_read_without_answers():
+    check = eb.check_design(".", eb.read.design(PLAN, levels=LEVELS, none=True))
+    assert (check.rank, check.levels["shown"].sum()) == (5, 2 * len(PLAN))

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from econbayes.analysis.respondents import ByUnit, Segments, model_of
-from econbayes.arrays import Floats
+from econbayes.arrays import Flags, Floats
+from econbayes.data.choices import ChoiceData
 from econbayes.data.reading import Source
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import spread_draws
@@ -33,15 +34,15 @@ def respondent_fit(
     """
     model = model_of(fit, HierarchicalLogit, "a HierarchicalLogit")
     choices, rng, segments = model.choices, np.random.default_rng(fit.seed), Segments(model, by, weights, unit_data)
-    counts = np.bincount(choices.unit_of_task)
-    chance = np.exp(-np.bincount(choices.unit_of_task, np.log(choices.task_sizes)) / counts)
-    rlh = _root_likelihoods(model.tasks, spread_draws(fit.unit_posterior, _DRAWS)["coef"])
+    scored = _Scored(choices)
+    counts, chance = scored.counts, scored.chance
+    rlh = scored.root_likelihoods(model.tasks, spread_draws(fit.unit_posterior, _DRAWS)["coef"])
 
     rounds, gains = min(math.ceil(_RANDOM_UNITS / len(counts)), 40), []
     for _ in range(rounds):
         draw = fit.posterior.isel({dim: rng.integers(fit.posterior.sizes[dim]) for dim in ("chain", "draw")})
-        random = model.with_answers(model.tasks.simulate(np.zeros((len(counts), len(model.terms))), rng))
-        gains.append(_root_likelihoods(random.tasks, random.draw_units(draw, _RANDOM_DRAWS, rng)) / chance)
+        random = model.with_answers(scored.random_answers(rng))
+        gains.append(scored.root_likelihoods(random.tasks, random.draw_units(draw, _RANDOM_DRAWS, rng)) / chance)
     cutoff, all_gains = np.empty(len(counts)), np.concatenate(gains)
     for count in np.unique(counts):
         distance = np.tile(np.abs(np.log(counts / count)), rounds)
@@ -56,10 +57,28 @@ def respondent_fit(
     return means.assign(units=np.count_nonzero(segments.weights, axis=1)).rename_axis("segment")
 
 
-def _root_likelihoods(tasks: Tasks, coef: Floats) -> Floats:
-    """For draws (draw, unit, term)."""
-    choices, sums = tasks.choices, np.zeros(coef.shape[1::-1])
-    is_chosen, unit_of_row = choices.is_chosen, choices.unit_of_row
-    for rows, chances in tasks.probabilities(lambda unit: coef[:, unit].astype(float)):
-        np.add.at(sums, unit_of_row[rows[is_chosen[rows]]], np.log(chances[is_chosen[rows]] + 1e-300))
-    return np.asarray(np.exp(sums / np.bincount(choices.unit_of_task)[:, None]).mean(axis=1))
+class _Scored:
+    """The choices that count. With a dual response, those are the picks among the concepts, and not whether to buy."""
+
+    def __init__(self, choices: ChoiceData) -> None:
+        self._choices, self._ignored = choices, choices.is_outside & (choices.question is not None)
+        self._counted = ~self._ignored[choices.is_chosen]  # by task
+        sizes = choices.task_sizes - np.add.reduceat(self._ignored, choices.task_starts, dtype=int)
+        self.counts = np.bincount(choices.unit_of_task, self._counted)
+        self.chance = np.exp(-np.bincount(choices.unit_of_task, np.log(sizes) * self._counted) / self.counts)
+
+    def random_answers(self, rng: np.random.Generator) -> Flags:
+        choices = self._choices
+        luck = np.where(self._ignored, np.where(choices.is_chosen, 2, -1), rng.random(len(choices.rows)))
+        return np.asarray(luck == np.maximum.reduceat(luck, choices.task_starts)[choices.task_of_row])
+
+    def root_likelihoods(self, tasks: Tasks, coef: Floats) -> Floats:
+        """For draws (draw, unit, term)."""
+        choices, sums = self._choices, np.zeros(coef.shape[1::-1])
+        is_chosen = tasks.choices.is_chosen
+        for rows, chances in tasks.probabilities(lambda unit: coef[:, unit].astype(float)):
+            starts = np.flatnonzero(np.diff(task := choices.task_of_row[rows], prepend=-1))
+            among = np.add.reduceat(chances * ~self._ignored[rows, None], starts) + 1e-300
+            logs = np.log(chances[is_chosen[rows]] / among + 1e-300) * self._counted[task[starts], None]
+            np.add.at(sums, choices.unit_of_task[task[starts]], logs)
+        return np.asarray(np.exp(sums / self.counts[:, None]).mean(axis=1))

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from econbayes.analysis.demand import Demand
-from econbayes.analysis.respondents import ByUnit, Respondents, Segments, choice_model_of, summary_of
+from econbayes.analysis.respondents import ByUnit, Respondents, Segments, model_of, summary_of
 from econbayes.analysis.shelf import Design, Shelf
 from econbayes.arguments import check_option, whole_number
 from econbayes.arrays import Floats
 from econbayes.data.reading import Source
-from econbayes.errors import ModelError
+from econbayes.errors import DataWarning, ModelError, warn
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
 from econbayes.kernels.describing import QUANTILES
+from econbayes.models.choice import LogitModel
 
 _GRID = 21
 _MOST_POINTS = 1000
@@ -62,7 +63,7 @@ class Market:
         draws: int = 1000,
         prob: float = 0.95,
     ) -> None:
-        model = choice_model_of(fit)
+        model = model_of(fit, LogitModel, "a logit for choices")  # type: ignore[type-abstract]
         check_option("rule", rule, ("logit", "first_choice"))
         if population == "new" and state == "last":
             raise ModelError('New units have no last purchase. Use population="sample", or another state.')
@@ -92,6 +93,8 @@ class Market:
         other = Demand(self._respondents, shelf, self._state, self._demand.first_choice)
         if (shelf.kind is None) != (self._shelf.kind is None):
             raise ModelError("Both tables of products must have the same columns.")
+        if len(shelf.index) < len(self._shelf.index) and isinstance(shelf.index, pd.RangeIndex):
+            warn("Products are matched by their row numbers, and some are gone. Name them in the index.", DataWarning)
         indexes = _every_alternative(self._shelf), _every_alternative(shelf)
         index = self._shelf.index.append([shelf.index, *indexes]).unique()
         before, after = np.zeros((2, len(self._respondents.weights), len(index), len(self._respondents.coef)))
@@ -126,6 +129,7 @@ class Market:
         """A product's share at each of its prices; by default, across the tested range."""
         at = self._shelf.position(product)
         grid = np.linspace(*self._shelf.price_range(at), _GRID) if prices is None else _numbers("prices", prices)
+        self._shelf.warn_unless_tested(grid)
         return self._respondents.summarise(self._curve(at, grid), pd.Index(grid, name=self._shelf.price_name))
 
     def best_price(self, product: object, cost: float = 0.0) -> pd.DataFrame:
@@ -185,6 +189,7 @@ class Market:
         shelf, (price,) = self._with_loyalty(), _numbers("price", [price])
         periods = whole_number("periods", periods, 1, _MOST_POINTS)
         lasting = whole_number("lasting", lasting, 1, periods)
+        shelf.warn_unless_tested(np.array([price]))
         cut = shelf.design_with({shelf.position(product): {shelf.price_name: price}})
         before, after = (
             self._demand.path([first] * lasting + [shelf.design] * (periods - lasting)) for first in (shelf.design, cut)
@@ -227,9 +232,9 @@ def _every_alternative(shelf: Shelf) -> pd.Index:
 
 
 def _numbers(name: str, values: Sequence[float]) -> Floats:
-    own = list(values) if np.ndim(values) == 1 else []
+    own = np.atleast_1d(np.array(values, dtype=object)).tolist()
     if not 0 < len(own) <= _MOST_POINTS or not all(isinstance(x, numbers.Real) and np.isfinite(x) for x in own):
-        raise ModelError(f"{name} must be given in finite numbers, and at most {_MOST_POINTS:,}, not {values!r}.")
+        raise ModelError(f"{name} takes finite numbers, at most {_MOST_POINTS:,} of them, not {values!r}.")
     return np.array(own, dtype=float)
 
 

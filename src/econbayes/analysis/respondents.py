@@ -38,7 +38,7 @@ def model_of(fit: Fit, kind: type[Kind], what: str) -> Kind:
 
 
 def choice_model_of(fit: Fit) -> ChoiceModel:
-    return model_of(fit, ChoiceModel, "a logit for choices")  # type: ignore[type-abstract]
+    return model_of(fit, ChoiceModel, "a choice model")  # type: ignore[type-abstract]
 
 
 def unit_values(model: ChoiceModel, source: ByUnit, unit_data: Source | None, purpose: str) -> "pd.Series[Any]":

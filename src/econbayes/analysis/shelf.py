@@ -66,6 +66,8 @@ class Shelf:
         named = alternative is not None and has_column(frame, alternative)
         self.labels = [label_text(own) for own in (find_column(frame, alternative, "") if named else frame.index)]
         self.is_outside: Flags = np.array([label == model.roles["outside"] for label in self.labels])
+        if not named and self.frame[self.is_outside].fillna(0).ne(0).any(axis=None):
+            raise DataError(f"The product {model.roles['outside']!r} has the outside alternative's name. Rename it.")
         if outside and model.roles["outside"] is not None and not self.is_outside.any():
             self.is_outside, self.labels = np.r_[self.is_outside, True], [*self.labels, model.roles["outside"]]
         if self.has_state and len(set(self.labels)) < len(self.labels):
@@ -145,6 +147,11 @@ class Shelf:
         """As tested for that product's alternative, or for all where that one's price never varied."""
         low, high = self._ends(self._attributes[self.price_name], self.labels[position])
         return (low, high) if high > low else self._ends(self._attributes[self.price_name], None)
+
+    def warn_unless_tested(self, prices: Floats) -> None:
+        low, high = self._ends(self._attributes[self.price_name], None)
+        if (beyond := (prices < low) | (prices > high)).any():
+            warn(f"The price {prices[beyond][0]:g} is beyond those tested, from {low:g} to {high:g}.", DataWarning)
 
     def design_with(self, changes: Mapping[int, Mapping[str, Any]]) -> Design:
         """With some values changed in the products at some positions."""

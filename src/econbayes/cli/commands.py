@@ -143,19 +143,6 @@ def _limit(text: str) -> float | str | None:
 
 
 @fit.command
-def multivariate_regression(
-    data: Path, formula: str, /, *, missing: Missing = "error", sampling: Sampling = DEFAULTS
-) -> int:
-    """Several outcomes on the same terms, with correlated errors.
-
-    Args:
-        data: A CSV, TSV or Parquet file.
-        formula: Such as "y1 + y2 ~ x".
-    """
-    return fit_and_show(lambda: eb.MultivariateRegression(formula, data, missing=missing), sampling)
-
-
-@fit.command
 def sur(data: Path, /, *formulas: str, missing: Missing = "error", sampling: Sampling = DEFAULTS) -> int:
     """Seemingly unrelated regressions.
 
@@ -203,6 +190,91 @@ def hierarchical_regression(
     )
 
 
+def _add_row_command(name: str, model: str, summary: str) -> None:
+    """For a model that takes just a formula and a table."""
+
+    def command(data: Path, formula: str, /, *, missing: Missing = "error", sampling: Sampling = DEFAULTS) -> int:
+        return fit_and_show(lambda: getattr(eb, model)(formula, data, missing=missing), sampling)
+
+    fit.command(command, name=name, help=summary)
+
+
+_add_row_command("probit", "Probit", 'A probit for a yes-or-no outcome, such as "works ~ education + age".')
+_add_row_command("logit", "Logit", 'A logit for a yes-or-no outcome, such as "works ~ education + age".')
+_add_row_command("iv", "IV", 'Instrumental variables, such as "y ~ x + [endogenous ~ z1 + z2]".')
+_add_row_command(
+    "multivariate-regression", "MultivariateRegression", 'Several outcomes on the same terms, such as "y1 + y2 ~ x".'
+)
+
+
+def _add_count_command(name: str, model: str, summary: str) -> None:
+    def command(
+        data: Path,
+        formula: str,
+        /,
+        *,
+        offset: Annotated[str | None, Parameter(help='A column or an expression, such as "log(years)".')] = None,
+        missing: Missing = "error",
+        sampling: Sampling = DEFAULTS,
+    ) -> int:
+        return fit_and_show(lambda: getattr(eb, model)(formula, data, offset, missing=missing), sampling)
+
+    fit.command(command, name=name, help=summary)
+
+
+_add_count_command("poisson", "Poisson", 'A regression for counts, such as "visits ~ age".')
+_add_count_command("negative-binomial", "NegativeBinomial", "The same, for counts that vary more than their mean.")
+
+
+@fit.command
+def ordered_probit(
+    data: Path, formula: str, /, *, order: str | None = None, missing: Missing = "error", sampling: Sampling = DEFAULTS
+) -> int:
+    """A probit for an outcome in ordered categories.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formula: Such as "rating ~ age + education".
+        order: For an outcome of text, its values, such as "low<middle<high".
+    """
+    return fit_and_show(
+        lambda: eb.OrderedProbit(formula, data, order.split("<") if order else None, missing=missing), sampling
+    )
+
+
+@fit.command
+def multivariate_probit(
+    data: Path, /, *formulas: str, missing: Missing = "error", sampling: Sampling = DEFAULTS
+) -> int:
+    """Probits for several yes-or-no outcomes, with correlated errors.
+
+    Args:
+        data: A CSV, TSV or Parquet file.
+        formulas: One for each outcome, such as "y1 ~ x1" "y2 ~ x2".
+    """
+    return fit_and_show(lambda: eb.MultivariateProbit(formulas, data, missing=missing), sampling)
+
+
+@fit.command
+def multinomial_probit(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    reading: ChoiceOptions = _LONG,
+    base: str | None = None,
+    sampling: Sampling = DEFAULTS,
+) -> int:
+    """A probit for choices, with correlated errors.
+
+    Args:
+        data: The choices, or their design.
+        formula: The terms, such as "mode + cost".
+        base: The alternative that the others are compared with.
+    """
+    return fit_and_show(lambda: eb.MultinomialProbit(formula, reading.read_answers(data), base), sampling)
+
+
 @app.command
 def check(data: Path, formula: str = ".", /, *, reading: ChoiceOptions = _LONG) -> int:
     """Count a choice design's levels, and find terms that it cannot estimate.
@@ -215,7 +287,7 @@ def check(data: Path, formula: str = ".", /, *, reading: ChoiceOptions = _LONG) 
     return 0 if result.ok else BAD_INPUT
 
 
-for command in results.summary, results.report, results.simulate, results.inertia:
+for command in results.COMMANDS:
     app.command(command)
 
 

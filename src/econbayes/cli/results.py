@@ -139,11 +139,10 @@ def simulate(
         "loyalty": market.loyalty_value,
         "path": lambda: market.price_path(product, _number(*changes.values())),
     }
-    table = tables[show]()
+    result = tables[show]()
     if out:
-        csv_like(table).write(out, as_csv(table))
-    print(f"{saved.verdict}\n\n{table.to_string(float_format='{:.4g}'.format)}")
-    return exit_code(saved)
+        csv_like(result).write(out, as_csv(result))
+    return _show(result, saved)
 
 
 def _number(*texts: str) -> float:
@@ -169,3 +168,80 @@ def inertia(
     findings = eb.inertia(eb.load(file), price=price, discount=discount, display=display, seed=seed)
     print(findings)
     return NOT_CONVERGED if findings["reading"].str.startswith("NOT CONVERGED").any() else 0
+
+
+def margins(
+    file: Path,
+    /,
+    *columns: str,
+    at: Annotated[list[str] | None, Parameter(negative="")] = None,
+    rows: Path | None = None,
+    kind: Literal["observed", "uncensored", "probability"] | None = None,
+    prob: float = 0.95,
+) -> int:
+    """Print a saved fit's marginal effects.
+
+    Args:
+        file: What `fit --out` saved.
+        columns: Whose effects; by default all.
+        at: Values at which to hold a column, such as age=30,50. It may be repeated.
+        rows: Or a file of rows, for the effects at each.
+        kind: For a Tobit, what the effects are on.
+        prob: The probability that each interval holds.
+    """
+    if at and rows:
+        raise UsageError("Give --at or --rows, and not both.")
+    saved, points = eb.load(file), {name: text.split(",") for name, text in as_mapping("at", at).items()}
+    return _show(eb.margins(saved, columns or None, rows or points, kind=kind, prob=prob), saved)
+
+
+def sensitivity(file: Path, /) -> int:
+    """Print how much a saved fit depends on its prior."""
+    return _show(eb.sensitivity(saved := eb.load(file)), saved)
+
+
+def compare(*files: Path, bayes_factor: Switch = False) -> int:
+    """Rank saved fits to the same data, by leave-one-out.
+
+    Args:
+        files: What `fit --out` saved.
+        bayes_factor: By marginal likelihoods instead, for fits whose priors you stated in Python.
+    """
+    return _show(eb.compare(fits := _load_all(files), "bayes_factor" if bayes_factor else "loo"), *fits.values())
+
+
+def table(
+    *files: Path,
+    format: Literal["text", "markdown", "html", "latex"] = "text",
+    statistic: Literal["sd", "interval"] = "sd",
+    digits: int | None = None,
+    out: Path | None = None,
+) -> int:
+    """Print saved fits side by side.
+
+    Args:
+        files: What `fit --out` saved. Their names head the columns.
+        format: Of what is printed.
+        statistic: What stands under each mean.
+        digits: How many decimals.
+        out: Also write it to this .txt, .md, .html or .tex file.
+    """
+    result = eb.table(fits := _load_all(files), statistic=statistic, digits=digits)
+    if out:
+        result.save(out)
+    print(getattr(result, format)())
+    return max(map(exit_code, fits.values()))
+
+
+def _load_all(files: tuple[Path, ...]) -> "dict[str, eb.Fit]":
+    distinct = len({file.stem for file in files}) == len(files)
+    return {file.stem if distinct else str(file): eb.load(file) for file in files}
+
+
+def _show(result: "pd.DataFrame", *fits: "eb.Fit") -> int:
+    verdicts = "\n".join(fit.verdict for fit in fits)
+    print(f"{verdicts}\n\n{result.to_string(float_format='{:.6g}'.format)}")
+    return max(map(exit_code, fits))
+
+
+COMMANDS: list[Callable[..., int]] = [summary, report, simulate, inertia, margins, sensitivity, compare, table]

@@ -66,6 +66,15 @@ class Expression:
         if not self.columns:
             raise ModelError(f"The term {text!r} uses no column. Arithmetic goes inside I(), as in I(2 * x).")
 
+    @property
+    def has_jumps(self) -> bool:
+        """Whether it compares or rounds, and so has no derivative to speak of."""
+        names = {
+            ast.unparse(node.func).removeprefix("np.") for node in ast.walk(self._tree) if isinstance(node, ast.Call)
+        }
+        kinds = ast.Compare | ast.FloorDiv | ast.Mod
+        return bool(names & {"ceil", "floor", "sign"}) or any(isinstance(node, kinds) for node in ast.walk(self._tree))
+
     def evaluate(self, columns: Mapping[str, "pd.Series[Any]"], state: dict[str, Any]) -> Any:
         """The values, for an expression that is no `C(...)`. Stateful functions fill `state`, or else follow it."""
         try:

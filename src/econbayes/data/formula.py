@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -74,6 +75,25 @@ def split_equation(text: str, several: bool = False) -> tuple[Formula, Formula]:
             f"The formula {text!r} has several outcomes. Fit a MultivariateRegression, or write I(a + b) for their sum."
         )
     return left, right
+
+
+def split_instruments(text: str) -> tuple[Formula, str, Formula, Formula]:
+    """From "y ~ x + [w ~ z]": the outcome, the text of the exogenous terms, the endogenous ones and the instruments."""
+    masked = QUOTED.sub(lambda match: " " * len(match[0]), text) if isinstance(text, str) else ""
+    found = [*re.finditer(r"\[(?:[^][]|\[[^][]*\])*~(?:[^][]|\[[^][]*\])*\]", masked)]
+    if (
+        len(found) != 1
+        or not re.search(r"[~+]\s*$", masked[: found[0].start()])
+        or masked[found[0].end() :].strip()[:1] not in "+-"
+    ):
+        raise ModelError(
+            "An IV's formula adds one pair of brackets to its terms, as in 'y ~ x + [endogenous ~ z1 + z2]'."
+        )
+    start, end = found[0].span()
+    before = text[:start].rstrip()
+    outcome, exogenous = split_equation((before[:-1] if before.endswith("+") else f"{before} 1") + text[end:])
+    endogenous, instruments = split_equation(text[start + 1 : end - 1], several=True)
+    return outcome, exogenous.text, endogenous, instruments
 
 
 def _check_sum_of_outcomes(text: str) -> None:

@@ -63,14 +63,14 @@ class Rows:
             )
         return Coding.learn(formula, read_columns(formula, self.frame, self.locate), formula.intercept)
 
-    def learn_outcomes(self, formula: Formula) -> Coding:
+    def learn_outcomes(self, formula: Formula, role: str = "outcome") -> Coding:
         for term, factors in formula.terms.items():
             expression = formula.expressions[factors[0]]
             if len(factors) > 1 or expression.category or (term in self.frame and not looks_numeric(self.frame[term])):
-                raise DataError(f"The outcome {term!r} is not one column of numbers. Recode it as numbers.")
+                raise DataError(f"The {role} {term!r} is not one column of numbers. Recode it as numbers.")
         coding = Coding.learn(formula, read_columns(formula, self.frame, self.locate), intercept=False)
         if len(coding.names) != len(formula.terms) or not coding.names:
-            raise ModelError(f"Each outcome in {formula.text!r} must be one column of numbers.")
+            raise ModelError(f"Each {role} in {formula.text!r} must be one column of numbers.")
         return coding
 
     def matrix(self, codings: Sequence[Coding], rows: slice | None = None) -> Floats:

@@ -34,8 +34,10 @@ def find_separation(margins: Floats) -> Floats | None:
         rows = np.concatenate([rows, violated[np.argsort(slack[violated])[:_ROWS_AT_ONCE]]])
 
 
-def report_separation(names: Sequence[str], how: str, flat: bool) -> None:
+def report_separation(names: Sequence[str], how: str, flat: bool) -> list[str]:
+    """Returns the warning, for the verdict."""
     cause = f"The data set no bound on the terms {listing(names)}: {how}."
     if flat:
         raise ModelError(f"{cause} Under a flat prior there is no posterior. Use the default prior, or a Normal.")
-    warn(f"{cause} Their estimates are finite only because of the prior, which drives them.", DataWarning)
+    warn(text := f"{cause} Their estimates are finite only because of the prior, which drives them.", DataWarning)
+    return [text]

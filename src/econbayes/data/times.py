@@ -25,9 +25,10 @@ def time_ranks(labels: pd.Index, name: str) -> Integers:
         return _day_and_month_ranks([part.groups("") for part in parts if part], texts, name)
     if texts.str.match(r"\d{4}-\d\d?-").all() and (times := _as_times(texts, "ISO8601")).notna().all():
         return _ranks(times)
-    # Such as "week 9" or "2024-W9": the same words around one number, or around several that start with a year.
+    # Such as "week 9" or "2024-W9": the same words around one number, or around a year and others.
     if texts.str.replace(_NUMBER, "0", regex=True).str.casefold().nunique() == 1:
         counts = pd.DataFrame([[int(number) for number in re.findall(_NUMBER, text)] for text in texts])
+        counts = counts[[1, 0]].set_axis([0, 1], axis=1) if counts.shape[1] == 2 and counts[1].min() > 999 else counts
         if counts.shape[1] == 1 or (counts.shape[1] and counts[0].between(1000, 9999).all()):
             return np.unique(counts.to_numpy(), axis=0, return_inverse=True)[1].ravel()
     # Any other date must name its month or lead with its year, or the parser would guess at each label by itself.

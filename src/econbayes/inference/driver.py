@@ -15,10 +15,11 @@ import numpy as np
 import xarray as xr
 
 from econbayes.arguments import whole_number
-from econbayes.errors import ConvergenceWarning, Interrupted, ModelError, warn
+from econbayes.errors import ConvergenceWarning, DataWarning, Interrupted, ModelError, PriorWarning, warn
 from econbayes.inference.diagnostics import Verdict, diagnose, judge, shortfall
 from econbayes.inference.fit import Fit, Run
-from econbayes.inference.model import Fittable
+from econbayes.inference.influence import prior_caution
+from econbayes.inference.model import Fittable, flat_draws
 from econbayes.inference.progress import COMPILING, Progress, open_progress
 from econbayes.inference.trace import Trace, bytes_per_draw
 from econbayes.inference.workers import Workers
@@ -72,6 +73,8 @@ def run(model: Fittable, settings: Settings, threads: int | None, progress: bool
         screen.close()
     if not fit.converged:
         warn(fit.verdict, ConvergenceWarning)
+    for caution in sampling.news:
+        warn(caution, PriorWarning if caution.startswith("The prior") else DataWarning)
     return fit
 
 
@@ -82,6 +85,7 @@ class _Sampling:
         self.model, self.settings, self.layout = model, settings, model.layout
         self.workers = Workers(self._advance, settings.chains, threads)
         self._seconds = 0.0
+        self.news: list[str] = []  # the cautions that only the draws revealed
         self._compiling = self._announced = False
 
         layout, chains = self.layout, settings.chains
@@ -150,8 +154,18 @@ class _Sampling:
             groups |= {"unit_posterior": self._units.dataset(sweeps), "unit_moments": self._unit_moments()}
         states = [chain.state() for chain in self.chains]
         state = {name: np.stack([own[name] for own in states]) for name in states[0]}
-        run = Run(settings.seed, settings.warmup, sweeps, settings.ess, self._seconds, verdict.converged, verdict.text)
-        return Fit(self.model, run, groups, state)
+        cautions = list(self.model.standing_cautions)
+        if verdict.converged:
+            draws, quantities = flat_draws(groups["posterior"]), self.model.quantities(groups["posterior"])
+            self.news = prior_caution([own for own in quantities if own.monitored], self.model.log_priors(draws))
+            self.news += self.model.cautions(draws)
+        lengths = settings.warmup, sweeps, settings.ess, self._seconds
+        return Fit(
+            self.model,
+            Run(settings.seed, *lengths, verdict.converged, verdict.text, cautions + self.news),
+            groups,
+            state,
+        )
 
     def _unit_moments(self) -> xr.Dataset:
         count = sum(self.workers.done) - self.settings.chains * self.settings.warmup

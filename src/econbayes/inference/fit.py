@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -27,6 +27,7 @@ class Run:
     sampling_time: float
     converged: bool
     verdict: str
+    cautions: Sequence[str] = ()
 
 
 class Fit:
@@ -37,6 +38,7 @@ class Fit:
         posterior: The population-level draws, in the user's units and labels. A draw's label is its sweep.
         converged: Whether every monitored quantity met the limits on R-hat and effective sample size.
         verdict: The same in words, with a remedy where one is needed.
+        cautions: Reasons to doubt a fit that has converged, such as a prior that decides a term. They end the verdict.
         seed: The seed that gives these draws again.
         warmup, sweeps: How many sweeps each chain ran in warm-up, and after it.
         sampling_time: The seconds of set-up, warm-up and sampling, without diagnostics.
@@ -44,7 +46,8 @@ class Fit:
 
     def __init__(self, model: Fittable, run: Run, groups: Mapping[str, xr.Dataset], state: Arrays) -> None:
         self.model, self.posterior = model, groups["posterior"]
-        self.converged, self.verdict = run.converged, run.verdict
+        self.converged, self.cautions = run.converged, list(run.cautions)
+        self.verdict = " Caution: ".join([run.verdict, *run.cautions])
         self.seed, self.warmup, self.sweeps = run.seed, run.warmup, run.sweeps
         self.sampling_time = run.sampling_time
         self._run, self._groups, self._state = run, groups, state
@@ -119,7 +122,12 @@ class Fit:
 
         `data=False` leaves out the table and the sampler's state. Unit ids and their draws remain.
         """
-        record = {"model": type(self.model).__name__, "specification": self.model.to_record(), "run": asdict(self._run)}
+        record: dict[str, Any] = {
+            "model": type(self.model).__name__,
+            "specification": self.model.to_record(),
+            "run": asdict(self._run),
+        }
+        record["standing_cautions"] = list(self.model.standing_cautions)
         storage.write(
             path, self.to_datatree(), record, self.model.tables() if data else {}, self._state if data else {}
         )

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from econbayes.inference.fit import Fit
 
 Arrays = Mapping[str, Array]
+Pointwise = Iterator[tuple[Array | slice, Floats]]  # some rows of `observed`, and their log likelihoods (row, draw)
 Dims = Mapping[str, tuple[str, ...]]
 
 PREDICTIVE_DRAWS = 4000
@@ -122,6 +123,7 @@ class Fittable(ABC):
     """Anything that the driver can run: a model, or a user's own sampler."""
 
     default_warmup = 500
+    standing_cautions: Sequence[str] = ()  # what building the model warned of, and every verdict repeats
 
     @property
     def remedy(self) -> str:
@@ -176,8 +178,17 @@ class Fittable(ABC):
     def log_marginal_likelihood(self) -> float:
         raise ModelError(
             "An exact marginal likelihood needs a regression with normal errors, and a prior that you state in full: "
-            "Normal(..., conjugate=True) on 'coef', with an InverseGamma on 'variance' or an InverseWishart on 'cov'."
+            "Normal(..., conjugate=True) on 'coef', with an InverseGamma on 'variance' or an InverseWishart on "
+            "'cov'. Otherwise use eb.marginal_likelihood."
         )
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        """For each key of the prior, its log density at the posterior's draws. Of a covariance, that of its sds."""
+        return {}
+
+    def cautions(self, draws: Arrays) -> list[str]:
+        """Reasons, other than its prior, to doubt a fit that has converged."""
+        return []
 
     def finish(self, posterior: xr.Dataset) -> xr.Dataset:
         """Any last work on the draws."""
@@ -216,6 +227,23 @@ class Fittable(ABC):
 
 class Model(Fittable):
     """Data, a likelihood and a prior."""
+
+    measure = "continuous"  # likelihoods can be compared only where this is the same
+    pointwise_draws = 4000  # as many as `log_likelihoods` can afford
+    has_exact_evidence = False
+
+    @property
+    def unstated_priors(self) -> list[str]:
+        """The keys whose prior is improper, or in any part a default."""
+        raise ModelError(f"A {type(self).__name__} has no marginal likelihood that we can compute. Use leave-one-out.")
+
+    def log_prior_density(self, draws: Arrays) -> Floats:
+        """Of all the posterior's variables, with its constant."""
+        return np.asarray(np.sum(list(self.log_priors(draws).values()), axis=0))
+
+    @abstractmethod
+    def log_likelihoods(self, draws: Arrays) -> Pointwise:
+        """At draws of the posterior's variables, or of the units' where there are any."""
 
     def simulate(self, truth: Mapping[Any, Any] | None = None, seed: int | None = None) -> Simulation:
         """New outcomes for the model's own rows.

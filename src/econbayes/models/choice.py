@@ -1,4 +1,4 @@
-"""What the logit models share: their data, their standard coordinates, prediction and simulation."""
+"""What the choice models share: their data, their standard coordinates, prediction and simulation."""
 
 import copy
 from abc import abstractmethod
@@ -26,7 +26,7 @@ from econbayes.data.scaling import main_columns
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import NO_DATA, Arrays, Model
+from econbayes.inference.model import NO_DATA, Arrays, Model, Pointwise
 from econbayes.inference.summaries import interval
 from econbayes.models.choice_tasks import FIRST_TRIPS, LoyalTasks, Piece, Tasks
 
@@ -39,7 +39,7 @@ def _reread(frame: pd.DataFrame, roles: dict[str, Any], **changes: Any) -> Choic
 
 
 class ChoiceModel(Model):
-    """A model in which a task's alternative j is chosen with probability ∝ exp(xⱼ′β).
+    """A model of which alternative is chosen in each task.
 
     Attributes:
         terms: The names of the coefficients.
@@ -49,6 +49,7 @@ class ChoiceModel(Model):
         first_trip: How the unseen first state is treated, where the formula has `last_choice()`.
     """
 
+    measure = "a choice"
     coding: ChoiceCoding
     roles: dict[str, Any]
     first_trip: str
@@ -99,7 +100,7 @@ class ChoiceModel(Model):
         if direction is not None:
             names = main_columns(transform @ direction, root, self.terms)
             how = "alone or together, they never favour a rejected alternative, as when nobody chose some brand"
-            report_separation(names, how, flat)
+            self.standing_cautions = report_separation(names, how, flat)
 
     @property
     def terms(self) -> list[str]:
@@ -171,7 +172,7 @@ class ChoiceModel(Model):
         """This model, with the same prior and coding, for some of its tasks or another order of them."""
         result = copy.copy(self)
         result._choices = self._usable(self.coding.formula, choices, None)
-        for name in "tasks", "last_states", "unit_weights":
+        for name in "tasks", "last_states", "unit_ids", "unit_weights":
             result.__dict__.pop(name, None)
         return result
 
@@ -189,9 +190,6 @@ class ChoiceModel(Model):
         name, frame = self.choices.chosen or "chosen", self.choices.frame.iloc[np.sort(self.choices.rows)]
         return _reread(frame.assign(**{name: self.observed().values}), self.roles, chosen=name)
 
-    def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
-        return self.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
-
     def with_answers(self, is_chosen: Flags) -> Self:
         result = copy.copy(self)
         result.tasks = self.tasks.with_answers(is_chosen)
@@ -199,12 +197,13 @@ class ChoiceModel(Model):
         result.__dict__.pop("last_states", None)
         return result
 
-    def log_likelihood(self, parameters: Arrays) -> float:
-        return self.tasks.log_likelihood(self._unit_coefficients(parameters))
+    def log_likelihoods(self, draws: Arrays) -> Pointwise:
+        place = np.argsort(np.argsort(self.choices.rows))
+        return ((place[rows], values) for rows, values in self._log_chosen(draws))
 
     @abstractmethod
-    def _unit_coefficients(self, parameters: Arrays) -> Floats:
-        """(unit, term)."""
+    def _log_chosen(self, draws: Arrays) -> Pointwise:
+        """By position among the rows in use."""
 
     @abstractmethod
     def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
@@ -288,3 +287,21 @@ class ChoiceModel(Model):
         if self.coding.formula.has_state:
             self.last_states = record["last_states"]
             self._choices = self._choices and self._choices.in_time_order()
+
+
+class LogitModel(ChoiceModel):
+    """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β)."""
+
+    @abstractmethod
+    def _unit_coefficients(self, parameters: Arrays) -> Floats:
+        """(unit, term)."""
+
+    def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
+        return self.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
+
+    def log_likelihood(self, parameters: Arrays) -> float:
+        return self.tasks.log_likelihood(self._unit_coefficients(parameters))
+
+    def _log_chosen(self, draws: Arrays) -> Pointwise:
+        coef = draws["coef"]
+        return self.tasks.log_chosen(coef if coef.ndim == 2 else lambda unit: coef[:, unit].astype(float))

@@ -50,11 +50,14 @@ class Tasks:
         """Of all tasks, or of those of some units or of one."""
         return self._logits(self._tasks_of(units), coef)
 
+    def log_chosen(self, coef: Coefficients, units: Flags | int | None = None) -> Iterator[Piece]:
+        """The chosen rows, and the logs of their probabilities."""
+        for rows, own in self.probabilities(coef, units):
+            yield rows[self._is_chosen[rows]], np.log(own[self._is_chosen[rows]] + 1e-300)
+
     def log_scores(self, coef: Floats, unit: int) -> Floats:
         """For each draw, the log probability of all of a unit's choices."""
-        pieces = self.probabilities(coef, unit)
-        chosen = np.vstack([own[self._is_chosen[rows]] for rows, own in pieces])
-        return np.asarray(np.log(chosen + 1e-300).sum(axis=0))
+        return np.asarray(sum(own.sum(axis=0) for _, own in self.log_chosen(coef, unit)))
 
     def log_likelihood(self, unit_coef: Floats) -> float:
         """`unit_coef` is (unit, term)."""

@@ -112,10 +112,15 @@ class _Finder:
     def sign(self, key: str, sign: str) -> Rows:
         attribute, columns = (None, [self._terms.index(key)]) if key in self._terms else self._main_effect(key)
         is_factor = attribute is not None and self._terms[columns[0]].endswith("]")
+        values = pd.to_numeric(pd.Series(attribute.levels if attribute else [None]), errors="coerce")
         if len(columns) == 1 and not is_factor:
             name, row = self._terms[columns[0]], np.eye(len(self._terms))[columns[0]]
+            if attribute is not None and key == attribute.name:  # utility goes with the attribute, whatever its term
+                steps = np.sign(np.diff(np.array(attribute.rows)[np.argsort(values), columns[0]]))
+                if steps.min() < 0 < steps.max():
+                    raise ModelError(f"{name!r} both rises and falls with {key!r}. Give the sign of that term itself.")
+                sign = sign if steps.max() > 0 else {"+": "-", "-": "+"}[sign]
             return {(name, f"{name} > 0"): row} if sign == "+" else {(f"-{name}", f"{name} < 0"): -row}
-        values = pd.to_numeric(pd.Series(attribute.levels if attribute else [None]), errors="coerce")
         if attribute is None or values.isna().any() or len(values) > len(columns) + 1:
             raise ModelError(
                 f"{key!r} has no one sign: its coefficients are {listing(self._terms[column] for column in columns)}. "

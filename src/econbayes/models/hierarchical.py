@@ -130,6 +130,9 @@ class HierarchicalModel(Model):
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         return self.population.quantities(posterior)
 
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        return self.population.log_priors(draws)
+
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
         return self.population.draw(rng, given, self.covariate_matrix)
 

@@ -21,7 +21,7 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, flat_draws, spread_draws
 from econbayes.kernels.choice_units import LOG_SCALE, ChoicePanel
 from econbayes.kernels.packing import pack_choices, pack_openings
-from econbayes.models.choice import COEF_SD, ChoiceModel
+from econbayes.models.choice import COEF_SD, LogitModel
 from econbayes.models.choice_tasks import FIRST_TRIPS, Piece, Tasks
 from econbayes.models.constrained_population import ConstrainedPopulation
 from econbayes.models.constraints import Orders, Signs, find_constraints
@@ -37,7 +37,7 @@ _TYPICAL_STEP = 0.5  # the default prior's median for a constrained coefficient,
 _UNIT_WARMUP = 40
 
 
-class HierarchicalLogit(HierarchicalModel, ChoiceModel):
+class HierarchicalLogit(HierarchicalModel, LogitModel):
     """Each unit chooses by a logit with coefficients of its own, which come from a mixture of normals.
 
         P(unit i chooses j) ∝ exp(xⱼ′βᵢ)        βᵢ ~ Σ_c weights[c] · N(μ_c + Δ′wᵢ, Σ_c)
@@ -158,7 +158,7 @@ class HierarchicalLogit(HierarchicalModel, ChoiceModel):
 
     def with_choices(self, choices: ChoiceData) -> Self:
         result = super().with_choices(choices)
-        choices = result.choices
+        choices, result.unit_ids = result.choices, self.unit_ids
         result._choices = choices.without_tasks((self.known_units(choices) < 0)[choices.unit_of_row])
         result._keep_units(self.known_units(result.choices))
         return result

@@ -20,7 +20,16 @@ from econbayes.data.rows import Rows
 from econbayes.data.scaling import mean_square_root, standardise
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Quantity, flat_draws, spread_draws, spread_positions
+from econbayes.inference.model import (
+    Arrays,
+    Chain,
+    Layout,
+    Pointwise,
+    Quantity,
+    flat_draws,
+    spread_draws,
+    spread_positions,
+)
 from econbayes.kernels.covariance import covariance_prior
 from econbayes.kernels.normal_units import NormalPanel
 from econbayes.kernels.packing import Seating
@@ -117,14 +126,6 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
             ids.categories,
             self._unit if has_ids else None,
         )
-
-    @property
-    def terms(self) -> list[str]:
-        return self._designs[0].names
-
-    @cached_property
-    def _matrix(self) -> Floats:
-        return self.rows.matrix(self._designs)
 
     @cached_property
     def _unit_of_row(self) -> Integers:
@@ -249,6 +250,20 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
     def log_likelihood(self, parameters: Arrays) -> float:
         mean, sd = self._mean_and_sd(parameters)
         return float(-(((self._observed[:, 0] - mean) / sd) ** 2 + np.log(2 * np.pi * sd**2)).sum() / 2)
+
+    def log_likelihoods(self, draws: Arrays) -> Pointwise:
+        for piece in self.rows.pieces(draws["coef"][:, 0].size):
+            units = self._unit_of_row[piece]
+            means, sd = (
+                np.einsum("rk,drk->rd", self._matrix[piece], draws["coef"][:, units]),
+                draws["sigma"][:, units].T,
+            )
+            yield piece, -(((self._observed[piece] - means) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        return super().log_priors(draws) | {
+            "variance": self._variance.log_density_of_sds(draws["sigma"][:, None, None] ** 2)
+        }
 
     def to_record(self) -> dict[str, Any]:
         own = {

@@ -1,7 +1,6 @@
 """What the regressions, Tobit and SUR share: outcomes that are linear in their terms."""
 
 import copy
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
@@ -12,7 +11,6 @@ import xarray as xr
 from scipy.linalg import block_diag
 
 from econbayes.arrays import Flags, Floats
-from econbayes.data.coding import Coding
 from econbayes.data.columns import label_array
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
@@ -26,20 +24,30 @@ from econbayes.data.scaling import (
 )
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of, spread_draws
+from econbayes.inference.model import (
+    Arrays,
+    Chain,
+    Layout,
+    Pointwise,
+    Quantity,
+    SmoothPosterior,
+    quantities_of,
+    spread_draws,
+)
 from econbayes.kernels.covariance import covariance_prior
 from econbayes.models.conjugate_linear import ExactPosterior, IndependentDraws
 from econbayes.models.linear_prior import DataScales, LinearPrior
 from econbayes.models.linear_sampler import LinearChain, LinearTarget, Scaling
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
-from econbayes.priors.resolved import Keys, check_keys
+from econbayes.priors.resolved import check_keys
 
 
 class LinearModel(RowModel):
     """Either each outcome has a design of its own, or all share the only one."""
 
     _normal_errors = True  # and none censored, so that cross-products say all there is to say
+    is_triangular = False  # whether the first equation's terms include the other outcomes, as in IV
 
     def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
         error_key = "cov" if self.several_outcomes else "variance"
@@ -76,8 +84,7 @@ class LinearModel(RowModel):
         if (weights := dependent_columns(residuals, 1e-5)) is not None:
             raise DataError(
                 f"The errors of the outcomes {listing(main_columns(weights, residuals, self.outcomes))} are "
-                "collinear, as when "
-                "shares add up to one or rows are very few. Remove one of those outcomes."
+                "collinear, as when shares add up to one or rows are very few. Remove one of those outcomes."
             )
 
     def _root_of(self, rows: Rows, observed: Floats) -> Floats:
@@ -86,35 +93,6 @@ class LinearModel(RowModel):
         return mean_square_root_of_pieces(
             np.hstack([rows.matrix(self._designs, piece), observed[piece]]) for piece in rows.pieces(width)
         )
-
-    @property
-    def _design_of(self) -> list[Coding]:
-        return self._designs * (len(self.outcomes) // len(self._designs))
-
-    @property
-    def _columns(self) -> list[slice]:
-        """For each outcome, where its terms lie among all designs' columns."""
-        ends = np.cumsum([0, *(len(design.names) for design in self._designs)])
-        return list(itertools.starmap(slice, itertools.pairwise(ends))) * (len(self.outcomes) // len(self._designs))
-
-    @property
-    def _equation(self) -> Any:
-        return np.repeat(np.arange(len(self.outcomes)), [len(design.names) for design in self._design_of])
-
-    @property
-    def terms(self) -> list[str]:
-        return [str(entry[0]) for entry in self._names([design.names for design in self._design_of])]
-
-    def _names(self, by_outcome: Sequence[Sequence[str]]) -> list[list[str]]:
-        pairs = zip(self.outcomes, by_outcome, strict=True)
-        return [[f"{outcome}~{name}", name][not self.several_outcomes :] for outcome, names in pairs for name in names]
-
-    def _term_keys(self) -> Keys:
-        columns = self._names([design.names for design in self._design_of])
-        terms = self._names(
-            [[block.term for block in design.blocks for _ in block.columns] for design in self._design_of]
-        )
-        return [own + whole for own, whole in zip(columns, terms, strict=True)]
 
     def _standard_terms(self) -> Floats:
         return np.hstack(
@@ -198,7 +176,7 @@ class LinearModel(RowModel):
             plain.T @ plain, float(count), self._equation, latent, side, df, mean, precision, errors, coef_cov
         )
         scaling = Scaling(origin[None], np.ascontiguousarray(transform.T), np.diag(sigma))
-        return [LinearChain(target, scaling, seed) for seed in seeds]
+        return [LinearChain(target, scaling, seed, self.is_triangular) for seed in seeds]
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         exact, n_outcomes = self._exact(), len(self.outcomes)
@@ -229,9 +207,12 @@ class LinearModel(RowModel):
 
         return SmoothPosterior([*(f"coef[{term}]" for term in self.terms), "sigma"], origin, transform, log_density)
 
+    @property
+    def has_exact_evidence(self) -> bool:  # type: ignore[override]
+        return bool((exact := self._exact()) and self._prior.stated and np.isfinite(exact.log_marginal_likelihood))
+
     def log_marginal_likelihood(self) -> float:
-        exact = self._exact()
-        if not (exact and self._prior.stated and np.isfinite(exact.log_marginal_likelihood)):
+        if not (self.has_exact_evidence and (exact := self._exact())):
             return super().log_marginal_likelihood()
         return exact.log_marginal_likelihood
 
@@ -254,16 +235,6 @@ class LinearModel(RowModel):
             result._rows = Rows(frame, frame.columns, self._rows.dropped + rows.dropped)
         return result
 
-    @cached_property
-    def _matrix(self) -> Floats:
-        return self.rows.matrix(self._designs)
-
-    def _means(self, matrix: Floats, coef: Floats) -> Floats:
-        """(row, outcome, draw), from coefficients (draw, term)."""
-        return np.stack(
-            [matrix[:, own] @ coef[:, self._equation == outcome].T for outcome, own in enumerate(self._columns)], axis=1
-        )
-
     def _noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_normal(shape)
 
@@ -276,8 +247,6 @@ class LinearModel(RowModel):
     def _predictor(
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> Predictor:
-        if unit_data is not None:
-            raise ModelError(f"A {type(self).__name__} has no units, so it takes no unit_data.")
         draws = spread_draws(fit.posterior, count)
         roots = covariance_root(draws["cov"]) if self.several_outcomes else draws["sigma"][:, None, None]
         return lambda piece: self._outcomes_at(
@@ -285,7 +254,7 @@ class LinearModel(RowModel):
         )
 
     def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:
-        if not (exact := self._exact()) or unit_data is not None:
+        if not (exact := self._exact()):
             return super()._summarise(fit, rows, unit_data, prob)
         parts = []
         for piece in rows.pieces(len(self.terms)):
@@ -326,22 +295,70 @@ class LinearModel(RowModel):
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
         means, root = self._means(self._matrix, parameters["coef"][None]), covariance_root(parameters["cov"][None])
-        return self._outcomes_at(self.rows, slice(0, len(means)), means, root, rng)[1][..., 0]
+        drawn = self._outcomes_at(self.rows, slice(0, len(means)), means, root, rng)[1][..., 0]
+        # Where one outcome is among another's terms, the latter follows its new value.
+        feeds = np.zeros((len(self.outcomes), len(self.outcomes)))
+        for column, (equation, source) in self._fed_columns.items():
+            feeds[source, equation] = parameters["coef"][column]
+        if not feeds.any():
+            return drawn
+        return np.asarray(np.linalg.solve((np.eye(len(feeds)) - feeds).T, (drawn - self._observed @ feeds).T).T)
+
+    @property
+    def _fed_columns(self) -> dict[int, tuple[int, int]]:
+        """The columns of `_matrix` that are outcomes, each with its equation and that outcome."""
+        names = [(at, name) for at, design in enumerate(self._designs) for name in design.names]
+        return {
+            column: (at, self.outcomes.index(name)) for column, (at, name) in enumerate(names) if name in self.outcomes
+        }
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         result = super().with_simulated_outcomes(parameters, rng)
-        result._root = mean_square_root(np.hstack([self._matrix, result._observed]))
+        result.__dict__.pop("_root", None)
+        result._matrix = self._matrix.copy() if self._fed_columns else self._matrix
+        for column, (_, source) in self._fed_columns.items():
+            result._matrix[:, column] = result._observed[:, source]
         return result
 
-    def log_likelihood(self, parameters: Arrays) -> float:
-        root = np.linalg.cholesky(parameters["cov"])
-        residuals = self._observed - self._means(self._matrix, parameters["coef"][None])[..., 0]
-        return float(
-            self._log_densities(np.linalg.solve(root, residuals.T).T.astype(float), np.log(np.diag(root))).sum()
-        )
+    @cached_property
+    def _root(self) -> Floats:
+        """Of simulated outcomes. That of the data is set when they are read."""
+        return mean_square_root(np.hstack([self._matrix, self._observed]))
 
-    def _log_densities(self, standard: Floats, log_sd: Floats) -> Floats:
-        """Of outcomes with these standardised residuals."""
+    def _covariances(self, draws: Arrays) -> Floats:
+        return draws["cov"] if "cov" in draws else draws["sigma"][:, None, None] ** 2
+
+    def log_likelihoods(self, draws: Arrays) -> Pointwise:
+        roots = np.linalg.cholesky(self._covariances(draws))
+        whiteners, log_sd = np.linalg.inv(roots), np.log(np.diagonal(roots, axis1=1, axis2=2)).T
+        for piece in self.rows.pieces(len(roots) * len(self.outcomes)):
+            residuals = self._observed[piece, :, None] - self._means(self._matrix[piece], draws["coef"])
+            yield piece, self._log_densities(np.einsum("dij,rjd->rid", whiteners, residuals), log_sd, piece).sum(axis=1)
+
+    def log_likelihood(self, parameters: Arrays) -> float:
+        draws = {name: parameters[name][None] for name in ("coef", "cov")}
+        return float(sum(own.sum() for _, own in self.log_likelihoods(draws)))
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        prior, cov = self._prior, self._covariances(draws)
+        errors = {"cov" if self.several_outcomes else "variance": prior.errors.log_density_of_sds(cov)}
+        if prior.coef_cov:
+            return errors | {"coef_cov": prior.coef_cov.log_density_of_sds(draws["coef_cov"])}
+        return {"coef": prior.coef.log_density(draws["coef"], cov)} | errors
+
+    def log_prior_density(self, draws: Arrays) -> Floats:
+        density = self._prior.coef.log_density(draws["coef"], cov := self._covariances(draws))
+        return density + self._prior.errors.log_density(cov) + (0 if "cov" in draws else np.log(2 * draws["sigma"]))
+
+    @property
+    def unstated_priors(self) -> list[str]:
+        if self._prior.coef_cov:
+            raise ModelError("With a prior on 'coef_cov' there is no marginal likelihood that we can compute.")
+        parts = {"coef": self._prior.coef, "cov" if self.several_outcomes else "variance": self._prior.errors}
+        return [key for key, own in parts.items() if own.flat or not (own.stated or self._prior.stated)]
+
+    def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
+        """Of some rows' outcomes, from their standardised residuals (row, outcome, draw)."""
         return np.asarray(-(standard**2 + np.log(2 * np.pi)) / 2 - log_sd)
 
     def to_record(self) -> dict[str, Any]:

@@ -100,7 +100,7 @@ class LinearPrior:
             coef = ResolvedNormal(np.zeros(len(keys)), default.root)
             fallback = ResolvedCovariance.half_t(ERROR_HALF_T[0], default.root, np.arange(len(keys)))
             coef_cov = resolve_covariance("coef_cov", stated["coef_cov"], fallback, keys)
-        return cls(coef, errors, coef_cov, "coef" in stated and error_key in stated)
+        return cls(coef, errors, coef_cov, coef.stated and errors.stated)
 
     def log_density(self, coef: Floats, sigma: float) -> float:
         """Of one outcome's coefficients and its error's sd, up to a constant."""

@@ -1,4 +1,4 @@
-"""The Gibbs sampler of linear equations: regression, Student-t regression, Tobit and SUR."""
+"""The Gibbs sampler of linear equations: regression, Student-t regression, Tobit, SUR and IV."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,13 @@ from econbayes.inference.model import Arrays, Draws
 from econbayes.kernels.compiling import entry_point, integer
 from econbayes.kernels.covariance import CovariancePrior, draw_scales, scale_root, typical_scales
 from econbayes.kernels.linalg import add_matrix, cholesky, copy_matrix, gram, invert_lower, product
-from econbayes.kernels.linear import add_censored_rows, add_residual_squares, add_weighted_rows, draw_coefficients
+from econbayes.kernels.linear import (
+    add_censored_rows,
+    add_residual_squares,
+    add_weighted_rows,
+    draw_coefficients,
+    draw_with_controls,
+)
 from econbayes.kernels.random import Stream, draw_precision, new_streams
 
 
@@ -52,7 +58,10 @@ class LinearDraws(NamedTuple):
 
 
 @entry_point
-def run_sweeps(target: LinearTarget, state: LinearState, keep: Flags, scaling: Scaling, out: LinearDraws) -> None:
+def run_sweeps(
+    target: LinearTarget, state: LinearState, keep: Flags, scaling: Scaling, out: LinearDraws, controls: bool | None
+) -> None:
+    """With `controls` None, which is a type of its own, the step for IV is not even compiled."""
     stream, coef, one, kept = state.stream, state.coef[0], integer(1), 0
     for sweep in range(len(keep)):
         cross, sigma = target.cross.copy(), 1 / np.sqrt(state.error_precision[0, 0])
@@ -69,6 +78,17 @@ def run_sweeps(target: LinearTarget, state: LinearState, keep: Flags, scaling: S
 
         draw_scales(stream, target.errors, state.error_precision, one, state.error_scales)
         scale = gram(scale_root(target.errors, state.error_scales))
+        if controls is not None:
+            draw_with_controls(
+                stream,
+                cross,
+                target.equation,
+                coef,
+                state.error_precision,
+                scale,
+                state.coef_precision,
+                target.prior_mean,
+            )
         add_residual_squares(scale, cross, target.equation, coef)
         copy_matrix(state.error_precision, draw_precision(stream, target.errors.df + target.n_rows, scale))
 
@@ -92,8 +112,8 @@ def run_sweeps(target: LinearTarget, state: LinearState, keep: Flags, scaling: S
 
 
 class LinearChain:
-    def __init__(self, target: LinearTarget, scaling: Scaling, seed: np.random.SeedSequence) -> None:
-        self._target, self._scaling = target, scaling
+    def __init__(self, target: LinearTarget, scaling: Scaling, seed: np.random.SeedSequence, controls: bool) -> None:
+        self._target, self._scaling, self._controls = target, scaling, controls or None
         own, scatter = seed.spawn(2)
         rng, size = np.random.default_rng(scatter), len(target.equation)
         self._state = LinearState(
@@ -112,7 +132,7 @@ class LinearChain:
             np.zeros((count, n_outcomes, n_outcomes)),
             np.zeros((count, n_estimated, n_estimated)),
         )
-        run_sweeps(self._target, self._state, keep, self._scaling, out)
+        run_sweeps(self._target, self._state, keep, self._scaling, out, self._controls)
         return Draws(out._asdict() | {"sigma": np.sqrt(out.cov[:, 0, 0])}, {}, {})
 
     def unit_sums(self) -> Arrays:

@@ -18,15 +18,14 @@ from econbayes.data.scaling import standardise
 from econbayes.errors import DataWarning, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of
-from econbayes.kernels.packing import Seating, pack_openings
-from econbayes.models.choice import COEF_SD, ChoiceModel
+from econbayes.models.choice import COEF_SD, ChoiceModel, LogitModel
 from econbayes.models.choice_tasks import Piece, Tasks
-from econbayes.models.multinomial_logit_sampler import PooledChain, PooledTarget
+from econbayes.models.multinomial_logit_sampler import pooled_chains
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 
-class MultinomialLogit(ChoiceModel):
+class MultinomialLogit(LogitModel):
     """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β), and β is the same for every unit.
 
     The sampler takes Hamiltonian steps whose metric is the posterior's curvature at its mode.
@@ -56,10 +55,7 @@ class MultinomialLogit(ChoiceModel):
         self._transform = standardise(root, self.coding.blocks, self.terms)
         default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
         self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self.coding.blocks, self.terms))
-        if self._prior.conjugate:
-            raise ModelError(
-                "A pooled logit has no covariance for a conjugate prior to multiply. Remove conjugate=True."
-            )
+        self._prior.without_conjugacy("pooled logit")
         self.choices.report_dropped(choices.dropped_tasks)
         self._check_separation(root, self._transform, self._prior.flat)
 
@@ -69,11 +65,6 @@ class MultinomialLogit(ChoiceModel):
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             return cls(model.coding.formula.text, model.choices, first_trip=model.first_trip)
 
-    def with_choices(self, choices: ChoiceData) -> Self:
-        result = super().with_choices(choices)
-        result.__dict__.pop("unit_ids", None)
-        return result
-
     @property
     def layout(self) -> Layout:
         return Layout({"term": label_array(self.terms)}, {"coef": ("term",)}, {"acceptance_rate": ()})
@@ -82,12 +73,14 @@ class MultinomialLogit(ChoiceModel):
         return pd.DataFrame({"coef: mean": self._prior.mean, "coef: sd": self._prior.sd}, index=self.terms)
 
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        differences, n_rejected = self.tasks.differences()
-        openings = pack_openings(self.tasks.openings(self._transform), Seating(np.zeros(self.choices.n_units)))
-        target = PooledTarget.build(
-            differences @ self._transform, n_rejected, openings, *self._prior.standard(self._transform)
-        )
-        return [PooledChain(target, self._transform, seed, warmup) for seed in seeds]
+        return pooled_chains(self.tasks, self._transform, *self._prior.standard(self._transform), seeds, warmup)
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        return {"coef": self._prior.log_density(draws["coef"])}
+
+    @property
+    def unstated_priors(self) -> list[str]:
+        return ["coef"] * (not self._prior.stated)
 
     def smooth_posterior(self) -> SmoothPosterior:
         mean, precision = self._prior.standard(self._transform)

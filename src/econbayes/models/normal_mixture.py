@@ -18,7 +18,16 @@ from econbayes.data.rows import Rows
 from econbayes.data.scaling import dependent_columns, main_columns, mean_square_root
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Quantity, flat_draws, quantities_of, spread_draws
+from econbayes.inference.model import (
+    Arrays,
+    Chain,
+    Layout,
+    Pointwise,
+    Quantity,
+    flat_draws,
+    quantities_of,
+    spread_draws,
+)
 from econbayes.kernels.packing import Seating
 from econbayes.models.normal_mixture_sampler import NAMES, MixtureChain
 from econbayes.models.population import MOST_VARYING, PopulationModel, prior_names, quartiles_of
@@ -182,8 +191,6 @@ class NormalMixture(RowModel):
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> Predictor:
         """Each column, given those of the others that the rows have."""
-        if unit_data is not None:
-            raise ModelError("A NormalMixture has no units, so it takes no unit_data.")
         draws, values = spread_draws(fit.posterior[list(_COMPONENTS)], count), self.values_of(rows)
         present = np.array([self.outcomes.index(name) for name in rows.frame.columns], dtype=np.int64)
         means, covs = draws["component_mean"], draws["component_cov"]
@@ -240,6 +247,17 @@ class NormalMixture(RowModel):
         return float(
             logsumexp(log_weighted_densities(parameters, self._observed, range(len(self.outcomes))), axis=-1).sum()
         )
+
+    def log_likelihoods(self, draws: Arrays) -> Pointwise:
+        for piece in self.rows.pieces(draws["component_mean"].size):
+            yield (
+                piece,
+                logsumexp(log_weighted_densities(draws, self._observed[piece], range(len(self.outcomes))), axis=-1),
+            )
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        own = self._population.log_priors(draws)
+        return {"mean": own["coef"], "cov": own["coef_cov"]}
 
     def to_record(self) -> dict[str, Any]:
         own = {"origin": self._origin.tolist(), "unit": self._unit.tolist(), "population": self._population.to_record()}

@@ -337,6 +337,24 @@ class PopulationModel:
         scores = (points[:, None, None] - components.means[..., term]) / sds
         return np.asarray((components.weights / sds * np.exp(-(scores**2) / 2)).sum(axis=-1) / np.sqrt(2 * np.pi))
 
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        """Where the components' means have a centre, their average stands in for it."""
+        own, varying = self.components_of(draws), self.varying
+        covs, means = (
+            own.covs[..., varying, :][..., varying],
+            own.means.mean(axis=1, keepdims=True) if self.spread else own.means,
+        )
+        if self.coef.conjugate:
+            gaps = (means - self.coef.mean)[..., varying, None]
+            coef = -(self.conjugacy * gaps.mT @ np.linalg.solve(covs, gaps))[..., 0, 0].sum(axis=1) / 2
+            coef += self.coef.part(self.common).log_density(means[:, 0, self.common])
+        else:
+            coef = self.coef.log_density(means).sum(axis=1)
+        result = {"coef": coef, "coef_cov": self.coef_cov.log_density_of_sds(covs).sum(axis=1)}
+        if self.covariates:
+            result["covariate_effect"] = self.effect.log_density(own.effects[..., varying].reshape(len(coef), -1))
+        return result
+
     def describe(self, draws: Arrays) -> Arrays:
         """The posterior's variables, from what the sampler recorded."""
         return draws

@@ -72,10 +72,12 @@ class Regression(LinearModel):
     def _noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         return rng.standard_t(self._df, shape) if self._df else super()._noise(rng, shape)
 
-    def _log_densities(self, standard: Floats, log_sd: Floats) -> Floats:
+    def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
         from scipy import stats
 
-        return stats.t.logpdf(standard, self._df) - log_sd if self._df else super()._log_densities(standard, log_sd)
+        return (
+            stats.t.logpdf(standard, self._df) - log_sd if self._df else super()._log_densities(standard, log_sd, piece)
+        )
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"df": self._df}

@@ -1,6 +1,7 @@
 """What all models of a table with one observation a row share: their data, prediction and simulation."""
 
 import copy
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -21,6 +22,7 @@ from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import NO_DATA, PREDICTIVE_DRAWS, Arrays, Model
 from econbayes.inference.summaries import interval
+from econbayes.priors.resolved import Keys
 
 # The default prior sd of a standardised coefficient, in sds of the outcome.
 COEF_SD = 20.0
@@ -36,6 +38,7 @@ class RowModel(Model):
     """A model of one or several numeric outcomes, with a design matrix for each of its formulas."""
 
     several_outcomes = False  # whether results have an `outcome` dimension
+    response_kinds: Sequence[str] = ()
     _responses: list[Coding]
     _designs: list[Coding]
     _rows: Rows | None
@@ -99,6 +102,68 @@ class RowModel(Model):
         """(row, outcome)."""
         return self.rows.matrix(self._responses)
 
+    @cached_property
+    def _matrix(self) -> Floats:
+        return self.rows.matrix(self._designs)
+
+    @property
+    def _design_of(self) -> list[Coding]:
+        return self._designs * (len(self.outcomes) // len(self._designs))
+
+    @property
+    def _columns(self) -> list[slice]:
+        """For each outcome, where its terms lie among all designs' columns."""
+        ends = np.cumsum([0, *(len(design.names) for design in self._designs)])
+        return list(itertools.starmap(slice, itertools.pairwise(ends))) * (len(self.outcomes) // len(self._designs))
+
+    @property
+    def _equation(self) -> Any:
+        return np.repeat(np.arange(len(self.outcomes)), [len(design.names) for design in self._design_of])
+
+    @property
+    def terms(self) -> list[str]:
+        return [str(entry[0]) for entry in self._names([design.names for design in self._design_of])]
+
+    def _names(self, by_outcome: Sequence[Sequence[str]]) -> list[list[str]]:
+        pairs = zip(self.outcomes, by_outcome, strict=True)
+        return [[f"{outcome}~{name}", name][not self.several_outcomes :] for outcome, names in pairs for name in names]
+
+    def _term_keys(self) -> Keys:
+        columns = self._names([design.names for design in self._design_of])
+        terms = self._names(
+            [[block.term for block in design.blocks for _ in block.columns] for design in self._design_of]
+        )
+        return [own + whole for own, whole in zip(columns, terms, strict=True)]
+
+    def _means(self, matrix: Floats, coef: Floats) -> Floats:
+        """(row, outcome, draw), from coefficients (draw, term)."""
+        return np.stack(
+            [matrix[:, own] @ coef[:, self._equation == outcome].T for outcome, own in enumerate(self._columns)], axis=1
+        )
+
+    @property
+    def index_codings(self) -> list[Coding]:
+        """For marginal effects: the expected outcome is `response` of their columns times `index_coefficients`."""
+        if self.several_outcomes:
+            raise ModelError(f"A {type(self).__name__} has several outcomes, and marginal effects are of one.")
+        return self._designs
+
+    @property
+    def index_columns(self) -> list[str]:
+        return [column for coding in self.index_codings for column in coding.formula.columns]
+
+    def index_coefficients(self, draws: Arrays) -> Floats:
+        return draws["coef"]
+
+    @property
+    def response_labels(self) -> list[Any]:
+        """Where `response` has several outputs."""
+        return []
+
+    def response(self, index: Floats, draws: Arrays, rows: Rows, piece: slice, kind: str | None) -> Floats:
+        """From (row, draw) to (output, row, draw)."""
+        return index[None]
+
     def _origin_and_unit(self, values: Floats, design: Coding) -> tuple[Floats, float]:
         """The coefficients that predict an outcome's mean, if there is an intercept, and the spread about them."""
         origin = np.zeros(len(design.names))
@@ -132,6 +197,10 @@ class RowModel(Model):
             **dict(zip(self.outcomes, self._observed.T, strict=True))
         )
 
+    @property
+    def _predicts_several(self) -> bool:
+        return self.several_outcomes
+
     def _label_rows(self, values: Floats, index: pd.Index, *leading: str) -> xr.DataArray:
         coords = {"row": index.to_flat_index().to_numpy(), "outcome": label_array(self.outcomes)}
         labelled = xr.DataArray(values, dims=(*leading, "row", "outcome"), coords=coords)
@@ -148,8 +217,10 @@ class RowModel(Model):
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
         return rows.incomplete(self._designs, remedy)
 
-    def _rows_to_predict(self, data: Source | None) -> tuple[pd.Index, Flags, Rows]:
+    def _rows_to_predict(self, data: Source | None, unit_data: Source | None = None) -> tuple[pd.Index, Flags, Rows]:
         """All rows' labels, which of them are complete, and those."""
+        if unit_data is not None and not self.layout.units:
+            raise ModelError(f"A {type(self).__name__} has no units, so it takes no unit_data.")
         frame = self.rows.frame if data is None else read_table(data)
         rows = Rows(frame, self.predictive_columns(frame))
         incomplete = self.incomplete(rows, self._remedy_for_missing and "Fill in those values, or remove those rows.")
@@ -161,28 +232,28 @@ class RowModel(Model):
         parts = []
         for piece in rows.pieces(PREDICTIVE_DRAWS * len(self.outcomes)):
             expected, outcome = predictor(piece)
-            parts.append(
-                np.stack([expected.mean(axis=-1), *interval(expected, prob), *interval(outcome, prob)], axis=1)
-            )
+            lower, upper = interval(outcome, prob)
+            ends = (np.floor(lower), np.ceil(upper)) if self.measure == "discrete" else (lower, upper)
+            parts.append(np.stack([expected.mean(axis=-1), *interval(expected, prob), *ends], axis=1))
         return np.concatenate(parts)
 
     def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
-        index, complete, rows = self._rows_to_predict(data)
-        values = np.full((len(index), len(_STATISTICS) * len(self.outcomes)), np.nan)
-        values[complete] = self._summarise(fit, rows, unit_data, prob).reshape(len(rows), -1)
-        columns = pd.MultiIndex.from_product([_STATISTICS, self.outcomes]) if self.several_outcomes else _STATISTICS
+        index, complete, rows = self._rows_to_predict(data, unit_data)
+        summary = self._summarise(fit, rows, unit_data, prob)
+        values = np.full((len(index), summary[0].size), np.nan)
+        values[complete] = summary.reshape(len(rows), -1)
+        columns = pd.MultiIndex.from_product([_STATISTICS, self.outcomes]) if self._predicts_several else _STATISTICS
         return pd.DataFrame(values, index=index, columns=columns)
 
     def posterior_predictive(
         self, fit: Fit, data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> xr.DataArray:
-        index, complete, rows = self._rows_to_predict(data)
-        predictor, values = (
-            self._predictor(fit, rows, unit_data, count, rng),
-            np.full((len(index), len(self.outcomes), count), np.nan),
-        )
+        index, complete, rows = self._rows_to_predict(data, unit_data)
+        predictor = self._predictor(fit, rows, unit_data, count, rng)
+        values = np.full((len(index), len(self.outcomes), count), np.nan)
         values[complete] = np.concatenate([predictor(piece)[1] for piece in rows.pieces(count * len(self.outcomes))])
-        return self._label_rows(np.moveaxis(values, -1, 0), index, "draw")
+        labelled = self._label_rows(np.moveaxis(values, -1, 0), index, "draw")
+        return labelled if self._predicts_several == self.several_outcomes else labelled.isel(outcome=0, drop=True)
 
     def to_record(self) -> dict[str, Any]:
         codings = {name: [own.to_record() for own in getattr(self, f"_{name}")] for name in ("responses", "designs")}

@@ -13,14 +13,16 @@ from econbayes.models.linear import LinearModel
 _MOST_COEFFICIENTS = 4 * MOST_COLUMNS
 
 
+def check_size(count: int) -> None:
+    if count > _MOST_COEFFICIENTS:
+        raise ModelError(f"The equations have {count:,} coefficients; the limit is {_MOST_COEFFICIENTS:,}.")
+
+
 class _System(LinearModel):
     several_outcomes = True
 
     def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
-        if len(self.terms) > _MOST_COEFFICIENTS:
-            raise ModelError(
-                f"The equations have {len(self.terms):,} coefficients; the limit is {_MOST_COEFFICIENTS:,}."
-            )
+        check_size(len(self.terms))
         super()._learn_prior(prior)
 
 
@@ -69,12 +71,12 @@ class SUR(_System):
         if not isinstance(formulas, list | tuple) or len(formulas) < 2:
             raise ModelError('SUR needs a list of at least two formulas, such as ["y1 ~ x1", "y2 ~ x2"].')
         left, right = zip(*map(split_equation, formulas), strict=True)
-        _refuse_simultaneous(left, right)
+        refuse_simultaneous(left, right)
         self._learn(left, right, self._read(left, right, read_table(data), missing))
         self._learn_prior(prior)
 
 
-def _refuse_simultaneous(left: Sequence[Formula], right: Sequence[Formula]) -> None:
+def refuse_simultaneous(left: Sequence[Formula], right: Sequence[Formula]) -> None:
     """Outcomes that explain each other have another likelihood. Where one only feeds the next, SUR's is right."""
     feeds = {
         own.text.strip(): [
@@ -86,6 +88,7 @@ def _refuse_simultaneous(left: Sequence[Formula], right: Sequence[Formula]) -> N
         graphlib.TopologicalSorter(feeds).prepare()
     except graphlib.CycleError as error:
         raise ModelError(
-            f"The outcomes {listing(dict.fromkeys(error.args[1]))} are among each other's terms. SUR cannot estimate "
+            f"The outcomes {listing(dict.fromkeys(error.args[1]))} are among each other's terms. "
+            "This model cannot estimate "
             "simultaneous equations: fit their reduced form, with no outcome on a right side."
         ) from None

@@ -20,6 +20,7 @@ from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import DataError, DataWarning, ModelError, warn
 from econbayes.inference.model import Arrays
 from econbayes.models.linear import LinearModel
+from econbayes.models.orthants import log_normal_mass
 
 Limit = float | str | None
 _ROUNDING = 1e-7  # an outcome this near its limit, relative to the limit, is at it; single precision rounds so much
@@ -42,7 +43,7 @@ class Tobit(LinearModel):
         missing: "drop" leaves out, and counts, rows that lack a value. By default they are an error.
     """
 
-    _normal_errors = False
+    _normal_errors, response_kinds = False, ("observed", "uncensored", "probability")
 
     def __init__(
         self,
@@ -94,10 +95,11 @@ class Tobit(LinearModel):
             )
         return lower, upper
 
-    def _sides(self) -> Floats:
+    def _sides(self, piece: slice = slice(None)) -> Floats:
         """−1 in rows at their lower limit, 1 at their upper limit, and 0 elsewhere."""
         lower, upper = (
-            np.isclose(self._observed[:, 0], limit, rtol=_ROUNDING, atol=0) for limit in self._bounds(self.rows)
+            np.isclose(self._observed[piece, 0], limit, rtol=_ROUNDING, atol=0)
+            for limit in self._bounds(self.rows, piece)
         )
         return np.asarray(upper.astype(float) - lower)
 
@@ -137,7 +139,9 @@ class Tobit(LinearModel):
             margins = np.vstack([seen[:, :-1], -seen[:, :-1], (standard * sides[:, None])[sides != 0]])
             if (direction := find_separation(margins)) is not None:
                 names = main_columns(self._transforms[0] @ direction, self._root[:, :-1], self.terms)
-                report_separation(names, "they mark rows that are all censored", self._prior.coef.flat)
+                self.standing_cautions = report_separation(
+                    names, "they mark rows that are all censored", self._prior.coef.flat
+                )
         if self._prior.errors.flat and len(seen) <= rank:
             raise ModelError(
                 f"With {len(seen)} uncensored rows, a flat prior on 'variance' leaves no posterior. State a proper one."
@@ -165,19 +169,38 @@ class Tobit(LinearModel):
     def _outcomes_at(
         self, rows: Rows, piece: slice, means: Floats, roots: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
-        """E y = E y* + E(lower − y*)₊ − E(y* − upper)₊, where E(σ(z + e))₊ = σ(z Φ(z) + φ(z))."""
         lower, upper = (limit[:, None, None] for limit in self._bounds(rows, piece))
-        sigma, expected = np.abs(roots[:, 0, 0]), means.copy()
-        for sign, gap in (1, lower - means), (-1, means - upper):
-            z = np.maximum(gap / sigma, -40)
-            expected += sign * sigma * (z * special.ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
-        return np.clip(expected, lower, upper), np.clip(
-            super()._outcomes_at(rows, piece, means, roots, rng)[1], lower, upper
+        latent = super()._outcomes_at(rows, piece, means, roots, rng)[1]
+        return _censored_mean(means, np.abs(roots[:, 0, 0]), lower, upper), np.clip(latent, lower, upper)
+
+    @property
+    def index_columns(self) -> list[str]:
+        return super().index_columns + self._limit_columns
+
+    def response(self, index: Floats, draws: Arrays, rows: Rows, piece: slice, kind: str | None) -> Floats:
+        sigma, (lower, upper) = draws["sigma"], (limit[:, None] for limit in self._bounds(rows, piece))
+        if kind in (None, "observed"):
+            return _censored_mean(index, sigma, lower, upper)[None]
+        low, high = (lower - index) / sigma, (upper - index) / sigma
+        log_chance = log_normal_mass(low, high)
+        if kind == "probability":
+            return np.exp(log_chance)[None]
+        at_low, at_high = (np.exp(-(z**2) / 2 - log_chance) / np.sqrt(2 * np.pi) for z in (low, high))
+        return np.asarray(index + sigma * (at_low - at_high))[None]
+
+    @property
+    def measure(self) -> str:  # type: ignore[override]
+        sides = self._sides()
+        return (
+            f"censored in {(sides < 0).sum():,} rows below and {(sides > 0).sum():,} above"
+            if sides.any()
+            else "continuous"
         )
 
-    def _log_densities(self, standard: Floats, log_sd: Floats) -> Floats:
-        sides = self._sides()[:, None]
-        return np.where(sides == 0, super()._log_densities(standard, log_sd), special.log_ndtr(-sides * standard))
+    def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
+        densities, sides = super()._log_densities(standard, log_sd, piece), self._sides(piece)
+        densities[sides != 0] = special.log_ndtr(-sides[sides != 0, None, None] * standard[sides != 0])
+        return densities
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"limits": self._limits}
@@ -185,3 +208,13 @@ class Tobit(LinearModel):
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._limits = record["limits"]
+
+
+def _censored_mean(means: Floats, sigma: Floats, lower: Floats, upper: Floats) -> Floats:
+    """E y = E y* + E(lower − y*)₊ − E(y* − upper)₊, where E(σ(z + e))₊ = σ(z Φ(z) + φ(z))."""
+    expected = means.copy()
+    for sign, limit in (1, lower), (-1, upper):
+        if np.isfinite(limit).any():
+            z = np.maximum(sign * (limit - means) / sigma, -40)
+            expected += sign * sigma * (z * special.ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+    return np.clip(expected, lower, upper)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from econbayes.analysis.answer_quality import respondent_fit
 from econbayes.analysis.conjoint import importances, part_worths
+from econbayes.analysis.effects import margins
 from econbayes.analysis.market import Market
 from econbayes.analysis.respondents import ByUnit
 from econbayes.analysis.validation import validate
@@ -22,6 +23,7 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.model import Model
 from econbayes.models.choice import ChoiceModel
 from econbayes.models.hierarchical_logit import HierarchicalLogit
+from econbayes.models.row_model import RowModel
 
 Holdout = bool | int | Collection[object] | Source
 
@@ -76,7 +78,7 @@ class Contents:
         if not self.choice_model:
             return []
         shares = "mean", "sd", "lower", "upper"
-        return [
+        tables = [
             Table(
                 "Importances",
                 "How much each attribute matters to a respondent, across the levels tested. They add up to 100%.",
@@ -92,6 +94,7 @@ class Contents:
                 bars=True,
             ),
         ]
+        return tables[len(self.choice_model.attributes) == 1 :]
 
     @cached_property
     def market(self) -> list[Table]:
@@ -120,6 +123,10 @@ class Contents:
         fit = self.fit
         note = "The posterior's mean, standard deviation and interval. R-hat should be at most 1.01."
         tables = [Table("Estimates", note, pd.DataFrame(fit.summary(self.prob)))]
+        if isinstance(fit.model, RowModel) and fit.model.has_data:
+            note = "The change in the expected outcome with each column, averaged over the data's rows."
+            with suppress(ModelError, DataError):  # as with several outcomes, or none of the data's columns
+                tables.append(Table("Marginal effects", note, margins(fit, prob=self.prob)))
         if isinstance(fit.model, Model):
             tables.append(Table("Priors", "In the data's own units.", fit.model.prior_table()))
         return tables

@@ -16,6 +16,7 @@ from econbayes.data.columns import label_text
 from econbayes.errors import DataError, ModelError
 from econbayes.files import FileKind
 from econbayes.inference.fit import Fit
+from econbayes.models.choice import LogitModel
 from econbayes.presentation.contents import Contents, Table
 from econbayes.presentation.simulator import simulator_data
 from econbayes.version import __version__
@@ -49,7 +50,7 @@ def page(contents: Contents) -> bytes:
         facts=contents.facts,
         percent=f"{100 * contents.prob:g}%",
         preferences=list(map(_view, contents.preferences)),
-        simulator=model and simulator_data(contents, model),
+        simulator=isinstance(model, LogitModel) and simulator_data(contents, model),
         tables=list(map(_view, contents.checks + contents.estimates)),
         plots=list(_plots(contents.fit)),
     )

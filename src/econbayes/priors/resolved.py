@@ -1,15 +1,17 @@
 """Priors resolved to numbers, in the user's units: a stated prior laid over the model's default."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.errors import ModelError, listing, suggestion
-from econbayes.priors.stated import Dirichlet, Flat, HalfT, InverseGamma, InverseWishart, Normal, Values
+from econbayes.priors.stated import Dirichlet, Flat, Gamma, HalfT, InverseGamma, InverseWishart, Normal, Values
 
 # For each entry of a parameter, the keys by which a mapping may address it, most specific first.
 Keys = Sequence[Sequence[Hashable]]
@@ -36,6 +38,31 @@ class ResolvedNormal(Resolved):
     root: Floats
     flat: bool = False
     conjugate: bool = False
+    stated: bool = False  # whether it is proper, and the user chose all of it
+
+    @property
+    def whitener(self) -> Floats:
+        """W with W′W the precision."""
+        return np.asarray(np.linalg.inv(self.root) * (not self.flat), dtype=float)
+
+    @property
+    def is_exchangeable(self) -> bool:
+        return not np.ptp(self.mean) and np.array_equal(self.root, self.root[0, 0] * np.eye(len(self.root)))
+
+    def without_conjugacy(self, model: str) -> Self:
+        if self.conjugate:
+            raise ModelError(f"A {model} has no variance for a conjugate prior to multiply. Remove conjugate=True.")
+        return self
+
+    def log_density(self, values: Floats, cov: Floats | None = None) -> Floats:
+        """At (…, entry). A conjugate prior takes `cov` (…, m, m), with the entries in m runs of equal length."""
+        if self.flat:
+            return np.zeros(values.shape[:-1])
+        scores, volume = (values - self.mean) @ self.whitener.T, np.linalg.slogdet(self.root)[1]
+        if self.conjugate and cov is not None:
+            runs = np.linalg.solve(np.linalg.cholesky(cov), scores.reshape(*cov.shape[:-1], -1))
+            scores, volume = runs.reshape(scores.shape), volume + runs.shape[-1] * np.linalg.slogdet(cov)[1] / 2
+        return np.asarray(-(scores**2 + math.log(2 * math.pi)).sum(axis=-1) / 2 - volume)
 
     @property
     def sd(self) -> Floats:
@@ -84,6 +111,28 @@ class ResolvedCovariance(Resolved):
     root: Floats
     group: Integers
     rate: Floats
+    stated: bool = False
+
+    def log_density(self, cov: Floats) -> Floats:
+        """Of the distinct entries of proper covariances (…, row, column), with any s integrated out."""
+        size, df, whitener = len(self.root), self.df, np.linalg.inv(self.root)
+        standard = whitener @ cov @ whitener.T
+        halves = np.diagonal(np.linalg.inv(standard), axis1=-2, axis2=-1) / 2
+        density = -(df + size + 1) / 2 * np.linalg.slogdet(standard)[1] - (size + 1) * np.linalg.slogdet(self.root)[1]
+        density -= df * size / 2 * math.log(2) + special.multigammaln(df / 2, size)
+        for group, rate in enumerate(self.rate):
+            shape, own = 0.5 + df / 2 * (self.group == group).sum(), halves[..., self.group == group].sum(axis=-1)
+            density += math.log(rate / math.pi) / 2 + math.lgamma(shape) - shape * np.log(rate + own)
+        return np.asarray(density if len(self.rate) else density - halves.sum(axis=-1))
+
+    def log_density_of_sds(self, cov: Floats) -> Floats:
+        """The sum of each standard deviation's own log density, up to a constant: the part that has units."""
+        if self.flat:
+            return np.zeros(cov.shape[:-2])
+        whitener, df = np.linalg.inv(self.root), self.df - len(self.root) + 1
+        variances = np.diagonal(whitener @ cov @ whitener.T, axis1=-2, axis2=-1)
+        own = np.log1p(variances / df) * (df + 1) if len(self.rate) else np.log(variances) * (df + 1) + 1 / variances
+        return np.asarray(-own.sum(axis=-1) / 2)
 
     @classmethod
     def half_t(cls, df: float, root: Floats, group: Integers) -> Self:
@@ -119,6 +168,41 @@ class ResolvedCovariance(Resolved):
             return f"half-t({self.df - len(self.root) + 1:g})", scale
         family = f"inverse-gamma({self.df / 2:g})" if len(scale) == 1 else f"inverse-Wishart({self.df:g})"
         return family, scale / np.sqrt(self.df)
+
+
+@dataclass(frozen=True)
+class ResolvedGamma:
+    """A gamma. With a negative shape, it is that of the reciprocal."""
+
+    shape: float
+    rate: float
+    stated: bool = False
+
+    def log_scale_terms(self) -> Floats:
+        """(a, b, c), where the log u has the log density a·u − b·exp(u) − c·exp(−u)."""
+        return np.array([self.shape, self.rate * (self.shape > 0), self.rate * (self.shape < 0)])
+
+    def log_density(self, values: Floats) -> Floats:
+        a, b, c = self.log_scale_terms()
+        constant = abs(a) * math.log(self.rate) - math.lgamma(abs(a))
+        return np.asarray(constant + (a - 1) * np.log(values) - b * values - c / values)
+
+    def draw(self, rng: np.random.Generator) -> float:
+        return float(max(rng.gamma(abs(self.shape), 1 / self.rate), 1e-300) ** np.sign(self.shape))
+
+    def describe(self) -> dict[str, float]:
+        names = ("gamma shape", "gamma rate") if self.shape > 0 else ("inverse-gamma shape", "inverse-gamma scale")
+        return dict(zip(names, (abs(self.shape), self.rate), strict=True))
+
+
+def resolve_gamma(name: str, stated: object, default: ResolvedGamma) -> ResolvedGamma:
+    if isinstance(stated, Gamma):
+        return ResolvedGamma(float(stated.shape), float(stated.rate), True)
+    if isinstance(stated, InverseGamma):
+        return ResolvedGamma(-float(stated.shape), float(stated.scale), True)
+    if stated is not None:
+        raise _wrong_family(name, stated, "Gamma or InverseGamma")
+    return default
 
 
 def check_keys(prior: Mapping[str, object] | None, allowed: Sequence[str]) -> Mapping[str, object]:
@@ -183,16 +267,18 @@ def resolve_normal(
     if not isinstance(stated, Normal):
         raise _wrong_family(name, stated, "Normal or Flat")
     mean = per_entry(stated.mean, keys, f"The prior mean of {name!r}", shape)
+    whole = not np.isnan(mean).any()
     if stated.sd is None:
         root = matrix_root(stated.cov, keys, f"The prior covariance of {name!r}")
     else:
         sd = per_entry(stated.sd, keys, f"The prior sd of {name!r}", shape)
         root = np.diag(sd)
         if len(left_out := np.flatnonzero(np.isnan(sd))):
+            whole = False
             if stated.conjugate:
                 raise ModelError(f"A conjugate prior on {name!r} needs an sd for every term.")
             root[np.ix_(left_out, left_out)] = default.part(left_out).root
-    return ResolvedNormal(np.where(np.isnan(mean), default.mean, mean), root, conjugate=bool(stated.conjugate))
+    return ResolvedNormal(np.where(np.isnan(mean), default.mean, mean), root, False, bool(stated.conjugate), whole)
 
 
 def resolve_covariance(name: str, stated: object, default: ResolvedCovariance, keys: Keys) -> ResolvedCovariance:
@@ -201,15 +287,14 @@ def resolve_covariance(name: str, stated: object, default: ResolvedCovariance, k
         return default
     if isinstance(stated, HalfT):
         scale = per_entry(stated.scale, keys, f"The prior scale of {name!r}")
-        return ResolvedCovariance.half_t(
-            stated.df, np.diag(np.where(np.isnan(scale), default.describe()[1], scale)), np.arange(size)
-        )
+        root = np.diag(np.where(np.isnan(scale), default.describe()[1], scale))
+        return replace(ResolvedCovariance.half_t(stated.df, root, np.arange(size)), stated=not np.isnan(scale).any())
     if not isinstance(stated, InverseWishart):
         raise _wrong_family(name, stated, "HalfT or InverseWishart")
     if stated.df <= size - 1:
         raise ModelError(f"The inverse-Wishart on {name!r} is improper: with {size} terms, df must exceed {size - 1}.")
     root = matrix_root(stated.scale, keys, f"The prior scale of {name!r}")
-    return ResolvedCovariance(float(stated.df), root, np.arange(size), np.zeros(0))
+    return ResolvedCovariance(float(stated.df), root, np.arange(size), np.zeros(0), True)
 
 
 def resolve_errors(name: str, stated: object, default: ResolvedCovariance, keys: Keys) -> ResolvedCovariance:

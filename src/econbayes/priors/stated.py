@@ -45,7 +45,7 @@ class Normal:
 
 @dataclass(frozen=True)
 class InverseGamma:
-    """On a variance: density ∝ x^−(shape+1) exp(−scale/x)."""
+    """Density ∝ x^−(shape+1) exp(−scale/x)."""
 
     shape: float
     scale: float
@@ -53,6 +53,18 @@ class InverseGamma:
     def __post_init__(self) -> None:
         _check(self, "shape", positive=True, single=True)
         _check(self, "scale", positive=True, single=True)
+
+
+@dataclass(frozen=True)
+class Gamma:
+    """Density ∝ x^(shape−1) exp(−rate · x)."""
+
+    shape: float
+    rate: float
+
+    def __post_init__(self) -> None:
+        _check(self, "shape", positive=True, single=True)
+        _check(self, "rate", positive=True, single=True)
 
 
 @dataclass(frozen=True)

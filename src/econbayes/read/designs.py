@@ -20,12 +20,13 @@ from econbayes.read.levels import Levels, Names, code_count, numbered_levels, re
 Columns = str | Sequence[str] | None  # names, or the text that they have in common
 
 _KEYS = ["version", "task", "alternative"]
+_BEST, _WORST = (re.compile(rf"{words}|(?<![a-z]){words[0]}(?![a-z])", re.I) for words in ("best|most", "worst|least"))
 _FIXED = re.compile("fixed|hold", re.I)
 
 
 def design(
     design: Source,
-    answers: Source,
+    answers: Source | None = None,
     *,
     unit: str | None = None,
     version: str | None = None,
@@ -43,7 +44,8 @@ def design(
     Args:
         design: Version, task and concept, in its first three columns, and then the attributes. Version 0 holds tasks
             that everybody saw. Where those are numbered apart, they are labelled "fixed 1" and so on.
-        answers: A row for each respondent, with the number of the chosen concept for each task, or a blank.
+        answers: A row for each respondent, with the number of the chosen concept for each task, or a blank. Without
+            answers each version is a unit, for `check_design` or a simulation.
         unit, version: Its columns; by default the first two.
         tasks: Its columns of answers, as a list or as the text that their names share. By default, all the others
             but `buy` and `weight`. Names with "fixed" or "hold" in them belong to version 0.
@@ -52,6 +54,8 @@ def design(
             chose it. A concept that is always all zeros or blanks is "none" too.
     """
     plan = _read_plan(design, "concept")
+    if answers is None:
+        return _unanswered(plan, bool(none), read_levels(levels))
     survey = _Survey(plan, answers, unit, version, {"weight": weight, "missing": missing})
     second = [] if buy is None else survey.select(buy, "buy")
     first = survey.select(tasks, "tasks", second)
@@ -91,8 +95,8 @@ def best_worst(
         answers: A row for each respondent, with a best and a worst for each question.
         coded: What those are: "position" in the question, or "item" number. No file tells which.
         unit, version: As in `design`.
-        best, worst: Their columns, as in `design`. By default those with "best" and "worst" in their names, or else
-            all the others, in pairs.
+        best, worst: Their columns, as in `design`. By default those with best, most or b, and worst, least or w, in
+            their names; or, if the names differ only in their numbers, all the others in pairs.
         levels: The items' names, as a list or a mapping from their numbers, or a table with a column `item`.
     """
     check_option("coded", coded, ("position", "item"))
@@ -104,8 +108,13 @@ def best_worst(
     survey = _Survey(plan, answers, unit, version, {"weight": weight, "missing": missing})
     if best is None and worst is None:
         rest = survey.others()
-        named = [[name for name in rest if word in name.casefold()] for word in ("best", "worst")]
-        best, worst = named if all(named) else (rest[::2], rest[1::2])
+        best, worst = ([name for name in rest if pattern.search(name)] for pattern in (_BEST, _WORST))
+        if not (best and worst):  # names that are only numbered cannot contradict the order of best and then worst
+            if len(_stems(rest)) > 1:
+                raise DataError(
+                    f"Which of {listing(rest)} are the best, and which the worst? Say so with best= and worst=."
+                )
+            best, worst = rest[::2], rest[1::2]
     columns = survey.select(best, "best"), survey.select(worst, "worst")
     table = survey.table(columns[0], [*columns[0], *columns[1]])
     table = table.with_column("alternative", table.frame["item"]) if coded == "item" else table
@@ -125,6 +134,18 @@ def best_worst(
     return Long(frame, table.roles | {"alternative": "item"}).finish(names)
 
 
+def _unanswered(plan: pd.DataFrame, none: bool, stated: Names) -> ChoiceData:
+    attributes = list(plan.columns[3:])
+    is_none = _find_none(plan, attributes)
+    table = Long(plan[~is_none], {"unit": "version", "task": "task", "alternative": "alternative"})
+    names, task = _find_codes(table.frame, table.task_numbers(), attributes, stated), table.task_numbers()
+    if none or is_none.any():
+        first = np.unique(task, return_index=True)[1]
+        table = table.with_column("chosen", 0).with_none(first, first < 0)
+        table = Long(table.frame.drop(columns=table.roles["chosen"]), table.roles | {"chosen": None})
+    return table.finish(names)
+
+
 def _read_plan(source: Source, third: str) -> pd.DataFrame:
     plan = read_table(source)
     if plan.shape[1] < 4:
@@ -142,6 +163,10 @@ def _read_plan(source: Source, third: str) -> pd.DataFrame:
         raise DataError(
             f"The design's first three columns, {listing(plan.columns[:3])}, must number the version, the task and the "
             f"{third}, but data row {faulty.argmax() + 1:,} is blank there, or repeats an earlier row."
+        )
+    if table["alternative"].min() < 1:
+        raise DataError(
+            f"The design numbers a {third} 0, but the answer 0 means skipped. Number them, and the answers, from 1."
         )
     attributes = plan.iloc[:, 3:].rename(columns=label_text).reset_index(drop=True)
     return pd.concat([table.astype(int), attributes], axis=1).sort_values(_KEYS, ignore_index=True)
@@ -210,6 +235,10 @@ class _Survey:
                 f"{listing(names)}. Name them with {argument}=, and any dual response with buy=."
             )
         fixed = [name for name in names if _FIXED.search(name)]
+        if wanted is None and len(_stems([name for name in names if name not in fixed])) > 1:
+            raise DataError(
+                f"Not all of {listing(names)} look like answers. List the answers, in order, with {argument}=."
+            )
         if len(fixed) != len(self._fixed_tasks):
             if self._apart:
                 raise DataError(
@@ -270,8 +299,12 @@ class _Survey:
         return np.where(values == 0, np.nan, values)
 
 
+def _stems(names: list[str]) -> set[str]:
+    return {re.sub(r"\d+", "", name).casefold() for name in names}
+
+
 def _in_order(names: list[str]) -> list[str]:
     """By the numbers in the names, where those are all that differ; some exports put Task10 before Task2."""
-    if len({re.sub(r"\d+", "", name).casefold() for name in names}) > 1:
+    if len(_stems(names)) > 1:
         return names
     return sorted(names, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])

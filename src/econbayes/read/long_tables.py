@@ -47,7 +47,15 @@ def numbered(
     roles = {"unit": unit, "task": task, "alternative": alternative, "weight": weight, "missing": missing}
     table = Long(frame := read_table(data), roles)
     numbers = pd.Series(as_numbers(find_column(frame, answer, "answer"), table.locate)).replace(0, np.nan)
-    answers = numbers.groupby(table.task_numbers())
+    answers, own = numbers.groupby(table.task_numbers()), pd.to_numeric(table.column("alternative"), errors="coerce")
+    if own.min() < 1:
+        raise DataError(
+            f"Column {alternative!r} has an alternative 0, but the answer 0 means no answer. Number them from 1."
+        )
+    if numbers.max() == 1 and own[numbers == 1].nunique() > 1 and numbers.isna().any():
+        raise DataError(
+            f"Column {answer!r} marks the chosen row with a 1. Read such a table with ChoiceData or read.long."
+        )
     faulty = (answers.transform("nunique") != 1).to_numpy()
     if faulty.any() and (missing == "error" or faulty.all()):
         raise DataError(
@@ -56,7 +64,7 @@ def numbered(
             'pass missing="drop" to leave out such tasks.'
         )
     table = Long(frame.loc[:, frame.columns.map(label_text) != label_text(answer)], roles)
-    first = pd.to_numeric(table.column("alternative"), errors="coerce").groupby(table.task_numbers()).transform("min")
+    first = own.groupby(table.task_numbers()).transform("min")
     # A task without an answer keeps its rows and gets no choice, so that ChoiceData drops and counts it.
     table = table.with_answers(np.where(faulty, first, answers.transform("max")), none)
     lost = np.bincount(Long(frame, roles).task_numbers(), faulty) > 0

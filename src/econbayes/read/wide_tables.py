@@ -1,5 +1,7 @@
 """Tables with a row for each task."""
 
+import difflib
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -125,7 +127,16 @@ def _find_attributes(headers: list[str], names: list[str]) -> dict[str, dict[int
             if at in (own := attributes.setdefault(attribute, {})):
                 raise DataError(f"Both {own[at]!r} and {header!r} give {attribute!r} of {names[at]!r}. Remove one.")
             own[at] = header
-    return attributes
+    for (first, ours), (second, theirs) in itertools.combinations(attributes.items(), 2):
+        if not set(ours) & set(theirs) and difflib.SequenceMatcher(None, first, second).ratio() >= 0.8:
+            raise DataError(
+                f"The headers {listing([*ours.values(), *theirs.values()])} may be one attribute in two spellings. "
+                "Spell it one way, or give the two names that differ more."
+            )
+    # One header such as income2, with no mark before the number, is no attribute of the second alternative.
+    return {
+        name: own for name, own in attributes.items() if len(own) > 1 or not re.search(r"[^\W\d_]\d+$", *own.values())
+    }
 
 
 def _implied(headers: list[str], answers: list[str], outside: object) -> list[str]:

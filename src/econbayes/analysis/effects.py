@@ -1,0 +1,160 @@
+"""Marginal effects: how the expected outcome changes with a column, through every term that uses it."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.respondents import model_of, summary_of
+from econbayes.arguments import check_share
+from econbayes.arrays import Floats
+from econbayes.data.columns import as_labels, as_numbers, label_text
+from econbayes.data.reading import Source, read_table
+from econbayes.data.rows import Rows
+from econbayes.errors import ModelError, listing, suggestion
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import Arrays, spread_draws
+from econbayes.models.row_model import RowModel
+from econbayes.models.truth import read_truth
+
+_STEP = 1e-4
+_DRAWS = 200, 4000  # the fewest, for many rows, and the most
+_EVALUATIONS = 20_000_000
+_MOST_POINTS = 1000
+
+
+def margins(
+    fit: Fit,
+    of: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | Source | None = None,
+    *,
+    kind: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """The effect of each column on the expected outcome, by default averaged over the fitted rows.
+
+    A number's is the derivative through the formula. A factor's is the difference of each level from the base, and a
+    0/1 column's that of 1 from 0. Where the formula jumps with a number, as in `I(age > 60)`, it is that of adding 1.
+
+    Args:
+        fit: Of a model with one outcome, or of an `IV`. An ordered probit has an effect on each category's probability.
+        of: Some columns; by default all on the right side.
+        at: A mapping from columns to a value or a list, at which to hold them while the others stay as observed. Or a
+            table, for the effects at each of its rows.
+        kind: For a Tobit: the effect on the "observed" outcome, on the outcome given that it is "uncensored", or on the
+            "probability" that it is.
+        parameters: Values of the parameters, such as an estimate, to use in place of the posterior's draws.
+        prob: What the intervals hold.
+    """
+    model = model_of(fit, RowModel, "a regression of some kind; for choices, use eb.Market")  # type: ignore[type-abstract]
+    check_share("prob", prob)
+    if kind not in (None, *model.response_kinds):
+        raise ModelError(
+            f"kind must be {listing(model.response_kinds) or 'left out'} for a {type(model).__name__}, not {kind!r}."
+        )
+    known = model.index_codings[0].formula.columns
+    names = known if of is None else [of] if isinstance(of, str) else list(of)
+    if not names or (unknown := [name for name in names if name not in known]):
+        fault = f"{unknown[0]!r} is no column of the formula's right side" if names else "There is no column to change"
+        raise ModelError(f"{fault}. {suggestion(unknown[0], known) if names else ''}")
+
+    count = int(np.clip(_EVALUATIONS // len(model.rows), *_DRAWS))
+    draws = spread_draws(fit.posterior, min(count, fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"]))
+    if parameters is not None:
+        fixed = read_truth(parameters, model.layout)
+        draws = {name: fixed[name][None] if name in fixed else own.mean(axis=0)[None] for name, own in draws.items()}
+    effects, (levels, points) = _Effects(model, draws, kind), _points(model, at)
+    tables = {}
+    for key, rows in points:
+        labels, values = zip(*(effect for name in names for effect in effects.of(name, rows)), strict=True)
+        index = pd.Index(labels, name="effect of")
+        if categories := model.response_labels:
+            index = pd.MultiIndex.from_product([index, categories], names=[index.name, "category"])
+        tables[key] = summary_of(np.concatenate(values), index, prob)
+    return pd.concat(tables, names=levels) if levels else tables[()]
+
+
+def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], list[tuple[Any, Rows]]]:
+    """The names of the index's levels, and for each key the rows to average over."""
+    columns = list(dict.fromkeys(model.index_columns))
+    if at is None or isinstance(at, Mapping):
+        if unknown := [name for name in at or {} if name not in columns]:
+            raise ModelError(
+                f"at= names {unknown[0]!r}, which the model does not use. {suggestion(unknown[0], columns)}"
+            )
+        grids = {name: list(own) if np.ndim(own) else [own] for name, own in (at or {}).items()}
+        if not 0 < np.prod([len(own) for own in grids.values()], dtype=float) <= _MOST_POINTS:
+            raise ModelError(f"at= must give from 1 to {_MOST_POINTS:,} combinations of values.")
+        keys = list(itertools.product(*grids.values()))
+        frames = (model.rows.frame.assign(**dict(zip(grids, key, strict=True))) for key in keys)
+        levels, points = list(grids), [(key, Rows(frame, columns)) for key, frame in zip(keys, frames, strict=True)]
+    else:
+        frame = read_table(at)
+        if len(frame) > _MOST_POINTS or frame.index.has_duplicates:
+            raise ModelError(f"A table in at= may have {_MOST_POINTS:,} rows, each with an index of its own.")
+        frame = frame.set_axis(frame.index.to_flat_index().map(label_text) if frame.index.nlevels > 1 else frame.index)
+        levels, points = ["row"], [((key,), Rows(frame.iloc[[row]], columns)) for row, key in enumerate(frame.index)]
+    for _, rows in points:
+        rows.incomplete(model.index_codings, "Fill in those values.")
+    return levels, points
+
+
+class _Effects:
+    """Each effect is (output, draw)."""
+
+    def __init__(self, model: RowModel, draws: Arrays, kind: str | None) -> None:
+        self._model, self._draws, self._kind = model, draws, kind
+        self._codings, self._coef = model.index_codings, model.index_coefficients(draws)
+
+    def of(self, name: str, rows: Rows) -> Iterator[tuple[str, Floats]]:
+        fitted, coding = self._model.rows, self._codings[0]
+        uses = {text: own for text, own in coding.formula.expressions.items() if name in own.columns}
+        factors = [text for text in uses if text in coding.levels]
+        if factors or name in coding.categorical:
+            levels = coding.levels[factors[0]] if factors else as_labels(fitted.frame[name]).categories.tolist()
+            base = getattr(getattr(uses[factors[0]], "contrasts", None), "base", None) if factors else None
+            base = next((level for level in levels if level == base), levels[0])
+            before = self._mean(rows, name, base)
+            for level in levels:
+                if level != base:
+                    yield f"{name}: {label_text(level)} vs {label_text(base)}", self._mean(rows, name, level) - before
+            return
+        seen, values = (as_numbers(own.frame[name], own.locate) for own in (fitted, rows))
+        if np.isin(seen, (0, 1)).all():
+            yield f"{name}: 1 vs 0", self._mean(rows, name, 1.0) - self._mean(rows, name, 0.0)
+        elif any(own.has_jumps for own in uses.values()):
+            yield f"{name}: +1", self._mean(rows, name, values + 1) - self._mean(rows, name, values)
+        else:
+            # Steps shrink near zero, where a log would end, and stay inside the data, where a spline would.
+            spread = seen.std() or 1.0
+            step = _STEP * np.where(values == 0, spread, np.minimum(np.abs(values), spread))
+            ends = [np.where(values <= seen.max(), np.minimum(values + step, seen.max()), values + step)]
+            ends.append(np.where(values >= seen.min(), np.maximum(values - step, seen.min()), values - step))
+            yield name, self._slope(rows, name, *ends)
+
+    def _changed(self, rows: Rows, name: str, values: Any) -> Rows:
+        return Rows(rows.frame.assign(**{name: values}), rows.frame.columns)
+
+    def _response(self, index: Floats, rows: Rows, piece: slice) -> Floats:
+        return self._model.response(index, self._draws, rows, piece, self._kind)
+
+    def _pieces(self, rows: Rows) -> Iterator[slice]:
+        return rows.pieces(len(self._coef) * max(len(self._model.response_labels), 1))
+
+    def _mean(self, rows: Rows, name: str, values: Any) -> Floats:
+        rows = self._changed(rows, name, values)
+        parts = (self._response(rows.matrix(self._codings, at) @ self._coef.T, rows, at) for at in self._pieces(rows))
+        return np.asarray(sum(own.sum(axis=1) for own in parts)) / len(rows)
+
+    def _slope(self, rows: Rows, name: str, upper: Floats, lower: Floats) -> Floats:
+        ends, total = [self._changed(rows, name, own) for own in (upper, lower)], np.zeros(1)
+        for at in self._pieces(rows):
+            above, below = (own.matrix(self._codings, at) for own in ends)
+            # The index is split, so that a large level does not round away a small change.
+            middle, half = (above + below) / 2 @ self._coef.T, (above - below) / 2 @ self._coef.T
+            change = self._response(middle + half, rows, at) - self._response(middle - half, rows, at)
+            total = total + (1 / (upper - lower)[at]) @ change
+        return total / len(rows)

@@ -1,0 +1,123 @@
+"""Marginal likelihoods: exact where there is a closed form, and otherwise by bridge sampling."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+from scipy.special import expit
+
+from econbayes.analysis.respondents import model_of
+from econbayes.arguments import check_option
+from econbayes.arrays import Floats
+from econbayes.errors import ModelError, listing
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import Arrays, Model
+
+_MOST_PARAMETERS = 200
+_MOST_DRAWS = 4000  # on each side of the bridge
+
+
+class Evidence(NamedTuple):
+    log_marginal_likelihood: float
+    error: float  # the Monte Carlo standard error of that log
+    method: str
+
+
+def marginal_likelihood(fit: Fit, method: str = "auto") -> Evidence:
+    """The log density of the outcomes under the prior, which you must have stated in full, and which must be proper.
+
+    By default it is exact under a conjugate prior, and otherwise comes from bridge sampling (Meng and Wong, 1996).
+    `method="bridge"` insists on the latter.
+    """
+    check_option("method", method, ("auto", "bridge"))
+    model = model_of(fit, Model, "one of our models")  # type: ignore[type-abstract]
+    if unstated := model.unstated_priors:
+        raise ModelError(
+            f"A marginal likelihood depends on the prior's width, so it needs a proper prior that you have stated for "
+            f"every term. State the prior on {listing(unstated)}, or compare by leave-one-out."
+        )
+    if method == "auto" and model.has_exact_evidence:
+        return Evidence(model.log_marginal_likelihood(), 0.0, "exact")
+    return _bridge(fit, model)
+
+
+class _Unbounded:
+    """The parameters as one vector that may take any value."""
+
+    def __init__(self, draws: Arrays) -> None:
+        self._shapes = {name: own.shape[1:] for name, own in draws.items()}
+
+    def vectors(self, draws: Arrays) -> Floats:
+        parts = []
+        for name, own in draws.items():
+            if name == "cov":
+                root, diagonal = np.linalg.cholesky(own), np.arange(own.shape[1])
+                root[:, diagonal, diagonal] = np.log(root[:, diagonal, diagonal])
+                own = root[:, *np.tril_indices(len(diagonal))]
+            elif name == "cutpoints":
+                own = np.column_stack([own[:, 0], np.log(np.diff(own))])
+            parts.append(np.log(own)[:, None] if own.ndim == 1 else own)
+        return np.hstack(parts)
+
+    def draws(self, vectors: Floats) -> tuple[Arrays, Floats]:
+        """With the log Jacobian."""
+        draws, jacobian, start = {}, np.zeros(len(vectors)), 0
+        for name, shape in self._shapes.items():
+            size = shape[0] * (shape[0] + 1) // 2 if name == "cov" else int(np.prod(shape))
+            own, start = vectors[:, start : start + size], start + size
+            if name == "cov":
+                root, diagonal = np.zeros((len(own), *shape)), np.arange(shape[0])
+                root[:, *np.tril_indices(shape[0])] = own
+                jacobian += root[:, diagonal, diagonal] @ (shape[0] + 1 - diagonal) + shape[0] * np.log(2)
+                root[:, diagonal, diagonal] = np.exp(root[:, diagonal, diagonal])
+                own = root @ root.mT
+            elif name == "cutpoints":
+                jacobian += own[:, 1:].sum(axis=1)
+                own = np.column_stack([own[:, 0], np.exp(own[:, 1:])]).cumsum(axis=1)
+            elif not shape:
+                jacobian += own[:, 0]
+                own = np.exp(own[:, 0])
+            draws[name] = own
+        return draws, jacobian
+
+
+def _bridge(fit: Fit, model: Model) -> Evidence:
+    """The first half of each chain shapes a Student t, and the second half is bridged to it."""
+    from arviz_stats.base import array_stats
+
+    draws, chains = {str(name): own.values for name, own in fit.posterior.items()}, fit.posterior.sizes["chain"]
+    flat = {name: own.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
+    space = _Unbounded(flat)
+    vectors = space.vectors(flat).reshape(chains, fit.posterior.sizes["draw"], -1)
+    first, second = np.array_split(vectors, 2, axis=1)
+    first, size = first.reshape(-1, vectors.shape[2]), vectors.shape[2]
+    if size > _MOST_PARAMETERS or len(first) < 10 * size:
+        raise ModelError(
+            f"Bridge sampling takes up to {_MOST_PARAMETERS} parameters, and 20 draws for each. This fit has {size}, "
+            f"and {chains * vectors.shape[1]:,} draws. Fit with more draws=, or compare by leave-one-out."
+        )
+    centre, root = first.mean(axis=0), np.linalg.qr((first - first.mean(axis=0)) / np.sqrt(len(first)), mode="r")
+    ours = second[:, :: -(-second[..., 0].size // _MOST_DRAWS)].reshape(-1, size)
+    proposal = stats.multivariate_t(np.zeros(size), df=30 + size)
+    theirs = centre + proposal.rvs(len(ours), np.random.default_rng(fit.seed)).reshape(-1, size) @ root
+
+    def log_ratios(points: Floats) -> Floats:
+        parameters, jacobian = space.draws(points)
+        density = model.log_prior_density(parameters) + jacobian + np.linalg.slogdet(root)[1]
+        for _, own in model.log_likelihoods(parameters):
+            density += own.sum(axis=0)
+        return np.asarray(density - proposal.logpdf(np.linalg.solve(root.T, (points - centre).T).T))
+
+    at_ours, at_theirs = log_ratios(ours), log_ratios(theirs)
+    effective = min(
+        float(array_stats.ess(at_ours.reshape(chains, -1), chain_axis=0, draw_axis=1, method="mean")), len(ours)
+    )
+    odds, estimate = np.log(effective / len(theirs)), float(np.median(at_ours))
+    for _ in range(1000):
+        into, out_of = expit(at_theirs - estimate + odds), expit(estimate - at_ours - odds)
+        estimate += (change := np.log(into.mean() / out_of.mean()) - odds)
+        if abs(change) < 1e-8:
+            break
+    # Frühwirth-Schnatter's (2004) relative error, of the two averages whose ratio is the estimate.
+    error = np.sqrt(into.var() / into.mean() ** 2 / len(into) + out_of.var() / out_of.mean() ** 2 / effective)
+    return Evidence(float(estimate), float(error), "bridge")

@@ -1,0 +1,146 @@
+"""Linear instrumental variables."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.linalg
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.choices import Missing
+from econbayes.data.coding import Coding
+from econbayes.data.formula import Formula, split_instruments
+from econbayes.data.reading import Source, read_table
+from econbayes.data.rows import Rows
+from econbayes.errors import DataWarning, ModelError, listing, warn
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import Arrays, spread_draws
+from econbayes.models.linear import LinearModel
+from econbayes.models.row_model import Predictor
+from econbayes.models.systems import check_size
+
+_WEAK = 10.0  # Staiger and Stock's (1997) rule of thumb
+
+
+class IV(LinearModel):
+    """y = x′β + w′γ + e, where the endogenous terms are w = Π′(x, z) + v, and a row's (e, v) is N(0, Σ).
+
+    The likelihood is that of a `SUR` of these equations. To its sweep we add a joint draw of β, γ and the regression of
+    e on v. Without it, γ and Σ hold each other in place unless the instruments explain most of w.
+
+    Args:
+        formula: Such as "y ~ x + [w1 + w2 ~ z1 + z2]". A coefficient is labelled like `y~w1` or `w1~z1`.
+        data: A pandas or polars frame, or a path.
+        prior: Maps "coef" and "cov" to priors. `print(model)` shows the defaults.
+        missing: "drop" leaves out, and counts, rows that lack a value. By default they are an error.
+
+    Attributes:
+        strength: The instruments' first-stage F. With several endogenous terms, it is that of their weakest
+            combination (Cragg and Donald, 1993).
+    """
+
+    several_outcomes = is_triangular = True
+
+    def __init__(
+        self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
+    ) -> None:
+        outcome, exogenous, endogenous, instruments = split_instruments(formula)
+        self._formula, own = formula, [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()]
+        if crossed := [term for term, factors in endogenous.terms.items() if len(factors) > 1]:
+            raise ModelError(f"Each endogenous term is one column of numbers. Write {crossed[0]!r} as I(a * b).")
+        left = [outcome, *(Formula(f"0 + {expression.quoted}") for expression in own)]
+        structural = Formula(" + ".join([exogenous, *(expression.quoted for expression in own)]))
+        first_stage = Formula(f"{exogenous} + {instruments.text}")
+        for term, factors in first_stage.terms.items():
+            read = {name for text in factors for name in first_stage.expressions[text].columns}
+            if inside := next((one for one in left if set(one.columns) <= read), None):
+                raise ModelError(
+                    f"The term {term!r} depends on {listing(inside.terms)}, "
+                    "so it cannot be exogenous or an instrument. "
+                    "Remove it, or put it among the endogenous terms."
+                )
+        right = [structural, *[first_stage] * len(own)]
+        self._learn(left, right, self._read(left, right, read_table(data), missing))
+        check_size(len(self.terms))
+        if self._n_instruments < len(own):
+            raise ModelError(
+                f"{len(own)} endogenous terms need as many instruments that are not among the other terms, "
+                f"not {self._n_instruments}."
+            )
+        self._learn_prior(prior)
+        if self._prior.coef.flat or self._prior.errors.flat:
+            raise ModelError("A flat prior can leave an IV with no posterior. Use the default, or state a proper one.")
+        self._judge_instruments()
+
+    @property
+    def _n_instruments(self) -> int:
+        return len(self._designs[1].names) - len(self._designs[0].names) + len(self.outcomes) - 1
+
+    def _judge_instruments(self) -> None:
+        def squares(columns: Floats) -> Floats:
+            residuals = endogenous - columns @ np.linalg.lstsq(columns, endogenous)[0]
+            return np.asarray(residuals.T @ residuals)
+
+        (structural, everything), own = (self._root[:, own] for own in self._columns[:2]), list(self._fed_columns)
+        endogenous, exogenous = structural[:, own], np.delete(structural, own, axis=1)
+        left = squares(everything @ self._transforms[1])
+        explained = squares(exogenous / np.linalg.norm(exogenous, axis=0)) - left
+        least = scipy.linalg.eigh(explained, left, eigvals_only=True)[0]
+        self.strength = float(least * (self._n_rows - everything.shape[1]) / self._n_instruments)
+        text = (
+            f"The instruments are weak: their first-stage F is {self.strength:.1f}, and should be at least {_WEAK:g}. "
+            "The estimates may lean towards least squares, and depend on the prior."
+        )
+        self.standing_cautions = [text] * (self.strength < _WEAK)
+        if self.standing_cautions:
+            warn(text, DataWarning)
+
+    def title(self) -> str:
+        data = super().title().split("\n")[-1]
+        return f"IV: {self._formula.strip()}\n{data}\nInstruments: first-stage F {self.strength:.1f}"
+
+    @property
+    def index_codings(self) -> list[Coding]:
+        return self._designs[:1]
+
+    def index_coefficients(self, draws: Arrays) -> Floats:
+        return draws["coef"][:, self._equation == 0]
+
+    @property
+    def _predicts_several(self) -> bool:
+        return False
+
+    def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+        return self.index_columns
+
+    def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+        return rows.incomplete(self.index_codings, remedy)
+
+    def _predictor(
+        self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> Predictor:
+        """Of the outcome, were its terms set to these values. That needs no instruments."""
+        draws = spread_draws(fit.posterior, count)
+
+        def predictor(piece: slice) -> tuple[Floats, Floats]:
+            means = (rows.matrix(self.index_codings, piece) @ self.index_coefficients(draws).T)[:, None]
+            return means, means + np.sqrt(draws["cov"][:, 0, 0]) * rng.standard_normal(means.shape)
+
+        return predictor
+
+    def data(self) -> pd.DataFrame:
+        exogenous = self._designs[1].formula.columns
+        return self.rows.frame[exogenous].assign(**dict(zip(self.outcomes, self._observed.T, strict=True)))
+
+    def with_more(self, data: Source) -> Self:
+        result = super().with_more(data)
+        result._judge_instruments()
+        return result
+
+    def to_record(self) -> dict[str, Any]:
+        return super().to_record() | {"formula": self._formula, "strength": self.strength}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        super().restore(record, tables, coords)
+        self._formula, self.strength = record["formula"], record["strength"]

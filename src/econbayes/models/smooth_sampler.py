@@ -1,0 +1,169 @@
+"""The one sampler of models with few parameters and a smooth posterior: Hamiltonian steps in the Laplace metric."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Flags, Floats
+from econbayes.inference.model import Arrays, Draws
+from econbayes.kernels import pooled, single_index
+from econbayes.kernels.compiling import boolean, entry_point, kernel_by_type
+from econbayes.kernels.hamiltonian import (
+    QUARTER_TURN,
+    acceptance,
+    count_leaps,
+    drift,
+    jitter,
+    kick,
+    kick_share,
+    tune_step,
+    tuning_gain,
+)
+from econbayes.kernels.linalg import copy_matrix, inner
+from econbayes.kernels.random import Stream, draw_uniform, fill_normal, new_streams
+
+_MOST_LEAPS = 32.0
+
+Target = pooled.PooledTarget | single_index.IndexTarget
+_evaluate: Callable[..., float] = kernel_by_type(
+    {pooled.PooledTarget: pooled.evaluate, single_index.IndexTarget: single_index.evaluate}
+)
+
+
+class Laplace(NamedTuple):
+    mode: Floats
+    metric: Floats  # the lower Cholesky factor of the curvature there
+
+
+def find_mode(
+    density: Callable[[Floats], float], slopes: Callable[[Floats], tuple[Floats, Floats]], start: Floats
+) -> Laplace:
+    """By Newton's method with step halving. `slopes` gives the gradient and minus the Hessian."""
+    point, height = start, density(start)
+    for _ in range(100):
+        gradient, curvature = slopes(point)
+        # Away from the mode, the log of a dispersion or of a gap can bend the wrong way.
+        scale = np.sqrt(np.maximum(np.abs(np.diag(curvature)), 1e-12))
+        values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
+        root = scale[:, None] * vectors * np.sqrt(np.maximum(np.abs(values), 1e-13))
+        step = np.linalg.solve(root.T, whitened := np.linalg.solve(root, gradient))
+        if not whitened @ whitened > 1e-4:
+            break
+        for _ in range(60):
+            if (trial := density(point + step)) >= height:
+                break
+            step /= 2
+        else:
+            break
+        point, height = point + step, trial
+    triangle = np.linalg.qr(root.T, mode="r")
+    return Laplace(point, np.ascontiguousarray(triangle.T * np.sign(np.diag(triangle))))
+
+
+class SmoothState(NamedTuple):
+    coef: Floats  # (1, parameter)
+    force: Floats  # (1, parameter): of the log posterior
+    density: Floats  # (1): NaN until it has been computed
+    step: Floats  # (1)
+    stream: Stream
+
+
+@entry_point
+def _advance(
+    target: Target,
+    metric: Floats,
+    state: SmoothState,
+    first: int,
+    warmup: int,
+    keep: Flags,
+    draws: Floats,
+    rates: Floats,
+) -> None:
+    momentum, coef, force, kept = state.coef.copy(), state.coef.copy(), state.coef.copy(), 0
+    if np.isnan(state.density[0]):
+        state.density[0] = _evaluate(target, state.coef[0], state.force[0], boolean(True))
+    for sweep in range(len(keep)):
+        fill_normal(state.stream, momentum)
+        step, n_leaps = jitter(state.stream, state.step[0]), count_leaps(QUARTER_TURN, state.step[0], _MOST_LEAPS)
+        copy_matrix(coef, state.coef)
+        copy_matrix(force, state.force)
+        density = state.density[0]
+        log_ratio = inner(momentum, momentum) / 2 - density
+        for leap in range(n_leaps + 1):
+            if leap:
+                drift(coef[0], metric, momentum[0], step)
+                density = _evaluate(target, coef[0], force[0], leap == n_leaps)
+            kick(momentum[0], metric, force[0].copy(), kick_share(leap, n_leaps) * step)
+        rate = acceptance(log_ratio + density - inner(momentum, momentum) / 2)
+        if draw_uniform(state.stream) < rate:
+            copy_matrix(state.coef, coef)
+            copy_matrix(state.force, force)
+            state.density[0] = density
+        state.step[0] = tune_step(state.step[0], rate, tuning_gain(first + sweep, warmup))
+        if keep[sweep]:
+            copy_matrix(draws[kept:], state.coef)
+            rates[kept] = rate
+            kept += 1
+
+
+class Coordinates(NamedTuple):
+    to_user: Callable[[Floats], Arrays]  # from (draw, parameter)
+    from_user: Callable[[Arrays], Floats]  # of one draw
+
+
+class SmoothChain:
+    def __init__(
+        self,
+        target: Target,
+        laplace: Laplace,
+        coordinates: Coordinates,
+        start: Floats,
+        seed: np.random.SeedSequence,
+        warmup: int,
+    ) -> None:
+        self._target, self._metric, self._coordinates, self._warmup = target, laplace.metric, coordinates, warmup
+        coef, self._sweeps = start[None].copy(), np.zeros(1, np.int64)
+        self._state = SmoothState(coef, 0 * coef, np.full(1, np.nan), np.full(1, 0.5), new_streams(seed, 1)[0])
+
+    def advance(self, keep: Flags, keep_units: Flags) -> Draws:
+        draws, rates = np.zeros((keep.sum(), len(self._metric))), np.zeros(keep.sum())
+        _advance(self._target, self._metric, self._state, self._sweeps[0], self._warmup, keep, draws, rates)
+        self._sweeps += len(keep)
+        return Draws(self._coordinates.to_user(draws), {"acceptance_rate": rates}, {})
+
+    def unit_sums(self) -> Arrays:
+        return {}
+
+    def state(self) -> Arrays:
+        return self._state._asdict() | {"sweeps": self._sweeps}
+
+    def place(self, parameters: Arrays) -> None:
+        self._state.coef[0], self._state.density[0] = self._coordinates.from_user(parameters), np.nan
+
+    def parameters(self) -> Arrays:
+        return {name: own[0] for name, own in self._coordinates.to_user(self._state.coef).items()}
+
+
+def smooth_chains(
+    target: Target,
+    density: Callable[[Floats], float],
+    laplace: Laplace,
+    coordinates: Coordinates,
+    seeds: Sequence[np.random.SeedSequence],
+    warmup: int,
+) -> list[SmoothChain]:
+    """Each starts about two sds from the mode, or nearer where the posterior falls off a cliff."""
+    chains, floor = [], density(laplace.mode) - 10 * len(laplace.mode)
+    for seed in seeds:
+        own, scatter = seed.spawn(2)
+        noise = 2 * np.linalg.solve(laplace.metric.T, np.random.default_rng(scatter).standard_normal(len(laplace.mode)))
+        while noise.any() and not density(laplace.mode + noise) > floor:
+            noise /= 2
+        chains.append(SmoothChain(target, laplace, coordinates, laplace.mode + noise, own, warmup))
+    return chains
+
+
+def linear_map(rows: Floats, matrix: Floats) -> Floats:
+    """rows · matrix′, with the same rounding however many rows there are, as BLAS does not promise."""
+    return np.asarray(np.einsum("dj,ij->di", rows, matrix))

@@ -1,0 +1,158 @@
+"""Models side by side, as in a paper."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.comparison import named
+from econbayes.analysis.respondents import model_of
+from econbayes.arguments import check_option, check_share, whole_number
+from econbayes.data.columns import label_text
+from econbayes.errors import ModelError, suggestion
+from econbayes.files import FileKind, Target
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import Model
+from econbayes.models.choice import ChoiceModel
+from econbayes.models.instruments import IV
+from econbayes.models.row_model import RowModel
+
+_NOTE = "Posterior means, with"
+_SUFFIXES = {".txt": "text", ".md": "markdown", ".html": "html", ".tex": "latex"}
+# A paper into which a table was pasted does not both start and end as one.
+_WHOLE = (
+    rf"(\\begin\{{tabular\}}|<meta charset=.utf-8.>\s<table>|[ |]).*\n.{{0,50}}{_NOTE} [^\n]*\n(\\end\{{tabular\}}\n)?"
+)
+_TABLE = FileKind("table of ours", lambda file: bool(re.fullmatch(_WHOLE.encode(), file.read(2**22), re.S)))
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''"}
+_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
+
+
+class Table:
+    """It prints as text, and shows as HTML in a notebook.
+
+    Attributes:
+        frame: Its cells, as text.
+    """
+
+    def __init__(self, frame: pd.DataFrame, n_facts: int, note: str) -> None:
+        self.frame, self._n_facts, self._note = frame, n_facts, note
+
+    def _render(self, style: str, escape: Any = str, rule: Any = None) -> str:
+        from tabulate import tabulate
+
+        def cell(text: object) -> str:
+            return str(escape(" ".join(label_text(text).split())))
+
+        rows: list[Any] = [list(map(cell, row)) for row in self.frame.itertuples(name=None)]
+        if rule is not None and self._n_facts:
+            rows.insert(-self._n_facts, rule)
+        align = ["left", *["right"] * self.frame.shape[1]]
+        return tabulate(rows, ["", *map(cell, self.frame)], style, disable_numparse=True, colalign=align)
+
+    def text(self) -> str:
+        from tabulate import SEPARATING_LINE
+
+        return f"{self._render('simple', rule=SEPARATING_LINE)}\n\n{self._note}"
+
+    def markdown(self) -> str:
+        def escape(text: str) -> str:
+            return re.sub(r"([\\`*_\[\]<>|~$&])", r"\\\1", text)
+
+        return f"{self._render('pipe', escape)}\n\n{self._note}"
+
+    def html(self) -> str:
+        return f"{self._render('html')}\n<p>{self._note}</p>"
+
+    def latex(self) -> str:
+        """A tabular, which needs the package booktabs."""
+
+        def escape(text: str) -> str:
+            return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(_LATEX.get(sign, sign) for sign in text))
+
+        top, header, *rows, _, end = self._render("latex_raw", escape).replace("\\hline\n", "", 2).splitlines()
+        if self._n_facts:
+            rows.insert(-self._n_facts, r"\midrule")
+        note = rf"\multicolumn{{{self.frame.shape[1] + 1}}}{{l}}{{\footnotesize {escape(self._note)}}}"
+        return "\n".join([top, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", note, end])
+
+    def save(self, path: Target) -> None:
+        """In the format that the name implies: .txt, .md, .html or .tex. It replaces only an earlier table."""
+        check_option("The file's ending", suffix := Path(path).suffix.lower(), _SUFFIXES)
+        start = '<meta charset="utf-8">\n' * (suffix == ".html")
+        _TABLE.write(path, f"{start}{getattr(self, _SUFFIXES[suffix])()}\n".encode())
+
+    __repr__ = text
+    _repr_html_ = html
+
+
+def table(
+    fits: Mapping[Any, Any] | Sequence[Any] | Fit,
+    *,
+    statistic: str = "sd",
+    terms: Sequence[str] | Mapping[str, str] | None = None,
+    digits: int | None = None,
+    prob: float = 0.95,
+) -> Table:
+    """A column for each fit, with its posterior means. It has the methods text, markdown, html, latex and save.
+
+    Args:
+        fits: A list, or a mapping from headings. A table from `margins` may stand for a fit.
+        statistic: What stands under each mean: the "sd", or the "interval".
+        terms: The rows to show, in order, or a mapping from those to their labels.
+        digits: Decimals. By default, enough to give a row's smallest sd two digits.
+        prob: What the intervals of fits hold.
+    """
+    check_option("statistic", statistic, ("sd", "interval"))
+    check_share("prob", prob)
+    columns = {heading: _column(fit, prob) for heading, fit in named(fits).items()}
+    parts = [estimates for estimates, _ in columns.values()]
+    known = pd.concat(parts).sort_values("is_other", kind="stable").index.unique().tolist()
+    labels = dict(terms) if isinstance(terms, Mapping) else {term: term for term in terms or known}
+    if unknown := [term for term in labels if term not in known]:
+        raise ModelError(f"No fit has the term {unknown[0]!r}. {suggestion(unknown[0], known)}")
+    index, rows = list[str](), list[list[str]]()
+    for term, label in labels.items():
+        found = [own.loc[term] if term in own.index else None for own in parts]
+        sd = min((own["sd"] for own in found if own is not None and own["sd"] > 0), default=0.01)
+        decimals = max(0, 1 - math.floor(math.log10(sd))) if digits is None else whole_number("digits", digits, 0, 20)
+        form = f"z.{decimals}f" if decimals <= 8 or digits else ".2e"
+        below = f"({{sd:{form}}})" if statistic == "sd" else f"[{{lower:{form}}}, {{upper:{form}}}]"
+        rows += [["" if own is None else text.format(**own) for own in found] for text in (f"{{mean:{form}}}", below)]
+        index += [label, ""]
+    facts = pd.DataFrame([own for _, own in columns.values()], dtype=object).fillna("").T
+    frame = pd.DataFrame(rows + facts.to_numpy().tolist(), index + list(facts.index), list(columns))
+    note = "standard deviations in parentheses" if statistic == "sd" else f"{100 * prob:g}% intervals in brackets"
+    return Table(frame, len(facts), f"{_NOTE} {note}.")
+
+
+def _column(fit: Any, prob: float) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The estimates, with the coefficients under their terms' names, and the facts below them."""
+    if isinstance(fit, pd.DataFrame) and {"mean", "sd", "lower", "upper"} <= set(fit):
+        names = [", ".join(map(label_text, key)) if isinstance(key, tuple) else label_text(key) for key in fit.index]
+        return pd.DataFrame(fit).set_axis(names).assign(is_other=False), {}
+    model = model_of(fit, object, "a model")
+    summary, facts = pd.DataFrame(fit.summary(prob)), {"Model": type(model).__name__}
+    if isinstance(model, IV):
+        prefix, facts["First-stage F"] = f"coef[{model.outcomes[0]}~", f"{model.strength:.1f}"
+        summary = summary[summary.index.str.startswith(prefix)].rename(index=lambda name: f"coef[{name[len(prefix) :]}")
+    if isinstance(model, RowModel):
+        facts = {"Outcome": ", ".join(model.outcomes[:1] if isinstance(model, IV) else model.outcomes)} | facts
+    if isinstance(model, RowModel | ChoiceModel) and model.has_data:
+        facts["Observations"] = f"{len(model.rows) if isinstance(model, RowModel) else model.choices.n_tasks:,}"
+    if fit.has_units:
+        facts["Units"] = f"{fit.unit_posterior.sizes['unit']:,}"
+    if not fit.converged or fit.cautions:
+        facts["Warning"] = "see the verdict" if fit.converged else "NOT CONVERGED"
+    is_coef = np.array([isinstance(model, Model) and name.startswith("coef[") for name in summary.index])
+    names = [name[5:-1] if own else name for name, own in zip(summary.index, is_coef, strict=True)]
+    names = [
+        f"{name} (parameter)" if names.count(name) > 1 and not own else name
+        for name, own in zip(names, is_coef, strict=True)
+    ]
+    return summary.set_axis(names).assign(is_other=~is_coef), facts
