@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow lint bench figures pins
 
@@ -8,10 +9,10 @@ demo: $(VENV)/.base
 	$(BIN)/econbayes demo --seed 1 --report report.html
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(PARALLEL) -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

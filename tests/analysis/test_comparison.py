@@ -118,7 +118,7 @@ def test_every_kind_of_model_has_leave_one_out(fit, panel):
         eb.NormalMixture("y", FRAME, 1),
     )
     plain = stats.norm.logpdf(FRAME["y"], FRAME["y"].mean(), FRAME["y"].std()).sum() - 2
-    assert [eb.compare(own.fit(seed=1))["elpd"].item() for own in models] == pytest.approx([plain] * 3, abs=4)
+    assert [eb.compare(own.fit(seed=1))["elpd"].item() for own in models] == pytest.approx([plain] * 3, rel=0.02)
 
 
 def test_a_prior_in_the_wrong_units_is_warned_of_and_its_pull_is_measured():

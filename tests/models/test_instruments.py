@@ -76,7 +76,7 @@ def test_weak_instruments_get_a_warning_with_their_f():
         ("y ~ x + [w ~ x]", "need as many instruments"),
         ("y ~ I(w**2) + [w ~ a]", "depends on 'w'"),
         ("y ~ x + [w ~ a + y]", "depends on 'y'"),
-        ("y ~ x + [w + w:x ~ a + b]", r"as I\(a \* b\)"),
+        ("y ~ x + [w + w:x ~ a + b]", "inside I"),
     ],
 )
 def test_a_faulty_formula_names_its_fault(formula, message):

@@ -4,7 +4,7 @@ import econbayes as eb
 
 import support
 
-FRAME = support.outcomes().assign(g=lambda f: f["g"].replace({"b": "<i>|50%_a&b", "c": "\\input{x}"}))
+FRAME = support.outcomes().assign(g=lambda f: f["g"].replace({"a": "0", "b": "<i>|50%_a&b", "c": "\\input{x}"}))
 
 
 @pytest.fixture(scope="module")

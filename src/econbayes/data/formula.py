@@ -92,6 +92,8 @@ def split_instruments(text: str) -> tuple[Formula, str, Formula, Formula]:
     start, end = found[0].span()
     before = text[:start].rstrip()
     outcome, exogenous = split_equation((before[:-1] if before.endswith("+") else f"{before} 1") + text[end:])
+    if re.search("[:*]", re.sub(r"\(.*\)", "", masked[start:end].partition("~")[0])):
+        raise ModelError("Each endogenous term is one column of numbers. A product goes inside I(), as in I(w * x).")
     endogenous, instruments = split_equation(text[start + 1 : end - 1], several=True)
     return outcome, exogenous.text, endogenous, instruments
 

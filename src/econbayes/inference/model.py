@@ -97,7 +97,7 @@ class Simulation(NamedTuple):
 
 def flat_draws(draws: xr.Dataset) -> dict[str, Array]:
     """Each variable with its chains joined end to end."""
-    return {str(name): own.values.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
+    return {str(name): own.values.reshape(own.shape[0] * own.shape[1], *own.shape[2:]) for name, own in draws.items()}
 
 
 def spread_positions(draws: xr.Dataset, count: int) -> Array:

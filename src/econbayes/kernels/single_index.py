@@ -66,7 +66,7 @@ def index_posterior(target: IndexTarget, theta: Floats, force: Floats, exactly: 
     for group in range(len(target.columns)):
         eta, weight, category = offset[group], present[group], target.category[group]
         for k in range(size):
-            eta += x[group, k] * linear[k]
+            eta += double(x[group, k]) * linear[k]
         if family == POISSON:
             own, slope = count[group] * eta - exp(eta), count[group] - exp(eta)
         elif family == NEGATIVE_BINOMIAL:

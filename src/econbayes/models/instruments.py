@@ -47,8 +47,6 @@ class IV(LinearModel):
     ) -> None:
         outcome, exogenous, endogenous, instruments = split_instruments(formula)
         self._formula, own = formula, [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()]
-        if crossed := [term for term, factors in endogenous.terms.items() if len(factors) > 1]:
-            raise ModelError(f"Each endogenous term is one column of numbers. Write {crossed[0]!r} as I(a * b).")
         left = [outcome, *(Formula(f"0 + {expression.quoted}") for expression in own)]
         structural = Formula(" + ".join([exogenous, *(expression.quoted for expression in own)]))
         first_stage = Formula(f"{exogenous} + {instruments.text}")

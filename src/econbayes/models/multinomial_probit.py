@@ -30,8 +30,8 @@ _TASKS_AT_ONCE = 500
 
 class MultinomialProbit(ChoiceModel):
     """The alternative with the highest utility is chosen. Less the base's, the utilities are (xⱼ − x_base)′β + eⱼ,
-    where a task's errors are N(0, Σ). The sweep is that of `MultivariateProbit`, with five scans of its first two steps, and
-    one scale for all equations.
+    where a task's errors are N(0, Σ). The sweep is that of `MultivariateProbit`, with five
+    scans of its first two steps, and one scale for all equations.
 
     The prior is on these parameters, which the posterior holds as `raw_coef` and `raw_cov`. In `coef` and `cov` they
     are normalised, so that the first variance is 1.
