@@ -82,7 +82,7 @@ def test_a_row_of_the_wrong_length_is_never_lost_in_silence(tmp_path, line, dama
     [
         ("empty.csv", b"", "no rows"),
         ("header.csv", b"a,b\n", "no rows"),
-        ("cut.csv.gz", gzip.compress(CSV.encode())[:100], "cut.csv.gz could not be read"),
+        ("cut.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:100], "cut.csv.gz could not be read"),
         ("not.parquet", b"a,b\n1,2\n", "not.parquet could not be read"),
         ("twice.csv", b"a,b,a\n1,2,3\n", "2 columns named 'a'"),
     ],

@@ -147,7 +147,7 @@ class _Effects:
     def _mean(self, rows: Rows, name: str, values: Any) -> Floats:
         rows = self._changed(rows, name, values)
         parts = (self._response(rows.matrix(self._codings, at) @ self._coef.T, rows, at) for at in self._pieces(rows))
-        return np.asarray(sum(own.sum(axis=1) for own in parts)) / len(rows)
+        return np.asarray(sum(own.sum(axis=1) for own in parts) / len(rows))
 
     def _slope(self, rows: Rows, name: str, upper: Floats, lower: Floats) -> Floats:
         ends, total = [self._changed(rows, name, own) for own in (upper, lower)], np.zeros(1)

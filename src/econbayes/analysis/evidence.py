@@ -9,6 +9,7 @@ from scipy.special import expit
 from econbayes.analysis.respondents import model_of
 from econbayes.arguments import check_option
 from econbayes.arrays import Floats
+from econbayes.data.scaling import mean_square_root
 from econbayes.errors import ModelError, listing
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, Model
@@ -96,7 +97,7 @@ def _bridge(fit: Fit, model: Model) -> Evidence:
             f"Bridge sampling takes up to {_MOST_PARAMETERS} parameters, and 20 draws for each. This fit has {size}, "
             f"and {chains * vectors.shape[1]:,} draws. Fit with more draws=, or compare by leave-one-out."
         )
-    centre, root = first.mean(axis=0), np.linalg.qr((first - first.mean(axis=0)) / np.sqrt(len(first)), mode="r")
+    centre, root = first.mean(axis=0), mean_square_root(first - first.mean(axis=0))
     ours = second[:, :: -(-second[..., 0].size // _MOST_DRAWS)].reshape(-1, size)
     proposal = stats.multivariate_t(np.zeros(size), df=30 + size)
     theirs = centre + proposal.rvs(len(ours), np.random.default_rng(fit.seed)).reshape(-1, size) @ root

@@ -1,5 +1,6 @@
 """A market simulator. Every quantity is computed within each draw, and summarised last."""
 
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -233,7 +234,7 @@ def _every_alternative(shelf: Shelf) -> pd.Index:
 
 def _numbers(name: str, values: Sequence[float]) -> Floats:
     own = np.atleast_1d(np.array(values, dtype=object)).tolist()
-    if not 0 < len(own) <= _MOST_POINTS or not all(isinstance(x, numbers.Real) and np.isfinite(x) for x in own):
+    if not 0 < len(own) <= _MOST_POINTS or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in own):
         raise ModelError(f"{name} takes finite numbers, at most {_MOST_POINTS:,} of them, not {values!r}.")
     return np.array(own, dtype=float)
 

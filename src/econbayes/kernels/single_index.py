@@ -24,7 +24,7 @@ class IndexTarget(NamedTuple):
     columns: Singles  # (group of rows, term, lane)
     offset: Floats  # (group, lane)
     present: Floats  # (group, lane): 1, or 0 for padding
-    count: Floats  # (group, lane): the outcome, if it is a count
+    counts: Floats  # (group, lane): the outcome, if it is a count
     category: Integers  # (group): otherwise the outcome, which all its rows share
     prior_mean: Floats  # of β and of any cutpoints
     prior_precision: Floats
@@ -56,7 +56,7 @@ def _normal_interval(lower: Lanes, upper: Lanes, has_lower: bool, exactly: bool)
 @kernel
 def index_posterior(target: IndexTarget, theta: Floats, force: Floats, exactly: bool, slopes: Floats) -> float:
     """Write the force. If `exactly`, return the log density up to a constant. `slopes` may take each ∂/∂η."""
-    x, offset, present, count = lanes(target.columns), lanes(target.offset), lanes(target.present), lanes(target.count)
+    x, offset, present, count = lanes(target.columns), lanes(target.offset), lanes(target.present), lanes(target.counts)
     family, size, n_linear = target.family, target.columns.shape[1], len(target.prior_mean)
     linear, pull, value = np.zeros(n_linear + 1), np.zeros(n_linear + 1), double(0.0)
     for k in range(n_linear):
@@ -111,7 +111,7 @@ def index_posterior(target: IndexTarget, theta: Floats, force: Floats, exactly: 
             force[k] = force[k] * math.exp(theta[k]) + 1
             density += theta[k]
     if family == NEGATIVE_BINOMIAL:
-        density += _add_dispersion(target, theta[size], force, total(sums[size]))
+        density += _add_dispersion(target, float(theta[size]), force, total(sums[size]))
     return density
 
 
@@ -132,7 +132,7 @@ def _add_dispersion(target: IndexTarget, logarithm: float, force: Floats, pull: 
             density += times * ((y + r - 0.5) * growth - y - y / (12 * r * (y + r)))
             pull += times * (r * growth - y + 0.5 * y / (y + r))
     force[len(force) - 1] = pull
-    return density
+    return float(density)
 
 
 def evaluate(target: IndexTarget, theta: Floats, force: Floats, exactly: bool) -> float:

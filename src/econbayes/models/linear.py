@@ -354,7 +354,10 @@ class LinearModel(RowModel):
     def unstated_priors(self) -> list[str]:
         if self._prior.coef_cov:
             raise ModelError("With a prior on 'coef_cov' there is no marginal likelihood that we can compute.")
-        parts = {"coef": self._prior.coef, "cov" if self.several_outcomes else "variance": self._prior.errors}
+        parts: dict[str, Any] = {
+            "coef": self._prior.coef,
+            "cov" if self.several_outcomes else "variance": self._prior.errors,
+        }
         return [key for key, own in parts.items() if own.flat or not (own.stated or self._prior.stated)]
 
     def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:

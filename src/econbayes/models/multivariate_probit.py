@@ -143,7 +143,7 @@ class MultivariateProbit(RowModel):
         return latent
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
-        return 1.0 * (parameters["latent"].T > 0)
+        return np.asarray(parameters["latent"].T > 0, dtype=float)
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
         return self.layout.label(

@@ -62,7 +62,7 @@ class OrderedProbit(IndexModel):
         missing: Missing = "error",
     ) -> None:
         stated, (left, right) = check_keys(prior, ["coef", "cutpoints"]), split_equation(formula)
-        frame, self._names = with_ranks(left, read_table(data), order)
+        frame, self._labels = with_ranks(left, read_table(data), order)
         right.intercept = True  # so that a factor loses a level; the cutpoints then stand in for it
         self._learn_index(left, right, frame, missing)
         design, own = self._designs[0], self._transform[1:, 1:]
@@ -90,7 +90,7 @@ class OrderedProbit(IndexModel):
                 f"from 2 to {MOST_CATEGORIES}. Check the column, or fit a Regression."
             )
         numbers = [int(value) if value.is_integer() else value for value in values.tolist()]
-        self.categories = [label_text(self._names[own]) for own in numbers] if self._names else numbers
+        self.categories = [label_text(self._labels[own]) for own in numbers] if self._labels else numbers
 
     @cached_property
     def _observed(self) -> Floats:

@@ -102,8 +102,10 @@ class IndexModel(RowModel):
         )
 
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        columns, *rest = self._sampler_setup()
-        return index_chains(self.family, columns, self._offsets, self._observed[:, 0], *rest, seeds, warmup)
+        columns, prior, start, coordinates = self._sampler_setup()
+        return index_chains(
+            self.family, columns, self._offsets, self._observed[:, 0], prior, start, coordinates, seeds, warmup
+        )
 
     @property
     def index_codings(self) -> list[Coding]:

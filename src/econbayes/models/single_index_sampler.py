@@ -43,7 +43,7 @@ def index_chains(
     packed, by_row = aligned_zeros((len(category), size), np.float32), aligned_zeros((3, len(category)))
     packed[group, :, lane], by_row[:, group, lane] = columns, [offset, np.ones(len(offset)), outcome]
     tally = np.column_stack(np.unique(outcome[: len(outcome) * (family == NEGATIVE_BINOMIAL)], return_counts=True))
-    target = IndexTarget(family, packed, by_row[0], by_row[1], by_row[2], category, *prior, tally)
+    target = IndexTarget(family, packed, by_row[0], by_row[1], by_row[2], category, *prior, tally.astype(float))
 
     def evaluate(theta: Floats, shift: float = 0.0) -> tuple[float, Floats, Floats]:
         force, by_lane = np.zeros(len(theta)), np.zeros_like(target.offset)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Array, Flags, Floats
+from econbayes.data.scaling import triangular_root
 from econbayes.inference.model import Arrays, Draws
 from econbayes.kernels import pooled, single_index
 from econbayes.kernels.compiling import boolean, entry_point, kernel_by_type
@@ -57,7 +58,7 @@ def find_mode(
         else:
             break
         point, height = point + step, trial
-    triangle = np.linalg.qr(root.T, mode="r")
+    triangle = triangular_root(root.T)
     return Laplace(point, np.ascontiguousarray(triangle.T * np.sign(np.diag(triangle))))
 
 
@@ -109,7 +110,7 @@ def _advance(
 
 class Coordinates(NamedTuple):
     to_user: Callable[[Floats], Arrays]  # from (draw, parameter)
-    from_user: Callable[[Arrays], Floats]  # of one draw
+    from_user: Callable[[Arrays], Array]  # of one draw
 
 
 class SmoothChain:

@@ -118,7 +118,7 @@ def table(
         raise ModelError(f"No fit has the term {unknown[0]!r}. {suggestion(unknown[0], known)}")
     index, rows = list[str](), list[list[str]]()
     for term, label in labels.items():
-        found = [own.loc[term] if term in own.index else None for own in parts]
+        found: list[Any] = [own.loc[term] if term in own.index else None for own in parts]
         sd = min((own["sd"] for own in found if own is not None and own["sd"] > 0), default=0.01)
         decimals = max(0, 1 - math.floor(math.log10(sd))) if digits is None else whole_number("digits", digits, 0, 20)
         form = f"z.{decimals}f" if decimals <= 8 or digits else ".2e"

@@ -135,7 +135,9 @@ def _find_attributes(headers: list[str], names: list[str]) -> dict[str, dict[int
             )
     # One header such as income2, with no mark before the number, is no attribute of the second alternative.
     return {
-        name: own for name, own in attributes.items() if len(own) > 1 or not re.search(r"[^\W\d_]\d+$", *own.values())
+        name: own
+        for name, own in attributes.items()
+        if len(own) > 1 or not re.search(r"[^\W\d_]\d+$", next(iter(own.values())))
     }
 
 
