@@ -39,6 +39,7 @@ def test_a_normal_mean_and_its_flat_limit():
     assert NormalMean(sigma=2, mean=1, sd=3).log_marginal_likelihood([0, 5]) == pytest.approx(joint)
 
 
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_the_normal_inverse_gamma_is_a_regression_on_a_constant():
     x, prior = np.array([1.0, 4, 2, 7]), NormalInverseGamma(1, 0.25, 3, 8)
     stated = {"coef": eb.priors.Normal(1, sd=2, conjugate=True), "variance": eb.priors.InverseGamma(3, 8)}

@@ -71,6 +71,8 @@ def test_jumps_splines_and_large_origins():
     table, coef = eb.margins(fit)["mean"], fit.posterior["coef"].mean(["chain", "draw"]).values
     assert table["z"] == pytest.approx(coef[1], rel=1e-4)
     assert table["x"] == pytest.approx(2, abs=0.4)
+    assert eb.margins(eb.Regression("y ~ sqrt(poisson)", frame).fit(seed=1)).index.tolist() == ["poisson: +1"]
+    assert eb.margins(eb.Regression("y ~ I(poisson**2)", frame).fit(seed=1)).index.tolist() == ["poisson"]
     assert table["years: +1"] == pytest.approx(coef[-1] * FRAME["years"].between(4, 5).mean())
 
 

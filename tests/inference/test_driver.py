@@ -1,4 +1,5 @@
 import _thread
+import signal
 import sys
 import threading
 import time
@@ -89,8 +90,9 @@ def test_a_short_run_says_so_everywhere(fit, options, remedy):
 )
 def test_faulty_chains_are_not_converged(damage, message):
     draws = np.random.default_rng(0).normal(size=(4, 1000))
-    assert judge(diagnose([Quantity("a", draws)]), 400, "", "").converged
-    verdict = judge(diagnose([Quantity("a", draws), Quantity("b", damage(draws))]), 400, "", "")
+    assert judge(diagnose([Quantity("a", draws)]), {"a": draws}, 400, "", "").converged
+    both = {"a": draws, "b": damage(draws)}
+    verdict = judge(diagnose([Quantity(*pair) for pair in both.items()]), both, 400, "", "")
     assert not verdict.converged
     assert message in verdict.text
 
@@ -128,6 +130,7 @@ def interrupt(model, monkeypatch, after, **options):
             _thread.interrupt_main()
         advance(self, chain, done, count)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background starts with it ignored
     with monkeypatch.context() as patch:
         patch.setattr(driver._Sampling, "_advance", pressing)
         with pytest.raises(KeyboardInterrupt) as caught:

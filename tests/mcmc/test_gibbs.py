@@ -215,6 +215,7 @@ def test_a_tobits_mode_is_mrozs_maximum_likelihood():
 
 
 @pytest.mark.parametrize("name", ["logit", "regression", "t"])
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_with_many_rows_the_approximation_is_the_posterior(panel, name):
     if name == "logit":
         model = eb.MultinomialLogit("x + price", support.choices(panel), prior={"coef": eb.priors.Normal(0, sd=0.1)})

@@ -183,3 +183,14 @@ def test_a_multinomial_probit_recovers_the_truth_whatever_its_base(probit_choice
     support.assert_mean(shares[None], fit.predict()["mean"].groupby(frame["brand"]).mean())
     eb.report(fit, tmp_path / "report.html", holdout=False)
     assert "Market simulator" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_default_stays_weak_for_a_skewed_column_and_for_powers_of_years():
+    rng = np.random.default_rng(0)
+    frame = FRAME.assign(income=np.exp(rng.normal(8, 3, 400)), year=rng.integers(1990, 2020, 400))
+    frame["rich"] = 1e-4 * frame["income"] + rng.logistic(size=400) > 1
+    for formula in "rich ~ income", "logit ~ year + I(year**2) + I(year**3)":
+        ours, flat = (
+            eb.Logit(formula, frame, prior=own).fit(seed=1).summary() for own in (None, {"coef": priors.Flat()})
+        )
+        assert ((ours["mean"] - flat["mean"]).abs() < 0.2 * flat["sd"]).all()

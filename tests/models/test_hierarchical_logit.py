@@ -186,6 +186,7 @@ def test_a_posterior_draw_can_be_simulated_from(fit):
 
 
 @pytest.mark.filterwarnings("ignore::econbayes.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_a_very_narrow_prior_on_a_spread_leaves_the_draws_finite(panel):
     model = eb.HierarchicalLogit(
         "x + price", support.choices(panel[panel["id"] < 40]), prior={"coef_cov": priors.HalfT(2, {"x": 1e-8})}

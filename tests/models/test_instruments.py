@@ -82,3 +82,13 @@ def test_weak_instruments_get_a_warning_with_their_f():
 def test_a_faulty_formula_names_its_fault(formula, message):
     with pytest.raises(eb.ModelError, match=message):
         eb.IV(formula, FRAME)
+
+
+def test_errors_that_are_nearly_one_do_not_pull_towards_least_squares():
+    a, shock, noise = np.random.default_rng(0).normal(size=(3, 500))
+    frame = pd.DataFrame({"a": a, "w": 0.4 * a + shock, "y": 0.4 * a + 2 * shock + 0.05 * noise})
+    (coef, errors), ours = (
+        two_stage(frame, "y", ["w"], ["a"]),
+        eb.IV("y ~ [w ~ a]", frame).fit(seed=1).posterior["coef"],
+    )
+    assert ours.sel(term="y~w").median() == pytest.approx(coef[1], abs=0.3 * errors[1])

@@ -48,7 +48,11 @@ CASES = {
     ),
     "default with a common interaction": (hierarchical("x * price", common="x:price"), ["scales", "shared"]),
     "loyalty": (
-        hierarchical("price + last_choice()", outside="a", prior={"coef": priors.Normal(1, sd=1)} | WISHART),
+        hierarchical(
+            "price + last_choice()",
+            outside="a",
+            prior={"coef": priors.Normal(1, sd=1), "coef_cov": priors.InverseWishart(5, 3)},
+        ),
         [],
     ),
     "constraints in a mixture with covariates": (

@@ -35,6 +35,7 @@ def test_the_flat_prior_gives_least_squares_with_its_intervals():
     np.testing.assert_allclose(predicted["outcome_upper"], x @ coef + t * np.sqrt(of_mean + squares / 12))
 
 
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_the_conjugate_posterior_and_marginal_likelihood_are_the_textbooks():
     x, y, mean, cov = design(SMALL), SMALL["y"].to_numpy(), np.array([45, 1, 0]), np.diag([9, 1, 0.25])
     fit = eb.Regression("y ~ x + z", SMALL, prior=CONJUGATE).fit(draws=20_000, seed=1)
@@ -51,6 +52,7 @@ def test_the_conjugate_posterior_and_marginal_likelihood_are_the_textbooks():
     assert shortest["upper"] - shortest["lower"] < table.eval("upper - lower")["sigma"]
 
 
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_a_multivariate_marginal_likelihood_satisfies_bayes_rule():
     prior = {"coef": priors.Normal(0, cov=[[400, 0], [0, 4]], conjugate=True), "cov": priors.InverseWishart(4, 2)}
     x, y, rows = design(SMALL)[:, :2], SMALL[["y", "w"]].to_numpy(), np.diag([400, 4])
@@ -68,6 +70,7 @@ def test_a_multivariate_marginal_likelihood_satisfies_bayes_rule():
 
 
 @pytest.mark.parametrize("prior", [None, FLAT, {"coef": CONJUGATE["coef"]}])
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_a_marginal_likelihood_needs_a_stated_proper_prior(prior):
     with pytest.raises(eb.ModelError, match="state in full"):
         eb.Regression("y ~ x + z", SMALL, prior=prior).fit(seed=1).log_marginal_likelihood()
@@ -148,6 +151,7 @@ def test_t_errors_shrug_off_outliers():
     )
 
 
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_an_estimated_prior_covariance_makes_the_prior_a_student_t():
     frame, prior = SMALL.iloc[:5], {"coef_cov": priors.InverseWishart(3, 0.3), "variance": priors.InverseGamma(2, 2)}
     draws = eb.Regression("w ~ 0 + x", frame, prior=prior).fit(draws=20_000, seed=1).posterior["coef"][..., 0]

@@ -14,6 +14,7 @@ def pooled(frame, formula="x + price", prior=None, **roles):
 
 
 @pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.filterwarnings("ignore::econbayes.PriorWarning")
 def test_a_skewed_posterior_matches_quadrature(flat):
     frame = support.panel(units=1, tasks=15, alternatives=3)
     prior = priors.Flat() if flat else priors.Normal([0, 1], sd=[2, 1.5])

@@ -37,7 +37,8 @@ def margins(
     """The effect of each column on the expected outcome, by default averaged over the fitted rows.
 
     A number's is the derivative through the formula. A factor's is the difference of each level from the base, and a
-    0/1 column's that of 1 from 0. Where the formula jumps with a number, as in `I(age > 60)`, it is that of adding 1.
+    0/1 column's that of 1 from 0. Where the formula jumps with a number, as in `I(age > 60)`, or is infinitely steep,
+    it is that of adding 1.
 
     Args:
         fit: Of a model with one outcome, or of an `IV`. An ordered probit has an effect on each category's probability.
@@ -49,7 +50,7 @@ def margins(
         parameters: Values of the parameters, such as an estimate, to use in place of the posterior's draws.
         prob: What the intervals hold.
     """
-    model = model_of(fit, RowModel, "a regression of some kind; for choices, use eb.Market")  # type: ignore[type-abstract]
+    model = model_of(fit, RowModel, "a model of one outcome (for a logit of choices, use eb.Market)")  # type: ignore[type-abstract]
     check_share("prob", prob)
     if kind not in (None, *model.response_kinds):
         raise ModelError(
@@ -125,15 +126,21 @@ class _Effects:
         seen, values = (as_numbers(own.frame[name], own.locate) for own in (fitted, rows))
         if np.isin(seen, (0, 1)).all():
             yield f"{name}: 1 vs 0", self._mean(rows, name, 1.0) - self._mean(rows, name, 0.0)
-        elif any(own.has_jumps for own in uses.values()):
+        elif any(own.has_jumps for own in uses.values()) or not self._is_smooth(rows, name, values, seen):
             yield f"{name}: +1", self._mean(rows, name, values + 1) - self._mean(rows, name, values)
         else:
-            # Steps shrink near zero, where a log would end, and stay inside the data, where a spline would.
-            spread = seen.std() or 1.0
-            step = _STEP * np.where(values == 0, spread, np.minimum(np.abs(values), spread))
-            ends = [np.where(values <= seen.max(), np.minimum(values + step, seen.max()), values + step)]
-            ends.append(np.where(values >= seen.min(), np.maximum(values - step, seen.min()), values - step))
-            yield name, self._slope(rows, name, *ends)
+            yield name, self._slope(rows, name, *_neighbours(values, seen, _STEP))
+
+    def _is_smooth(self, rows: Rows, name: str, values: Floats, seen: Floats) -> bool:
+        """A root is infinitely steep at zero, where its slope then depends on the step."""
+        if not (values == 0).any():
+            return True
+        row, slopes = Rows(rows.frame.iloc[[int(np.argmax(values == 0))]], rows.frame.columns), []
+        for step in _STEP, 16 * _STEP:
+            upper, lower = _neighbours(np.zeros(1), seen, step)
+            above, below = (self._changed(row, name, own).matrix(self._codings) for own in (upper, lower))
+            slopes.append(np.abs(above - below) / (upper - lower))
+        return not (slopes[0] > 1.2 * slopes[1] + 1e-9 * slopes[1].max()).any()
 
     def _changed(self, rows: Rows, name: str, values: Any) -> Rows:
         return Rows(rows.frame.assign(**{name: values}), rows.frame.columns)
@@ -158,3 +165,11 @@ class _Effects:
             change = self._response(middle + half, rows, at) - self._response(middle - half, rows, at)
             total = total + (1 / (upper - lower)[at]) @ change
         return total / len(rows)
+
+
+def _neighbours(values: Floats, seen: Floats, share: float) -> tuple[Floats, Floats]:
+    """A step each way. It shrinks near zero, where a log ends, and stays inside the data, where a spline does."""
+    spread = seen.std() or 1.0
+    step = share * np.where(values == 0, spread, np.minimum(np.abs(values), spread))
+    upper = np.where(values <= seen.max(), np.minimum(values + step, seen.max()), values + step)
+    return upper, np.where(values >= seen.min(), np.maximum(values - step, seen.min()), values - step)

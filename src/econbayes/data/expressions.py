@@ -174,7 +174,8 @@ class Expression:
             value = self._evaluate(child, columns, state)
             if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype):
                 raise TypeError(
-                    f"column {value.name!r} holds categories. Compare it with ==, or write linear({value.name})."
+                    f"column {value.name!r} holds categories, which can only be compared with == or !=, "
+                    "or read by linear()."
                 )
             return np.asarray(value, dtype=float)
 

@@ -82,6 +82,13 @@ def standardise(
 def _is_simpler(other: Block, block: Block) -> bool:
     if other.ingredients < block.ingredients:
         return True
+    if (
+        other.is_main_effect
+        and block.is_main_effect
+        and other.term != block.term
+        and other.ingredients & block.ingredients
+    ):
+        return other.columns[0] < block.columns[0] and not block.ingredients < other.ingredients  # x² comes before x³
     # `a:x` with a column for every level of `a` contains `x`, and so is simpler than a later `b:x`.
     return other.columns[0] < block.columns[0] and other.factors < block.factors and bool(other.factors)
 

@@ -73,7 +73,7 @@ def run(model: Fittable, settings: Settings, threads: int | None, progress: bool
         screen.close()
     if not fit.converged:
         warn(fit.verdict, ConvergenceWarning)
-    for caution in sampling.news:
+    for caution in [] if model.standing_cautions else sampling.news:  # one warning is enough; the verdict has all
         warn(caution, PriorWarning if caution.startswith("The prior") else DataWarning)
     return fit
 

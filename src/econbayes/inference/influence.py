@@ -43,6 +43,6 @@ def prior_caution(quantities: Sequence[Quantity], log_priors: dict[str, Floats])
     table = table[table["decides"]].assign(size=lambda own: np.maximum(own["shift"].abs(), own["share"] / SHARE_LIMIT))
     text = (
         f"The prior, and not the data, decides {listing(table.sort_values('size', ascending=False).index, 4)}. "
-        "Unless you mean it to, check its units with print(model), and see eb.sensitivity(fit)."
+        "Unless you mean it to, check it and its units with print(model), and see eb.sensitivity(fit)."
     )
     return [text] * bool(len(table))

@@ -22,7 +22,7 @@ Pointwise = Iterator[tuple[Array | slice, Floats]]  # some rows of `observed`, a
 Dims = Mapping[str, tuple[str, ...]]
 
 PREDICTIVE_DRAWS = 4000
-NO_DATA = "This fit was saved with data=False. Pass data to predict, or build the model again to refit."
+NO_DATA = "This needs the data, and the fit was saved with data=False. It can still predict for data that you pass."
 
 
 @dataclass(frozen=True)

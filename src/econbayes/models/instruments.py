@@ -1,6 +1,7 @@
 """Linear instrumental variables."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,8 @@ from econbayes.models.row_model import Predictor
 from econbayes.models.systems import check_size
 
 _WEAK = 10.0  # Staiger and Stock's (1997) rule of thumb
+# Of SUR's default scale. That follows least squares, whose errors are uncorrelated here, and would pull towards it.
+_SLIGHT = 1e-3
 
 
 class IV(LinearModel):
@@ -41,6 +44,11 @@ class IV(LinearModel):
     """
 
     several_outcomes = is_triangular = True
+    collinear_errors = (
+        "as when an identity ties them to the instruments. Replace one of them by what it is built from, "
+        "as an exogenous "
+        "term: age in place of experience, say"
+    )
 
     def __init__(
         self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
@@ -67,6 +75,9 @@ class IV(LinearModel):
                 f"not {self._n_instruments}."
             )
         self._learn_prior(prior)
+        if "cov" not in (prior or {}):
+            errors = replace(self._prior.errors, root=_SLIGHT * self._prior.errors.root)
+            self._prior = replace(self._prior, errors=errors)
         if self._prior.coef.flat or self._prior.errors.flat:
             raise ModelError("A flat prior can leave an IV with no posterior. Use the default, or state a proper one.")
         self._judge_instruments()

@@ -47,6 +47,7 @@ class LinearModel(RowModel):
     """Either each outcome has a design of its own, or all share the only one."""
 
     _normal_errors = True  # and none censored, so that cross-products say all there is to say
+    collinear_errors = "as when shares add up to one or rows are very few. Remove one of those outcomes"
     is_triangular = False  # whether the first equation's terms include the other outcomes, as in IV
 
     def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
@@ -84,7 +85,7 @@ class LinearModel(RowModel):
         if (weights := dependent_columns(residuals, 1e-5)) is not None:
             raise DataError(
                 f"The errors of the outcomes {listing(main_columns(weights, residuals, self.outcomes))} are "
-                "collinear, as when shares add up to one or rows are very few. Remove one of those outcomes."
+                f"collinear, {self.collinear_errors}."
             )
 
     def _root_of(self, rows: Rows, observed: Floats) -> Floats:

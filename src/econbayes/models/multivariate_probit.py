@@ -47,7 +47,7 @@ class MultivariateProbit(RowModel):
         missing: "drop" leaves out, and counts, rows that lack a value in any equation. By default they are an error.
     """
 
-    several_outcomes, measure, pointwise_draws = True, "discrete", 500
+    several_outcomes, is_discrete, pointwise_draws = True, True, 500
 
     def __init__(
         self,

@@ -65,8 +65,8 @@ class OrderedProbit(IndexModel):
         frame, self._labels = with_ranks(left, read_table(data), order)
         right.intercept = True  # so that a factor loses a level; the cutpoints then stand in for it
         self._learn_index(left, right, frame, missing)
-        design, own = self._designs[0], self._transform[1:, 1:]
-        default = ResolvedNormal(np.zeros(len(own)), self.coef_sd * own)
+        design, own = self._designs[0], self._default_root()[1:, 1:]
+        default = ResolvedNormal(np.zeros(len(own)), own)
         keys = term_keys(design.blocks, design.names)[1:]
         self._coef = resolve_normal("coef", stated.get("coef"), default, keys).without_conjugacy("OrderedProbit")
         size = len(self.categories) - 1

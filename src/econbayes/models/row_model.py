@@ -38,6 +38,7 @@ class RowModel(Model):
     """A model of one or several numeric outcomes, with a design matrix for each of its formulas."""
 
     several_outcomes = False  # whether results have an `outcome` dimension
+    is_discrete = False
     response_kinds: Sequence[str] = ()
     _responses: list[Coding]
     _designs: list[Coding]
@@ -86,6 +87,10 @@ class RowModel(Model):
     @property
     def outcomes(self) -> list[str]:
         return [name for coding in self._responses for name in coding.names]
+
+    @property
+    def measure(self) -> str:  # type: ignore[override]
+        return "discrete" if self.is_discrete else "continuous"
 
     @property
     def has_data(self) -> bool:
@@ -233,7 +238,7 @@ class RowModel(Model):
         for piece in rows.pieces(PREDICTIVE_DRAWS * len(self.outcomes)):
             expected, outcome = predictor(piece)
             lower, upper = interval(outcome, prob)
-            ends = (np.floor(lower), np.ceil(upper)) if self.measure == "discrete" else (lower, upper)
+            ends = (np.floor(lower), np.ceil(upper)) if self.is_discrete else (lower, upper)
             parts.append(np.stack([expected.mean(axis=-1), *interval(expected, prob), *ends], axis=1))
         return np.concatenate(parts)
 

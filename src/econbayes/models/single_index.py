@@ -26,12 +26,14 @@ from econbayes.models.smooth_sampler import Coordinates, linear_map
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, resolve_normal
 
+_MOST_WIDENING = 100
+
 
 class IndexModel(RowModel):
     """In each method, `index` is (row, draw) and `draws` holds the posterior's variables with the draw first."""
 
     default_warmup = 300
-    measure = "discrete"
+    is_discrete = True
     family: ClassVar[int]
     coef_sd: ClassVar[float]  # of the default prior, in standard coordinates
     _coef: ResolvedNormal
@@ -51,11 +53,18 @@ class IndexModel(RowModel):
         design, self._root = self._designs[0], mean_square_root(self._matrix)
         self._transform = standardise(self._root, design.blocks, design.names)
 
+    def _default_root(self) -> Floats:
+        """Where a few far values make a column's sd large, its quartiles set the scale."""
+        widths = np.full(len(self._transform), self.coef_sd)
+        for block in self._designs[0].blocks:
+            if len(block.columns) == 1 and len(np.unique(own := self._matrix[:, block.columns[0]])) > 2:
+                spread = np.ptp(np.quantile(own, [0.25, 0.75])) / (own.std() or 1)
+                widths[block.columns] /= np.clip(spread, 1 / _MOST_WIDENING, 1) if spread else 1
+        return np.asarray(self._transform * widths)
+
     def _resolve_coef(self, stated: object, intercept: float = 0.0) -> ResolvedNormal:
         design = self._designs[0]
-        default = ResolvedNormal(
-            np.eye(len(design.names))[0] * intercept * design.intercept, self.coef_sd * self._transform
-        )
+        default = ResolvedNormal(np.eye(len(design.names))[0] * intercept * design.intercept, self._default_root())
         prior = resolve_normal("coef", stated, default, term_keys(design.blocks, design.names))
         return prior.without_conjugacy(type(self).__name__)
 
