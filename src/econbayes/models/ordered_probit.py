@@ -65,7 +65,8 @@ class OrderedProbit(IndexModel):
         frame, self._labels = with_ranks(left, read_table(data), order)
         right.intercept = True  # so that a factor loses a level; the cutpoints then stand in for it
         self._learn_index(left, right, frame, missing)
-        design, own = self._designs[0], self._default_root()[1:, 1:]
+        design, root = self._designs[0], self._default_root()
+        own = root[1:, 1:]
         default = ResolvedNormal(np.zeros(len(own)), own)
         keys = term_keys(design.blocks, design.names)[1:]
         self._coef = resolve_normal("coef", stated.get("coef"), default, keys).without_conjugacy("OrderedProbit")
@@ -75,8 +76,8 @@ class OrderedProbit(IndexModel):
         self._cutpoints = resolve_normal("cutpoints", stated.get("cutpoints"), default, keys).without_conjugacy(
             "OrderedProbit"
         )
-        # By default the prior is on the cutpoints at the average row, which no column's origin can move.
-        self._centre = self._matrix[:, 1:].mean(axis=0) * ("cutpoints" not in stated)
+        # By default the prior is on the cutpoints at a typical row, which no column's origin can move.
+        self._centre = -np.linalg.solve(own.T, root[0, 1:]) * ("cutpoints" not in stated)
         standard, rank, cuts = self._matrix @ self._transform, self._observed[:, 0].astype(int), np.eye(size + 1, size)
         standard[:, 0] = 0
         margins = [np.hstack([-standard, cuts[rank]])[rank < size], np.hstack([standard, -cuts[rank - 1]])[rank > 0]]

@@ -54,13 +54,17 @@ class IndexModel(RowModel):
         self._transform = standardise(self._root, design.blocks, design.names)
 
     def _default_root(self) -> Floats:
-        """Where a few far values make a column's sd large, its quartiles set the scale."""
-        widths = np.full(len(self._transform), self.coef_sd)
-        for block in self._designs[0].blocks:
-            if len(block.columns) == 1 and len(np.unique(own := self._matrix[:, block.columns[0]])) > 2:
-                spread = np.ptp(np.quantile(own, [0.25, 0.75])) / (own.std() or 1)
-                widths[block.columns] /= np.clip(spread, 1 / _MOST_WIDENING, 1) if spread else 1
-        return np.asarray(self._transform * widths)
+        """Where a few far values make a column's sd large, its quartiles set the scale and its median the centre."""
+        design, root = self._designs[0], self.coef_sd * self._transform
+        for block in design.blocks:
+            at = block.columns[0]
+            if len(block.columns) == 1 and len(np.unique(own := self._matrix[:, at])) > 2:
+                lower, median, upper = np.quantile(self._matrix @ self._transform[:, at], [0.25, 0.5, 0.75])
+                if upper > lower and own.std():
+                    spread = np.clip(upper - lower, 1 / _MOST_WIDENING, 1)
+                    root[0, at] -= design.intercept * (1 - spread) * median * self.coef_sd
+                    root[:, at] /= spread
+        return np.asarray(root)
 
     def _resolve_coef(self, stated: object, intercept: float = 0.0) -> ResolvedNormal:
         design = self._designs[0]

@@ -129,7 +129,9 @@ class ResolvedCovariance(Resolved):
         """The sum of each standard deviation's own log density, up to a constant: the part that has units."""
         if self.flat:
             return np.zeros(cov.shape[:-2])
-        whitener, df = np.linalg.inv(self.root), self.df - len(self.root) + 1
+        df = self.df - len(self.root) + 1
+        # An inverse-Wishart has such margins in every basis, and in the user's they are the sds that we report.
+        whitener = np.linalg.inv(self.root if len(self.rate) else np.diag(np.linalg.norm(self.root, axis=1)))
         variances = np.diagonal(whitener @ cov @ whitener.T, axis1=-2, axis2=-1)
         own = np.log1p(variances / df) * (df + 1) if len(self.rate) else np.log(variances) * (df + 1) + 1 / variances
         return np.asarray(-own.sum(axis=-1) / 2)
