@@ -119,3 +119,7 @@ def outcomes(rows=400, seed=0):
 def assert_same_fit(fit, other):
     assert (repr(fit), repr(fit.model)) == (repr(other), repr(other.model))
     pd.testing.assert_frame_equal(fit.predict(), other.predict())
+
+
+def shard_of(chain):
+    return chain._crew.shards[0].chains[0]

@@ -46,8 +46,7 @@ def test_the_state_determines_all_later_draws(model, pooled):
     first, second = model.start_chains(np.random.SeedSequence(1).spawn(2), 20)
     skip, keep = np.zeros(30, bool), np.ones(30, bool)
     first.advance(skip, skip)
-    for name, array in second.state().items():
-        array[...] = first.state()[name]
+    second.restore(first.state())
     np.testing.assert_array_equal(
         first.advance(keep, keep).posterior["coef"], second.advance(keep, keep).posterior["coef"]
     )

@@ -9,19 +9,21 @@ import econbayes
 CALLER = """
 from econbayes.kernels.compiling import entry_point, watch_compiler
 from econbayes.kernels.hamiltonian import kick_share
+from econbayes.kernels.interweaving import WeaveTuning
 
 @entry_point
-def share():
-    return kick_share(0, 3)
+def share(tuning):
+    return kick_share(0, tuning.steps)
 
 compiled = []
 with watch_compiler(lambda: compiled.append(True)):
-    print(share(), bool(compiled))
+    print(share(WeaveTuning(3, 0)), bool(compiled))
 """
 
 
 def run(folder, prelude=""):
-    (folder / "caller.py").write_text(prelude + CALLER)
+    if not (folder / "caller.py").exists():
+        (folder / "caller.py").write_text(prelude + CALLER)
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     return subprocess.check_output([sys.executable, "-B", "caller.py"], cwd=folder, env=environment, text=True).split()
 
@@ -34,6 +36,11 @@ def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
     assert run(tmp_path) == ["0.5", "False"]
     callee = tmp_path / "econbayes/kernels/hamiltonian.py"
     callee.write_text(callee.read_text().replace("return 0.5 if", "return 0.25 if"))
+    assert run(tmp_path) == ["0.25", "True"]
+    moved = tmp_path / "econbayes/kernels/interweaving.py"
+    moved.write_text(moved.read_text().replace("WeaveTuning", "Renamed") + "WeaveTuning = Renamed\n")
+    assert run(tmp_path) == ["0.25", "True"]
+    moved.write_text(moved.read_text().replace("Renamed", "Again"))
     assert run(tmp_path) == ["0.25", "True"]
 
 

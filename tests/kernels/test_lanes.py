@@ -28,7 +28,7 @@ def test_double_precision_exp_is_exact_to_rounding():
 
 def test_single_precision_exp_is_close_and_never_overflows():
     values = np.linspace(-100, 100, 500 * WIDTH, dtype=np.float32).reshape(-1, WIDTH)
-    np.testing.assert_allclose(exponentials(values), np.exp(values.clip(-40, 40)), rtol=1e-4)
+    np.testing.assert_allclose(exponentials(values), np.exp(values.clip(-40, 40)), rtol=1e-5)
 
 
 def test_operations_match_numpy_in_the_wider_precision():

@@ -9,10 +9,14 @@ from econbayes.kernels.lanes import WIDTH, lanes
 from econbayes.kernels.packing import pack_choices
 
 
-@numba.njit(error_model="numpy")
 def evaluate(panel, coef):
+    return evaluate_blocks(panel, coef, logit.new_workspace(panel))
+
+
+@numba.njit(error_model="numpy")
+def evaluate_blocks(panel, coef, work):
     blocks, terms, _ = coef.shape
-    work, value = logit.new_workspace(panel), np.empty((blocks, 1, WIDTH))
+    value = np.empty((blocks, 1, WIDTH))
     force, rough = np.empty(coef.shape, np.float32), np.empty(coef.shape, np.float32)
     information = np.zeros((blocks, terms, terms, WIDTH))
     for block in range(blocks):

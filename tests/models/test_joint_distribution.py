@@ -7,7 +7,9 @@ import pytest
 import econbayes as eb
 from econbayes import priors
 from econbayes.inference.joint_test import joint_test, run_sweeps
-from econbayes.kernels import interweaving, population, relocation, unit_moves, units
+from econbayes.kernels import interweaving, population, relocation
+from econbayes.kernels.operations import ask
+from econbayes.kernels.shard import Operation
 
 import support
 
@@ -32,6 +34,10 @@ CONJUGATE = {"coef": priors.Normal(0.3, sd=0.8, conjugate=True)}
 CASES = {
     "default": (hierarchical("brand + price", units=18), ["scales"]),
     "inverse-Wishart": (hierarchical(prior=TIGHT | WISHART), []),
+    "degrees of freedom enough to overshoot": (
+        hierarchical("x + brand", units=18, prior=CONJUGATE | {"coef_cov": priors.InverseWishart(6, 4)}),
+        [],
+    ),
     "conjugate half-t": (hierarchical(prior=CONJUGATE | {"coef_cov": priors.HalfT(3, [1, 0.5])}), []),
     "covariates and common terms": (
         hierarchical(
@@ -112,20 +118,19 @@ def hierarchical_statistics(parameters):
 
 @numba.njit(error_model="numpy")
 def repeat_move(move, shard, state, prior, tuning):
-    unit_moves.evaluate_units(shard)
     for _ in range(8):
         if move == 0:
-            unit_moves.jump_units(shard, state, move < 0)
+            ask(shard, state, Operation.JUMP, 0.0)
         elif move == 1:
-            unit_moves.move_units(shard, state, 0.0)
+            ask(shard, state, Operation.MOVE, 0.0)
         elif move == 2:
-            relocation.relocate_components(shard.units, state, prior)
+            relocation.relocate_components(shard, state, prior)
         elif move == 3:
-            moments = units.sum_moments(shard.units, state.mean.shape[0], state.mean.shape[1])
+            moments = ask(shard, state, Operation.MOMENTS, 0.0)
             population.draw_weights(state, prior, moments)
-            population.draw_means(state, prior, moments)
-            population.draw_covariate_effects(state, prior, moments)
-            population.draw_covariances(state, prior, moments)
+            population.draw_means(state, prior, moments, 0.8)
+            population.draw_covariate_effects(state, prior, moments, 0.8)
+            population.draw_covariances(state, prior, moments, 0.8)
         elif move == 4:
             interweaving.weave_components(shard, state, prior, tuning, 0.0)
         elif move == 5:
@@ -138,7 +143,7 @@ def only(move, break_prior=lambda prior: prior, break_shard=lambda shard: shard)
     """One move alone, so that the others cannot wash out its error."""
     return lambda chain: repeat_move(
         MOVES.index(move),
-        break_shard(chain._shard),
+        break_shard(support.shard_of(chain)),
         chain._population,
         break_prior(chain._coordinates.prior),
         chain._tuning,
@@ -259,7 +264,8 @@ def test_every_other_sampler_keeps_the_joint_distribution(case, replications):
 
 def test_the_harness_catches_a_tobit_that_draws_on_the_wrong_side():
     def broken(chain):
-        chain._target = chain._target._replace(side=-chain._target.side)
+        if chain._censoring:
+            chain._censoring = chain._censoring._replace(rows=-chain._censoring.rows)
         run_sweeps(chain)
 
     assert not support.passes(joint_test(OTHERS["tobit"](), {"sweep": broken}, 300, seed=1)["sweep"])

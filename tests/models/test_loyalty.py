@@ -64,11 +64,11 @@ def test_the_kernel_has_numpys_likelihood_and_its_gradient(first_trip, outside):
     rng, (chain,) = np.random.default_rng(0), model.start_chains([np.random.SeedSequence(0)], 0)
     parameters = model.draw_parameters(rng, {}) | {"unit_coef": (coef := rng.normal(size=(20, len(model.terms))))}
     chain.place(parameters)
-    evaluate(chain._shard)
-    assert chain._shard.likelihood.value.sum() == pytest.approx(model.log_likelihood(parameters), abs=1e-4)
+    evaluate(shard := support.shard_of(chain))
+    assert shard.likelihood.value.sum() == pytest.approx(model.log_likelihood(parameters), abs=1e-4)
     step = rng.normal(size=coef.shape) * 1e-5
     up, down = (model.log_likelihood({"unit_coef": coef + own @ chain._coordinates.to_terms}) for own in (step, -step))
-    force = chain._coordinates.seating.from_lanes(chain._shard.likelihood.force)
+    force = chain._crew.shards[0].seating.from_lanes(shard.likelihood.force)
     assert (force * step).sum() == pytest.approx((up - down) / 2, rel=1e-3)
 
 

@@ -61,9 +61,15 @@ class Chain(Protocol):
 
     def unit_sums(self) -> Arrays:
         """For each unit-level variable, its sum and its sum of squares over all sweeps after warm-up."""
+        return {}
 
     def state(self) -> Arrays:
-        """The live arrays that determine all later draws."""
+        """The arrays that determine all later draws."""
+
+    def restore(self, state: Arrays) -> None:
+        """Take up an earlier state. This serves where the arrays of `state()` are the live ones."""
+        for name, array in self.state().items():
+            array[...] = state[name]
 
     def place(self, parameters: Arrays) -> None:
         """Move to parameters of the form that `Model.draw_parameters` gives, and keep the tuning."""

@@ -40,8 +40,8 @@ class Trace:
     def store(self, chain: int, start: int, draws: Arrays) -> None:
         """Store the wanted draws of the sweeps from `start` on."""
         first = self._count(start)
-        for name, array in self._arrays.items():
-            array[chain, first : first + len(draws[name])] = draws[name]
+        for name in self._arrays.keys() & draws.keys():
+            self._arrays[name][chain, first : first + len(draws[name])] = draws[name]
 
     def dataset(self, sweeps: int) -> xr.Dataset:
         """The draws of the first sweeps. A draw's label is its sweep."""

@@ -9,13 +9,29 @@ With one group all units belong to it; otherwise a group is a component. A shift
 
 import numpy as np
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Floats
 from econbayes.kernels.compiling import inline_kernel, kernel
-from econbayes.kernels.lanes import WIDTH, Lanes, Mask, double, equal, lanes, minimum, total, where
-from econbayes.kernels.likelihoods import log_likelihood, new_workspace, rough_force
+from econbayes.kernels.lanes import (
+    Lanes,
+    Mask,
+    blank,
+    blank_singles,
+    double,
+    equal,
+    lanes,
+    minimum,
+    single,
+    total,
+    where,
+)
+from econbayes.kernels.likelihoods import log_likelihood, rough_force
 from econbayes.kernels.population import Population
-from econbayes.kernels.unit_moves import Shard, accept_units
-from econbayes.kernels.units import fill_residuals, standardise, total_by_lane
+from econbayes.kernels.shard import Shard
+from econbayes.kernels.unit_moves import accept_units
+from econbayes.kernels.units import fill_residuals, mirror, precision_roots, standardise, total_by_lane
+
+# How far a trajectory has come.
+START, UNDER_WAY, END = 0.0, 1.0, 2.0
 
 
 @inline_kernel
@@ -27,24 +43,23 @@ def _in_group(label: Lanes, group: int, n_groups: int) -> Mask:
 def sum_information(shard: Shard, n_groups: int) -> Floats:
     """Each group's summed information."""
     units, n_terms = shard.units, shard.units.coef.shape[1]
-    by_lane = np.zeros((n_groups, n_terms, n_terms, WIDTH))
+    by_lane = blank((n_groups, n_terms, n_terms))
     sums, source, label = lanes(by_lane), lanes(shard.tuning.information), lanes(units.label)
     for block in range(len(units.coef)):
         for group in range(n_groups):
             member = where(_in_group(label[block], group, n_groups), double(1.0), 0.0)
             for i in range(n_terms):
-                for j in range(n_terms):
+                for j in range(i + 1):
                     sums[group, i, j] += member * source[block, i, j]
-    return total_by_lane(by_lane)
+    return mirror(total_by_lane(by_lane))
 
 
 @kernel
-def hold_deviations(shard: Shard, population: Population, roots: Floats) -> None:
-    """Store each unit's standardised deviation from its component, whose precision has the given root."""
-    _, units, _, _, trial = shard
-    n_terms, size = units.coef.shape[1], len(population.centre)
-    deviations, label = lanes(trial.deviations), lanes(units.label)
-    residual, standard = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((size, WIDTH)))
+def hold_deviations(shard: Shard, population: Population) -> None:
+    """Store each unit's standardised deviation from its component."""
+    units, size, roots = shard.units, len(population.centre), precision_roots(population)
+    deviations, label = lanes(shard.trial.deviations), lanes(units.label)
+    residual, standard = lanes(blank(units.coef.shape[1])), lanes(blank(size))
     for block in range(len(units.coef)):
         fill_residuals(units, block, population.shared, residual)
         deviations[block, size] = 1.0
@@ -54,55 +69,66 @@ def hold_deviations(shard: Shard, population: Population, roots: Floats) -> None
                 deviations[block, k] = where(equal(label[block], c), standard[k], deviations[block, k])
 
 
-@kernel
-def carry_units(shard: Shard, features: Floats, shift: Floats, leap: int, n_leaps: int) -> tuple[Floats, Floats]:
-    """The log likelihood's force on `shift`, and after the last leap each group's gain in log likelihood.
+@inline_kernel
+def _shift_block(coef: Floats, label: Lanes, features: Floats, shift: Floats, out: Floats) -> None:
+    start, feature, moved, (n_groups, n_features, size) = lanes(coef), lanes(features), lanes(out), shift.shape
+    for k in range(len(coef)):
+        moved[k] = start[k]
+    for group in range(n_groups):
+        member = _in_group(label, group, n_groups)
+        for k in range(0, size, 2):  # two terms share a load of each feature
+            other = min(k + 1, size - 1)
+            one, two = start[k], start[other]
+            for j in range(n_features):
+                one += feature[j] * shift[group, j, k]
+                two += feature[j] * shift[group, j, other]
+            moved[k], moved[other] = where(member, one, moved[k]), where(member, two, moved[other])
 
-    At leap 0 the shift is zero, and the units' own forces serve.
+
+@kernel
+def carry_units(shard: Shard, features: Floats, shift: Floats, stage: float) -> Floats:
+    """The log likelihood's force on `shift`, with one more row, which at the end has each group's gain in it.
+
+    At the start the shift is zero, and the units' own forces serve.
     """
-    panel, units, likelihood, _, trial = shard
-    n_groups, n_features, size = shift.shape
-    work = new_workspace(panel)
-    coef, label, feature, moved = lanes(units.coef), lanes(units.label), lanes(features), lanes(trial.coef)
-    force = lanes(trial.likelihood.force if leap else likelihood.force)
+    units, likelihood, trial, (n_groups, n_features, size) = shard.units, shard.likelihood, shard.trial, shift.shape
+    label, feature = lanes(units.label), lanes(features)
     old_value, new_value = lanes(likelihood.value), lanes(trial.likelihood.value)
-    by_lane, gains = np.zeros((n_groups, n_features, size, WIDTH)), np.zeros(n_groups)
-    sums = lanes(by_lane)
+    passing, force = blank(units.coef.shape[1]), blank_singles(units.coef.shape[1])
+    sums, result = lanes(blank_singles((n_groups, n_features, size))), np.zeros((n_groups, n_features + 1, size))
     for block in range(len(units.coef)):
-        if leap:
-            for k in range(units.coef.shape[1]):
-                moved[block, k] = coef[block, k]
-            for group in range(n_groups):
-                member = _in_group(label[block], group, n_groups)
-                for k in range(size):
-                    value = coef[block, k]
-                    for j in range(n_features):
-                        value += feature[block, j] * shift[group, j, k]
-                    moved[block, k] = where(member, value, moved[block, k])
-            if leap < n_leaps:
-                rough_force(panel, block, trial.coef[block], work, trial.likelihood.force[block])
+        if stage == START:
+            force = likelihood.force[block]
+        else:
+            moved = trial.coef[block] if stage == END else passing
+            _shift_block(units.coef[block], label[block], features[block], shift, moved)
+            if stage == END:
+                force = trial.likelihood.force[block]
+                new_value[block] = log_likelihood(shard.panel, block, moved, shard.work, force)
             else:
-                new_value[block] = log_likelihood(panel, block, trial.coef[block], work, trial.likelihood.force[block])
+                rough_force(shard.panel, block, moved, shard.work, force)
         for group in range(n_groups):
-            member = _in_group(label[block], group, n_groups)
+            member, pull = _in_group(label[block], group, n_groups), lanes(force)
+            for j in range(n_features):
+                weight = where(member, single(feature[block, j]), 0.0)
+                for k in range(size):
+                    sums[group, j, k] += weight * where(member, pull[k], 0.0)  # another group's force may be NaN
+            if stage == END:
+                result[group, n_features, 0] += total(where(member, new_value[block] - old_value[block], 0.0))
+    for group in range(n_groups):
+        for j in range(n_features):
             for k in range(size):
-                value = where(member, double(force[block, k]), 0.0)
-                for j in range(n_features):
-                    sums[group, j, k] += value * feature[block, j]
-            if leap == n_leaps:
-                gains[group] += total(where(member, new_value[block] - old_value[block], 0.0))
-    return total_by_lane(by_lane), gains
+                result[group, j, k] = total(sums[group, j, k])
+    return result
 
 
 @kernel
-def commit_trial(shard: Shard, accepted: Flags) -> None:
-    """Keep the carried units of the groups whose move was accepted."""
-    _, units, likelihood, _, trial = shard
+def commit_trial(shard: Shard, accepted: Floats) -> None:
+    """Keep the carried units of the groups whose entry in `accepted` (group, 1, 1) is not zero."""
+    units, trial = shard.units, shard.trial
     label, value = lanes(units.label), lanes(trial.likelihood.value)
     for block in range(len(units.coef)):
         for group in range(len(accepted)):
-            if accepted[group]:
-                member = _in_group(label[block], group, len(accepted))
-                accept_units(
-                    units, likelihood, block, member, trial.coef[block], trial.likelihood.force[block], value[block]
-                )
+            if accepted[group, 0, 0]:
+                member, force = _in_group(label[block], group, len(accepted)), trial.likelihood.force[block]
+                accept_units(units, shard.likelihood, block, member, trial.coef[block], force, value[block])

@@ -5,33 +5,33 @@ Both extras are decided at run time, so that every hierarchical logit shares one
 
 from typing import NamedTuple
 
-import numpy as np
-
 from econbayes.arrays import Floats, Integers, Singles
 from econbayes.kernels import logit
 from econbayes.kernels.compiling import boolean, inline_kernel, kernel
 from econbayes.kernels.first_state import Openings, add_first_state, new_scratch
-from econbayes.kernels.lanes import WIDTH, Lanes, double, exp, lanes
+from econbayes.kernels.lanes import Lanes, aligned_zeros, double, exp, lanes
+from econbayes.kernels.references import by_reference
 
 # A constrained coefficient is exp(LOG_SCALE · θ). The default priors on θ then suit a logarithm too.
 LOG_SCALE = 0.5
 
 
+@by_reference
 class ChoicePanel(NamedTuple):
     tasks: logit.Panel
     openings: Openings
     constrained: Integers  # the positions of those terms
 
 
+@by_reference
 class Workspace(NamedTuple):
     tasks: logit.Workspace
     openings: Floats
     natural: Floats  # (term, lane): the coefficients that multiply the columns
 
 
-@kernel
 def new_workspace(panel: ChoicePanel) -> Workspace:
-    natural = np.empty((panel.tasks.differences.shape[1], WIDTH))
+    natural = aligned_zeros(panel.tasks.differences.shape[1:2])
     return Workspace(logit.new_workspace(panel.tasks), new_scratch(panel.openings), natural)
 
 

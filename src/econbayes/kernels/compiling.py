@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite.binding import Linkage
 from numba.core import caching, codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,17 +19,33 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_final_module(self) -> None:
-        pass
+    """Holds one kernel's code and the list of its callees, until a function with machine code needs them all."""
 
-    def _finalize_final_module(self) -> None:
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def finalize(self) -> None:
         self._finalized = True
+
+    def _get_module_for_linking(self) -> Any:
+        module, libraries = self._final_module.clone(), [self]
+        for library in libraries:
+            if isinstance(library, _LinkOnlyLibrary):
+                libraries += [own for own in dict.fromkeys(library._linking_libraries) if own not in libraries]
+        # The linker skips a function of an ordinary library unless a caller is already there.
+        for library in sorted(libraries[1:], key=lambda own: not isinstance(own, _LinkOnlyLibrary)):
+            own = library._final_module if isinstance(library, _LinkOnlyLibrary) else library._get_module_for_linking()
+            module.link_in(own, preserve=True)
+        for function in module.functions:
+            if not function.is_declaration and function.linkage == Linkage.external:
+                function.linkage = Linkage.linkonce_odr
+        return module
 
 
 class _LinkOnlyCompiler(compiler.Compiler):  # type: ignore[misc]
     """Leaves a function as LLVM code for its callers to link, and makes no machine code of its own.
 
-    Numba would optimise and assemble a kernel again at every level of calls above it, which doubles the wait.
+    Numba would link, optimise and assemble a kernel again at every level of calls above it, which triples the wait.
     """
 
     def __init__(self, *arguments: Any) -> None:
@@ -78,8 +95,9 @@ def entry_point(function: Function) -> Function:
     dispatcher = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         cache = caching.FunctionCache(function)
-        # Numba looks only at the function's own file, and would run stale code after a change to a callee.
-        cache._cache_file._source_stamp = (cache._cache_file._source_stamp, _kernels_digest())
+        # Numba looks only at the function's own file, and would run stale code after a change to a callee. It
+        # compares this version before it unpickles an entry, whose types may no longer exist.
+        cache._cache_file._version = (numba.__version__, cache._cache_file._source_stamp, _kernels_digest())
         dispatcher._cache = cache
     return cast(Function, dispatcher)
 

@@ -8,10 +8,12 @@ from econbayes.arrays import Floats, Integers
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.linalg import product
 from econbayes.kernels.random import Stream, draw_gamma
+from econbayes.kernels.references import by_reference
 
 _LEAST_VARIANCE = 1e-10
 
 
+@by_reference
 class CovariancePrior(NamedTuple):
     """Σ ~ inverse-Wishart(df, B′ diag(s) B), where the entries of a group share one s ~ Gamma(½, rate)."""
 

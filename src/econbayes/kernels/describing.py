@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats, Integers
-from econbayes.kernels.compiling import kernel
-from econbayes.kernels.lanes import WIDTH, LaneArray, exp, lanes
+from econbayes.kernels.compiling import inline_kernel, kernel
+from econbayes.kernels.lanes import LaneArray, Lanes, blank, exp, lanes
 from econbayes.kernels.linalg import cholesky, copy_matrix, gram, invert_lower, product
 from econbayes.kernels.population import Population
+from econbayes.kernels.references import by_reference
 from econbayes.kernels.units import Units
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 _SCORES = tuple(NormalDist().inv_cdf(level) for level in QUANTILES)
 
 
+@by_reference
 class UserMapping(NamedTuple):
     """A row b of standard coefficients is origin + b · terms in the user's units. Δ is covariates · Δ · terms.
 
@@ -31,6 +33,16 @@ class UserMapping(NamedTuple):
     steps: Floats
 
 
+@by_reference
+class UnitRecord(NamedTuple):
+    """A unit's values are its coefficients in the user's units, and in a regression then its σ."""
+
+    mapping: UserMapping
+    sums: Floats  # (block, 2, value, lane): of the values and their squares
+    draws: Floats  # (draw, block, value, lane)
+
+
+@by_reference
 class PopulationDraws(NamedTuple):
     """Each array's first axis is the draw. All terms are included; a common one has no spread."""
 
@@ -110,11 +122,20 @@ def _add_product(row: LaneArray, matrix: Floats, out: LaneArray) -> None:
         out[i] = value
 
 
+@inline_kernel
+def record_value(record: UnitRecord, block: int, at: int, value: Lanes, draw: int) -> None:
+    """Add a value and its square to the sums. Store it too, if `draw` ≥ 0."""
+    sums = lanes(record.sums)
+    sums[block, 0, at] += value
+    sums[block, 1, at] += value * value
+    if draw >= 0:
+        lanes(record.draws)[draw, block, at] = value
+
+
 @kernel
-def record_units(units: Units, mapping: UserMapping, sums: Floats, draws: Floats, draw: int) -> None:
-    """Add the coefficients in the user's units, and their squares, to `sums`. Store them too, if `draw` ≥ 0."""
-    n_terms, running, stored = len(mapping.terms), lanes(sums), lanes(draws)
-    coef, latent = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((n_terms, WIDTH)))
+def record_units(units: Units, record: UnitRecord, draw: int) -> None:
+    mapping, n_terms = record.mapping, units.coef.shape[1]
+    coef, latent = lanes(blank(n_terms)), lanes(blank(n_terms))
     for block in range(len(units.coef)):
         for i in range(n_terms):
             coef[i] = mapping.origin[i]
@@ -126,7 +147,4 @@ def record_units(units: Units, mapping: UserMapping, sums: Floats, draws: Floats
                 latent[mapping.constrained[at]] = exp(latent[mapping.constrained[at]])
             _add_product(latent, mapping.steps, coef)
         for i in range(n_terms):
-            running[0, block, i] += coef[i]
-            running[1, block, i] += coef[i] * coef[i]
-            if draw >= 0:
-                stored[draw, block, i] = coef[i]
+            record_value(record, block, i, coef[i], draw)

@@ -11,15 +11,15 @@ Here eⱼ is exp(utility) of an alternative that is not the state, fⱼ that of 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from econbayes.arrays import Floats, Integers, Singles
 from econbayes.kernels.compiling import kernel
-from econbayes.kernels.lanes import WIDTH, Lanes, double, exp, exponent, lanes, log, mantissa, maximum, where
+from econbayes.kernels.lanes import Lanes, aligned_zeros, double, exp, exponent, lanes, log, mantissa, maximum, where
+from econbayes.kernels.references import by_reference
 
 ABSENT = -1e30  # finite, so that an offer with no rows at all has a factor of 1
 
 
+@by_reference
 class Openings(NamedTuple):
     """A block has the average offer and then the opening's. An offer has the rows of its eⱼ, then those of its fⱼ."""
 
@@ -29,12 +29,8 @@ class Openings(NamedTuple):
     layout: Integers  # (block, 3): the first row, the number of alternatives and of offers. No blocks: no such sum
 
 
-@kernel
 def new_scratch(openings: Openings) -> Floats:
-    most = 0
-    for block in range(len(openings.layout)):
-        most = max(most, 2 * openings.layout[block, 1] * openings.layout[block, 2])
-    return np.empty((3, most, WIDTH))
+    return aligned_zeros((3, 2 * int(openings.layout[:, 1:].prod(axis=1).max(initial=0))))
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.kernels.carrying import carry_units, commit_trial, hold_deviations, sum_information
+from econbayes.kernels.carrying import END, START, UNDER_WAY
 from econbayes.kernels.compiling import integer, kernel
 from econbayes.kernels.covariance import scale_root
 from econbayes.kernels.hamiltonian import acceptance, count_leaps, drift, jitter, kick, kick_share, tune_step
@@ -25,6 +25,7 @@ from econbayes.kernels.linalg import (
     product,
     transpose,
 )
+from econbayes.kernels.operations import Holder, as_sums, ask, ask_with
 from econbayes.kernels.population import (
     Population,
     PopulationPrior,
@@ -32,15 +33,17 @@ from econbayes.kernels.population import (
     mean_prior_precision,
     shared_prior_block,
 )
-from econbayes.kernels.random import Stream, draw_uniform, fill_normal
-from econbayes.kernels.unit_moves import Shard
+from econbayes.kernels.random import draw_uniform, fill_normal
+from econbayes.kernels.references import by_reference
+from econbayes.kernels.shard import Operation
 from econbayes.kernels.units import precision_roots
 
 # Nearly half a turn. The move then overshoots, as in over-relaxation, which doubles the mixing of a quarter turn.
-_TRAJECTORY = 2.9
+_TRAJECTORY = 3.1
 _MOST_LEAPS = 12.0
 
 
+@by_reference
 class WeaveTuning(NamedTuple):
     steps: Floats  # of the moves of the components, of the shared coefficients and of the scales
     precision: Floats  # the average of R Σ⁻¹ R′, where R′R is the inverse-Wishart's scale
@@ -89,8 +92,17 @@ def _add_component_prior(
 
 
 @kernel
+def _carry(
+    holder: Holder, population: Population, operation: Operation, shift: Floats, leap: int, n_leaps: int
+) -> tuple[Floats, Floats]:
+    """The log likelihood's force on `shift`, and after the last leap each group's gain in log likelihood."""
+    sums = ask_with(holder, population, operation, START if leap == 0 else UNDER_WAY if leap < n_leaps else END, shift)
+    return sums, sums[:, -1, 0]
+
+
+@kernel
 def weave_components(
-    shard: Shard, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
+    holder: Holder, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
 ) -> float:
     """Move each component's μ and F with βᵢ = μ + F zᵢ + Δ′wᵢ and zᵢ fixed. Returns the mean acceptance rate.
 
@@ -99,8 +111,7 @@ def weave_components(
     """
     n_components, size = population.mean.shape
     stream, roots = population.stream, precision_roots(population)
-    hold_deviations(shard, population, roots)
-    summed = sum_information(shard, n_components)
+    summed = ask(holder, population, Operation.HOLD, 0.0)
     prior_scale, typical = gram(scale_root(prior.cov, population.scales)), _typical_precision(population, prior, tuning)
 
     shape = (n_components, size + 1, size)
@@ -121,7 +132,7 @@ def weave_components(
 
     n_leaps, precision = count_leaps(_TRAJECTORY, tuning.steps[0], _MOST_LEAPS), population.precision.copy()
     for leap in range(n_leaps + 1):
-        force, gains = carry_units(shard, shard.trial.deviations, shift, leap, n_leaps)
+        force, gains = _carry(holder, population, Operation.CARRY_DEVIATIONS, shift, leap, n_leaps)
         for c in range(n_components):
             position = start[c].copy()
             add_matrix(position, shift[c], 1.0)
@@ -135,26 +146,26 @@ def weave_components(
             elif leap == n_leaps:
                 log_ratio[c] += density + gains[c] - inner(momentum[c], momentum[c]) / 2
 
-    accepted, rate = np.empty(n_components, np.bool_), 0.0
+    accepted, rate = np.zeros((n_components, 1, 1)), 0.0
     for c in range(n_components):
         rate += population.weights[c] * acceptance(log_ratio[c])
-        accepted[c] = draw_uniform(stream) < acceptance(log_ratio[c])
-        if accepted[c]:
+        if draw_uniform(stream) < acceptance(log_ratio[c]):
+            accepted[c, 0, 0] = 1.0
             copy_matrix(population.precision[c], precision[c])
             for k in range(size):
                 population.mean[c, k] += shift[c, size, k]
-    commit_trial(shard, accepted)
+    ask_with(holder, population, Operation.COMMIT, 0.0, accepted)
     tuning.steps[0] = tune_step(tuning.steps[0], rate, gain)
     return rate
 
 
 @kernel
-def _decide(shard: Shard, stream: Stream, log_ratio: float) -> bool:
+def _decide(holder: Holder, population: Population, log_ratio: float) -> bool:
     """Accept or reject a move of all units at once."""
-    accepted = np.empty(1, np.bool_)
-    accepted[0] = draw_uniform(stream) < acceptance(log_ratio)
-    commit_trial(shard, accepted)
-    return bool(accepted[0])
+    accepted = draw_uniform(population.stream) < acceptance(log_ratio)
+    if accepted:
+        ask_with(holder, population, Operation.COMMIT, 0.0, as_sums(1.0))
+    return accepted
 
 
 @kernel
@@ -177,14 +188,14 @@ def add_shared_prior(force: Floats, shift: Floats, population: Population, prior
 
 @kernel
 def weave_shared(
-    shard: Shard, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
+    holder: Holder, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
 ) -> float:
     """Move the common coefficients and Δ with βᵢ − μ − Δ′wᵢ fixed. Returns the acceptance rate.
 
     All means move too, by one shift, since the data confound a common term with the means of the others.
     """
     (n_rows, n_terms), size = population.shared.shape, len(population.centre)
-    stream, summed = population.stream, sum_information(shard, integer(1))[0]
+    stream, summed = population.stream, ask(holder, population, Operation.INFORMATION, 0.0)[0]
     shift, momentum = np.zeros((1, n_rows, n_terms)), np.zeros((n_rows, n_terms))
     metrics = np.zeros((n_rows, n_terms, n_terms))
     fill_normal(stream, momentum)
@@ -198,7 +209,7 @@ def weave_shared(
     step, n_leaps = jitter(stream, tuning.steps[1]), count_leaps(_TRAJECTORY, tuning.steps[1], _MOST_LEAPS)
     log_ratio = inner(momentum, momentum) / 2
     for leap in range(n_leaps + 1):
-        force, gains = carry_units(shard, shard.units.regressors, shift, leap, n_leaps)
+        force, gains = _carry(holder, population, Operation.CARRY_SHARED, shift, leap, n_leaps)
         density = add_shared_prior(force[0], shift[0], population, prior)
         for row in range(n_rows):
             moving = momentum[row, : size if row else n_terms]  # covariates have no effect on common terms
@@ -210,7 +221,7 @@ def weave_shared(
         elif leap == n_leaps:
             log_ratio += density + gains[0] - inner(momentum, momentum) / 2
 
-    if _decide(shard, stream, log_ratio):
+    if _decide(holder, population, log_ratio):
         for k in range(size):
             for c in range(len(population.weights)):
                 population.mean[c, k] += shift[0, 0, k]
@@ -222,7 +233,7 @@ def weave_shared(
 
 @kernel
 def weave_scales(
-    shard: Shard, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
+    holder: Holder, population: Population, prior: PopulationPrior, tuning: WeaveTuning, gain: float
 ) -> float:
     """Stretch each group of terms by a factor λ: its √s, its part of every F, and so its units' deviations.
 
@@ -231,8 +242,7 @@ def weave_scales(
     """
     (n_components, size), n_groups = population.mean.shape, len(prior.cov.rate)
     stream, roots = population.stream, precision_roots(population)
-    hold_deviations(shard, population, roots)
-    summed, basis_by_column = sum_information(shard, n_components), transpose(prior.cov.basis)
+    summed, basis_by_column = ask(holder, population, Operation.HOLD, 0.0), transpose(prior.cov.basis)
     # A unit's deviation is B′ diag(λ) W′z, with the loadings W = F′B⁻¹.
     loadings, metric = np.zeros((n_components, size, size)), np.zeros((n_groups, n_groups))
     stiffness = np.zeros(n_groups)  # the prior precision of λ
@@ -255,7 +265,7 @@ def weave_scales(
     step, log_ratio = jitter(stream, 1.5 * tuning.steps[2]), inner(momentum, momentum) / 2
     shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))
     for leap in range(2):  # one leap is enough, since the target is nearly normal and has few dimensions
-        force, gains = carry_units(shard, shard.trial.deviations, shift, leap, integer(1))
+        force, gains = _carry(holder, population, Operation.CARRY_DEVIATIONS, shift, leap, integer(1))
         pull = np.zeros(n_groups)
         for c in range(n_components):
             projected = product(force[c], basis_by_column)
@@ -280,7 +290,7 @@ def weave_scales(
         if population.scales[k] < prior.cov.least_scale[prior.cov.group[k]] * stretching[k, k] * stretching[k, k]:
             log_ratio = -np.inf
 
-    if _decide(shard, stream, log_ratio):
+    if _decide(holder, population, log_ratio):
         shrinking = product(product(prior.inverse_basis, stretching), prior.cov.basis)
         for c in range(n_components):
             copy_matrix(population.precision[c], gram(transpose(product(shrinking, roots[c]))))

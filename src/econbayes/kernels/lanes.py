@@ -19,8 +19,10 @@ from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.np import arrayobj
+from numpy.polynomial import chebyshev
 
-from econbayes.arrays import Array
+from econbayes.arrays import Array, Floats, Singles
 
 WIDTH = 16
 
@@ -150,16 +152,19 @@ def _define_operators() -> None:
     _define(operator.and_, lambda a, b: _MASK if a == b == _MASK else None, lambda _, b, s, x: b.and_(*x), pairs[0])
 
 
+def _whole_numbers(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
+    """Those of a tuple, or a single one."""
+    is_tuple = isinstance(kind, types.BaseTuple)
+    parts = zip(cgutils.unpack_tuple(builder, value), kind, strict=True) if is_tuple else [(value, kind)]
+    return [context.cast(builder, part, own, types.intp) for part, own in parts]
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     view, index = signature.args[:2]
     array = context.make_array(view.array)(context, builder, builder.extract_value(values[0], 0))
-    if isinstance(index, types.BaseTuple):
-        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), index, strict=True))
-    else:
-        parts = [(values[1], index)]
-    offset = context.get_constant(types.intp, 0)
-    for (value, kind), length in zip(parts, cgutils.unpack_tuple(builder, array.shape)[:-1], strict=True):
-        offset = builder.add(builder.mul(offset, length), context.cast(builder, value, kind, types.intp))
+    offset, positions = context.get_constant(types.intp, 0), _whole_numbers(context, builder, index, values[1])
+    for position, length in zip(positions, cgutils.unpack_tuple(builder, array.shape)[:-1], strict=True):
+        offset = builder.add(builder.mul(offset, length), position)
     vector = context.get_value_type(_VectorType(view.array.dtype))
     return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [offset])
 
@@ -178,6 +183,19 @@ def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     view = cgutils.create_struct_proxy(signature.return_type)(context, builder)
     view.array = values[0]
     return impl_ret_borrowed(context, builder, signature.return_type, view._getvalue())
+
+
+def _blank(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    aligned = context.subtarget()
+    aligned.get_preferred_array_alignment = lambda _: 64
+    shape = [*_whole_numbers(context, builder, signature.args[0], values[0]), context.get_constant(types.intp, WIDTH)]
+    array = arrayobj._empty_nd_impl(aligned, builder, signature.return_type, shape)
+    cgutils.memset(builder, array.data, builder.mul(array.itemsize, array.nitems), 0)
+    return array._getvalue()
+
+
+def _blank_of(dtype: Any) -> Callable[..., Any]:
+    return lambda shape: types.Array(dtype, 1 + (len(shape) if isinstance(shape, types.BaseTuple) else 1), "C")
 
 
 def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -214,10 +232,17 @@ def _total(builder: Any, x: Any) -> Any:
     return builder.extract_element(x, index(0))
 
 
+def _power_series(degree: int) -> list[float]:
+    """For 2ʳ where |r| ≤ ½: Taylor's series, with its higher terms folded into the lower by Chebyshev's polynomials."""
+    taylor = np.array([(math.log(2) / 2) ** order / math.factorial(order) for order in range(degree + 6)])
+    higher = chebyshev.poly2cheb(taylor * (np.arange(len(taylor)) > degree))
+    return list((taylor[: degree + 1] + chebyshev.cheb2poly(higher[: degree + 1])) * 2.0 ** np.arange(degree + 1))
+
+
 def _exp(builder: Any, x: Any) -> Any:
-    """exp(x) = 2ⁿ · 2ʳ, with n the nearest whole number to x / log 2, and a Taylor polynomial for 2ʳ."""
+    """exp(x) = 2ⁿ · 2ʳ, with n the nearest whole number to x / log 2, and a polynomial for 2ʳ."""
     bits, fraction, bias, degree, limit = (
-        (64, 52, 1023, 12, 700.0) if x.type.element == ir.DoubleType() else (32, 23, 127, 4, 40.0)
+        (64, 52, 1023, 10, 700.0) if x.type.element == ir.DoubleType() else (32, 23, 127, 4, 40.0)
     )
     vector, whole = x.type, ir.VectorType(ir.IntType(bits), WIDTH)
     x = _maximum(builder, _constant(vector, -limit), _minimum(builder, _constant(vector, limit), x))
@@ -226,7 +251,7 @@ def _exp(builder: Any, x: Any) -> Any:
     rounder = _constant(vector, 1.5 * 2**fraction + bias)
     rounded = builder.fadd(power, rounder)
     rest = builder.fsub(power, builder.fsub(rounded, rounder))
-    terms = [_constant(vector, math.log(2) ** order / math.factorial(order)) for order in range(degree + 1)]
+    terms = [_constant(vector, term) for term in _power_series(degree)]
     series = terms.pop()
     while terms:
         series = builder.fadd(builder.fmul(series, rest, flags=_CONTRACT), terms.pop(), flags=_CONTRACT)
@@ -270,6 +295,9 @@ _Unary = Callable[[Lanes], Lanes]
 _Binary = Callable[[Lanes | float, Lanes | float], Lanes]
 
 lanes: Callable[[Array], LaneArray] = _function("lanes", lambda a: _ViewType(a) if a.layout == "C" else None, _view)
+# As `aligned_zeros`, in double precision and in single.
+blank: Callable[[int | tuple[int, ...]], Floats] = _function("blank", _blank_of(types.float64), _blank)
+blank_singles: Callable[[int | tuple[int, ...]], Singles] = _function("blank_singles", _blank_of(types.float32), _blank)
 single: Callable[[Lanes | float], Lanes] = _function("single", lambda x: _SINGLE, _cast)
 double: Callable[[Lanes | float], Lanes] = _function("double", lambda x: _DOUBLE, _cast)
 where: Callable[[Mask, Lanes | float, Lanes | float], Lanes] = _function("where", lambda m, a, b: _widest(a, b), _where)
@@ -279,7 +307,7 @@ maximum: _Binary = _function("maximum", lambda a, b: _widest(a, b), _elementwise
 minimum: _Binary = _function("minimum", lambda a, b: _widest(a, b), _elementwise(_minimum))
 sqrt: _Unary = _function("sqrt", lambda x: x, _llvm_function("sqrt"))
 log: _Unary = _function("log", lambda x: x, _llvm_function("log"))
-# In double precision exact to rounding within ±700; in single precision to 1e-4 within ±40. Constant beyond.
+# In double precision exact to rounding within ±700; in single precision to 1e-5 within ±40. Constant beyond.
 exp: _Unary = _function("exp", lambda x: x, _elementwise(_exp))
 # A positive double is mantissa · 2^exponent, with the mantissa in [1, 2).
 exponent: _Unary = _function("exponent", lambda x: x if x == _DOUBLE else None, _elementwise(_exponent))

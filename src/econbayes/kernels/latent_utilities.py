@@ -20,8 +20,10 @@ from econbayes.kernels.random import (
     draw_precision,
     draw_uniform,
 )
+from econbayes.kernels.references import by_reference
 
 
+@by_reference
 class LatentTarget(NamedTuple):
     columns: Floats  # (slot, row)
     equation: Integers  # (slot)
@@ -35,6 +37,7 @@ class LatentTarget(NamedTuple):
     scale: Floats
 
 
+@by_reference
 class LatentState(NamedTuple):
     coef: Floats
     precision: Floats

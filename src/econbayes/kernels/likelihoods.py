@@ -1,7 +1,6 @@
 """A unit's likelihood, whichever kind of panel holds its data. The moves of units and populations call only these."""
 
 from collections.abc import Callable
-from typing import Any
 
 from econbayes.kernels import choice_units, normal_units
 from econbayes.kernels.compiling import kernel_by_type
@@ -9,9 +8,6 @@ from econbayes.kernels.lanes import Lanes
 
 AnyPanel = choice_units.ChoicePanel | normal_units.NormalPanel
 
-new_workspace: Callable[..., Any] = kernel_by_type(
-    {choice_units.ChoicePanel: choice_units.new_workspace, normal_units.NormalPanel: normal_units.new_workspace}
-)
 log_likelihood: Callable[..., Lanes] = kernel_by_type(
     {choice_units.ChoicePanel: choice_units.log_likelihood, normal_units.NormalPanel: normal_units.log_likelihood}
 )

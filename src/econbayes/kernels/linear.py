@@ -9,7 +9,7 @@ import numpy as np
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.linalg import add_matrix, add_normal_force, copy_matrix, product, transpose
-from econbayes.kernels.random import Stream, draw_canonical_normal, draw_gamma, draw_normal_above
+from econbayes.kernels.random import Stream, draw_canonical_normal, draw_gamma
 
 
 @kernel
@@ -49,25 +49,6 @@ def add_residual_squares(scale: Floats, cross: Floats, equation: Integers, coef:
     """Add the cross-products of the equations' residuals."""
     to_residuals = _residual_map(len(cross), equation, coef)
     add_matrix(scale, product(product(to_residuals, cross), transpose(to_residuals)), 1.0)
-
-
-@kernel
-def add_censored_rows(stream: Stream, cross: Floats, rows: Floats, side: Floats, coef: Floats, sigma: float) -> None:
-    """Draw each censored row's latent outcome, and add its products with the terms and itself.
-
-    A row holds its terms and then its limit. `side` is 1 where the outcome lies above the limit, and −1 below.
-    """
-    size = len(coef)
-    for row in range(len(rows)):
-        mean = 0.0
-        for k in range(size):
-            mean += rows[row, k] * coef[k]
-        latent = mean + side[row] * sigma * draw_normal_above(stream, side[row] * (rows[row, size] - mean) / sigma)
-        for k in range(size):
-            cross[size, k] += rows[row, k] * latent
-        cross[size, size] += latent * latent
-    for k in range(size):
-        cross[k, size] = cross[size, k]
 
 
 @kernel

@@ -12,12 +12,27 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats, Integers, Singles
-from econbayes.kernels.compiling import kernel
-from econbayes.kernels.lanes import WIDTH, Lanes, double, exp, exponent, lanes, log, mantissa, maximum, single
+from econbayes.kernels.compiling import inline_kernel, kernel
+from econbayes.kernels.lanes import (
+    LaneArray,
+    Lanes,
+    aligned_zeros,
+    blank,
+    double,
+    exp,
+    exponent,
+    lanes,
+    mantissa,
+    maximum,
+    single,
+)
+from econbayes.kernels.references import by_reference
+from econbayes.kernels.special import quick_log
 
 ROW_GROUP = 4  # rows that share one load of a coefficient; a block's rows are padded to a multiple
 
 
+@by_reference
 class Panel(NamedTuple):
     """Choices in blocks of `WIDTH` units. A slot holds one task of each unit in the block."""
 
@@ -28,72 +43,69 @@ class Panel(NamedTuple):
     most_rows: int  # in any one block
 
 
+@by_reference
 class Workspace(NamedTuple):
     coef: Singles  # (term, lane)
     probability: Singles  # (row of the block, lane)
     utility: Floats  # (row of the block, lane)
 
 
-@kernel
 def new_workspace(panel: Panel) -> Workspace:
-    return Workspace(
-        np.empty((panel.differences.shape[1], WIDTH), np.float32),
-        np.empty((panel.most_rows, WIDTH), np.float32),
-        np.empty((panel.most_rows, WIDTH)),
-    )
+    terms, rows = (panel.differences.shape[1],), (panel.most_rows,)
+    return Workspace(aligned_zeros(terms, np.float32), aligned_zeros(rows, np.float32), aligned_zeros(rows))
 
 
-@kernel
-def _sum_force(panel: Panel, first: int, end: int, work: Workspace, out: Singles) -> None:
-    x, probability, force = lanes(panel.differences), lanes(work.probability), lanes(out)
-    for k in range(len(out)):
-        force[k] = 0.0
-    for row in range(first, end, ROW_GROUP):
-        at = row - first
-        p0, p1, p2, p3 = probability[at], probability[at + 1], probability[at + 2], probability[at + 3]
-        for k in range(len(out)):
-            force[k] = force[k] - x[row, k] * p0 - x[row + 1, k] * p1 - x[row + 2, k] * p2 - x[row + 3, k] * p3
+@inline_kernel
+def _subtract_rows(x: LaneArray, row: int, probability: LaneArray, at: int, force: LaneArray, n_terms: int) -> None:
+    """Subtract a group of rows, each times its probability, from the force."""
+    p0, p1, p2, p3 = probability[at], probability[at + 1], probability[at + 2], probability[at + 3]
+    for k in range(n_terms):
+        force[k] = force[k] - x[row, k] * p0 - x[row + 1, k] * p1 - x[row + 2, k] * p2 - x[row + 3, k] * p3
 
 
 @kernel
 def rough_force(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> None:
     """Write the force at `coef` to `out`, in single precision throughout."""
     x, offset, probability = lanes(panel.differences), lanes(panel.offset), lanes(work.probability)
-    exact, rounded = lanes(coef), lanes(work.coef)
-    first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
-    first, end = panel.slot_rows[first_slot], panel.slot_rows[end_slot]
+    exact, rounded, force, slot_rows = lanes(coef), lanes(work.coef), lanes(out), panel.slot_rows
+    first = row = summed = slot_rows[panel.block_slots[block]]
     for k in range(len(coef)):
-        rounded[k] = exact[k]
-    for row in range(first, end, ROW_GROUP):
-        u0, u1, u2, u3 = offset[row], offset[row + 1], offset[row + 2], offset[row + 3]
-        for k in range(len(coef)):
-            value = rounded[k]
-            u0 += x[row, k] * value
-            u1 += x[row + 1, k] * value
-            u2 += x[row + 2, k] * value
-            u3 += x[row + 3, k] * value
-        at = row - first
-        probability[at], probability[at + 1], probability[at + 2], probability[at + 3] = u0, u1, u2, u3
-    for slot in range(first_slot, end_slot):
-        low, high = panel.slot_rows[slot] - first, panel.slot_rows[slot + 1] - first
+        rounded[k], force[k] = exact[k], 0.0
+    # The force lags a task behind the utilities, so that it waits for no division, and finds its rows in the cache.
+    for slot in range(panel.block_slots[block], panel.block_slots[block + 1]):
+        low, high = slot_rows[slot], slot_rows[slot + 1]
+        while row < high:
+            u0, u1, u2, u3 = offset[row], offset[row + 1], offset[row + 2], offset[row + 3]
+            for k in range(len(coef)):
+                value = rounded[k]
+                u0 += x[row, k] * value
+                u1 += x[row + 1, k] * value
+                u2 += x[row + 2, k] * value
+                u3 += x[row + 3, k] * value
+            at = row - first
+            probability[at], probability[at + 1] = exp(u0), exp(u1)
+            probability[at + 2], probability[at + 3] = exp(u2), exp(u3)
+            row += ROW_GROUP
+        while summed + ROW_GROUP <= low:
+            _subtract_rows(x, summed, probability, summed - first, force, len(coef))
+            summed += ROW_GROUP
         odds = single(1.0)
-        for at in range(low, high):
-            weight = exp(probability[at])
-            probability[at] = weight
-            odds += weight
+        for at in range(low - first, high - first):
+            odds += probability[at]
         share = 1.0 / odds
-        for at in range(low, high):
+        for at in range(low - first, high - first):
             probability[at] *= share
-    _sum_force(panel, first, end, work, out)
+    for rest in range(summed, row, ROW_GROUP):
+        _subtract_rows(x, rest, probability, rest - first, force, len(coef))
 
 
 @kernel
 def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> Lanes:
     """The log likelihood at `coef`. Writes its force to `out`, and the rejected rows' probabilities to `work`."""
-    x, offset, beta = lanes(panel.differences), lanes(panel.offset), lanes(coef)
-    utility, probability = lanes(work.utility), lanes(work.probability)
+    x, offset, beta, force = lanes(panel.differences), lanes(panel.offset), lanes(coef), lanes(out)
+    utility, probability, slot_rows = lanes(work.utility), lanes(work.probability), panel.slot_rows
     first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
-    first, end = panel.slot_rows[first_slot], panel.slot_rows[end_slot]
+    first, end = slot_rows[first_slot], slot_rows[end_slot]
     for row in range(first, end, 2):
         u0, u1 = double(offset[row]), double(offset[row + 1])
         for k in range(len(coef)):
@@ -103,7 +115,7 @@ def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out:
     # The product of the tasks' odds is kept as fraction · exp(logarithm), so that one log serves them all.
     fraction, logarithm = double(1.0), double(0.0)
     for slot in range(first_slot, end_slot):
-        low, high = panel.slot_rows[slot] - first, panel.slot_rows[slot + 1] - first
+        low, high = slot_rows[slot] - first, slot_rows[slot + 1] - first
         largest = double(0.0)
         for at in range(low, high):
             largest = maximum(largest, utility[at])
@@ -121,8 +133,11 @@ def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out:
         # Zero times the odds keeps a NaN, which splitting them would lose.
         logarithm += excess + exponent(odds) * math.log(2.0) + 0.0 * odds
         fraction = mantissa(odds)
-    _sum_force(panel, first, end, work, out)
-    return 0.0 - logarithm - log(fraction)
+    for k in range(len(coef)):
+        force[k] = 0.0
+    for row in range(first, end, ROW_GROUP):
+        _subtract_rows(x, row, probability, row - first, force, len(coef))
+    return 0.0 - logarithm - quick_log(fraction)
 
 
 @kernel
@@ -134,7 +149,7 @@ def compute_information(panel: Panel, block: int, work: Workspace, out: Floats) 
     """
     x, probability, information = lanes(panel.differences), lanes(work.probability), lanes(out)
     n_terms = len(out)
-    mean, deviation = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((n_terms, WIDTH)))
+    mean, deviation = lanes(blank(n_terms)), lanes(blank(n_terms))
     first = panel.slot_rows[panel.block_slots[block]]
     for i in range(n_terms):
         for j in range(i + 1):

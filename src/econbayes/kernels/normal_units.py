@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from econbayes.arrays import Floats, Singles
 from econbayes.kernels.lanes import Lanes, double, lanes
+from econbayes.kernels.references import by_reference
 
 
+@by_reference
 class NormalPanel(NamedTuple):
     """All that the rows say is in their cross-products, so a sweep costs nothing per row."""
 
     cross: Floats  # (block, term + 1, term + 1, lane): of the terms, then the outcome
     n_rows: Floats  # (block, lane)
     precision: Floats  # (block, lane): 1/σ², which belongs to one chain
+    outcome_unit: float  # the standard one, in the user's
 
 
 def log_likelihood(panel: NormalPanel, block: int, coef: Floats, work: object, out: Singles) -> Lanes:
@@ -28,7 +29,3 @@ def log_likelihood(panel: NormalPanel, block: int, coef: Floats, work: object, o
         force[i] = precision * residual
         squares -= beta[i] * (cross[block, i, size] + residual)
     return -0.5 * precision * squares
-
-
-def new_workspace(panel: NormalPanel) -> Floats:
-    return np.zeros(0)

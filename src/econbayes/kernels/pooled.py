@@ -2,26 +2,28 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from econbayes.arrays import Floats
-from econbayes.kernels.first_state import Openings, add_first_state, new_scratch
-from econbayes.kernels.lanes import WIDTH, double, lanes, total
+from econbayes.kernels.first_state import Openings, add_first_state
+from econbayes.kernels.lanes import blank, blank_singles, double, lanes, total
 from econbayes.kernels.linalg import add_normal_force
-from econbayes.kernels.logit import Panel, log_likelihood, new_workspace, rough_force
+from econbayes.kernels.logit import Panel, Workspace, log_likelihood, rough_force
+from econbayes.kernels.references import by_reference
 
 
+@by_reference
 class PooledTarget(NamedTuple):
     panel: Panel
     openings: Openings  # in blocks of their own
     prior_mean: Floats
     prior_precision: Floats
+    work: Workspace  # this and the next belong to one chain
+    scratch: Floats
 
 
 def evaluate(target: PooledTarget, coef: Floats, force: Floats, exactly: bool) -> float:
     """Write the posterior's force. If `exactly`, return its log density."""
-    spread, by_lane = np.empty((len(coef), WIDTH)), np.empty((len(coef), WIDTH), np.float32)
-    work, scratch = new_workspace(target.panel), new_scratch(target.openings)
+    spread, by_lane = blank(len(coef)), blank_singles(len(coef))
+    work, scratch = target.work, target.scratch
     for k in range(len(coef)):
         lanes(spread)[k], force[k] = coef[k], 0.0
     density, n_blocks = (

@@ -24,9 +24,12 @@ from econbayes.kernels.linalg import (
     product,
     transpose,
 )
-from econbayes.kernels.random import Stream, draw_canonical_normal, draw_gamma, draw_precision
+from econbayes.kernels.random import Stream, draw_gamma
+from econbayes.kernels.references import by_reference
+from econbayes.kernels.relaxation import relax_normal, relax_precision
 
 
+@by_reference
 class Population(NamedTuple):
     weights: Floats  # (component)
     mean: Floats  # (component, varying term): μ
@@ -38,6 +41,7 @@ class Population(NamedTuple):
     stream: Stream
 
 
+@by_reference
 class PopulationPrior(NamedTuple):
     """weights ~ Dirichlet(concentration);  μ_c ~ N(centre, (mean_precision / v + conjugacy · Σ_c⁻¹)⁻¹)."""
 
@@ -135,14 +139,14 @@ def _draw_spreads(population: Population, prior: PopulationPrior) -> None:
 
 
 @kernel
-def draw_means(population: Population, prior: PopulationPrior, moments: Floats) -> None:
+def draw_means(population: Population, prior: PopulationPrior, moments: Floats, overshoot: float) -> None:
     """Each μ_c from its normal conditional, then their centre and their spread from theirs."""
     size = len(population.centre)
     for c in range(len(population.weights)):
         precision, linear = mean_prior_precision(population, prior, population.precision[c]), np.zeros(size)
         add_normal_force(linear, precision, population.centre, population.mean[c])
         _add_unit_evidence(precision, linear, population, moments, c, integer(0))
-        change = draw_canonical_normal(population.stream, precision, linear)
+        change = relax_normal(population.stream, precision, linear, overshoot)
         for k in range(size):
             population.mean[c, k] += change[k]
     if len(prior.centre_precision):
@@ -152,14 +156,14 @@ def draw_means(population: Population, prior: PopulationPrior, moments: Floats) 
             own = mean_prior_precision(population, prior, population.precision[c])
             add_matrix(precision, own, 1.0)
             add_normal_force(linear, own, population.mean[c], population.centre)
-        change = draw_canonical_normal(population.stream, precision, linear)
+        change = relax_normal(population.stream, precision, linear, overshoot)
         for k in range(size):
             population.centre[k] += change[k]
         _draw_spreads(population, prior)
 
 
 @kernel
-def draw_covariate_effects(population: Population, prior: PopulationPrior, moments: Floats) -> None:
+def draw_covariate_effects(population: Population, prior: PopulationPrior, moments: Floats, overshoot: float) -> None:
     """Each row of Δ from its normal conditional. The covariates are uncorrelated, so the rows nearly are too."""
     size, n_terms = len(population.centre), population.shared.shape[1]
     for row in range(1, len(population.shared)):
@@ -170,7 +174,7 @@ def draw_covariate_effects(population: Population, prior: PopulationPrior, momen
                 linear[k] += prior.shared_precision[row * n_terms + k, other] * gap
         for c in range(len(population.weights)):
             _add_unit_evidence(precision, linear, population, moments, c, row)
-        change = draw_canonical_normal(population.stream, precision, linear)
+        change = relax_normal(population.stream, precision, linear, overshoot)
         for k in range(size):
             population.shared[row, k] += change[k]
 
@@ -185,7 +189,7 @@ def add_mean_evidence(scale: Floats, prior: PopulationPrior, centre: Floats, mea
 
 
 @kernel
-def draw_covariances(population: Population, prior: PopulationPrior, moments: Floats) -> None:
+def draw_covariances(population: Population, prior: PopulationPrior, moments: Floats, overshoot: float) -> None:
     """Each Σ_c from its inverse-Wishart conditional, then each group's s from its gamma conditional."""
     size = len(population.centre)
     prior_scale = gram(scale_root(prior.cov, population.scales))
@@ -195,7 +199,7 @@ def draw_covariances(population: Population, prior: PopulationPrior, moments: Fl
         scale = product(product(residual_map, moments[c]), transpose(residual_map))
         add_matrix(scale, prior_scale, 1.0)
         df = add_mean_evidence(scale, prior, population.centre, population.mean[c]) + moments[c, size, size]
-        drawn = draw_precision(population.stream, df, scale)
+        drawn = relax_precision(population.stream, df, scale, population.precision[c], overshoot)
         if np.isfinite(log_determinant(cholesky(drawn))):  # under an extreme prior, rounding can make it singular
             copy_matrix(population.precision[c], drawn)
         add_matrix(pooled, population.precision[c], 1.0)

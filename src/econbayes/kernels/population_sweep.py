@@ -1,6 +1,7 @@
 """The population's Gibbs sweep, given its units' coefficients."""
 
 from econbayes.kernels.compiling import kernel
+from econbayes.kernels.operations import Holder, ask
 from econbayes.kernels.population import (
     Population,
     PopulationPrior,
@@ -10,16 +11,15 @@ from econbayes.kernels.population import (
     draw_weights,
 )
 from econbayes.kernels.relocation import relocate_components
-from econbayes.kernels.units import Units, sum_moments
+from econbayes.kernels.shard import Operation
 
 
 @kernel
-def draw_population(units: Units, population: Population, prior: PopulationPrior) -> None:
-    n_components, n_varying = population.mean.shape
-    if n_components > 1:
-        relocate_components(units, population, prior)
-    moments = sum_moments(units, n_components, n_varying)
+def draw_population(holder: Holder, population: Population, prior: PopulationPrior, overshoot: float) -> None:
+    if len(population.weights) > 1:
+        relocate_components(holder, population, prior)
+    moments = ask(holder, population, Operation.MOMENTS, 0.0)
     draw_weights(population, prior, moments)
-    draw_means(population, prior, moments)
-    draw_covariate_effects(population, prior, moments)
-    draw_covariances(population, prior, moments)
+    draw_means(population, prior, moments, overshoot)
+    draw_covariate_effects(population, prior, moments, overshoot)
+    draw_covariances(population, prior, moments, overshoot)

@@ -11,9 +11,10 @@ import numpy as np
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import acceptance
 from econbayes.kernels.linalg import add_normal_force, copy_matrix
+from econbayes.kernels.operations import Holder, ask
 from econbayes.kernels.population import Population, PopulationPrior, mean_prior_precision
 from econbayes.kernels.random import draw_uniform
-from econbayes.kernels.units import Units, draw_labels
+from econbayes.kernels.shard import Operation
 
 _ATTEMPTS = 12  # most are void, and cost nothing
 
@@ -31,9 +32,9 @@ def _relocate(population: Population, prior: PopulationPrior, mover: int, old: i
 
 
 @kernel
-def _log_prior(population: Population, prior: PopulationPrior) -> float:
-    """Of the weights, the means and their centre."""
-    unused, density = np.zeros(len(population.centre)), 0.0
+def _log_posterior(holder: Holder, population: Population, prior: PopulationPrior) -> float:
+    """Of the weights, the means and their centre, with the labels summed out. Those are drawn afresh on the way."""
+    unused, density = np.zeros(len(population.centre)), float(ask(holder, population, Operation.LABELS, 0.0)[0, 0, 0])
     if len(prior.centre_precision):
         density += add_normal_force(unused, prior.centre_precision, prior.centre_mean, population.centre)
     for c in range(len(population.weights)):
@@ -44,13 +45,13 @@ def _log_prior(population: Population, prior: PopulationPrior) -> float:
 
 
 @kernel
-def relocate_components(units: Units, population: Population, prior: PopulationPrior) -> None:
+def relocate_components(holder: Holder, population: Population, prior: PopulationPrior) -> None:
     """Try some relocations with the labels summed out, and leave the labels freshly drawn.
 
     A proposal preserves volume, and swapping its two hosts undoes it, so the ratio is that of the posteriors.
     """
     n_components, stream = len(population.weights), population.stream
-    density, stale = draw_labels(units, population) + _log_prior(population, prior), False
+    density, stale = _log_posterior(holder, population, prior), False
     for _ in range(_ATTEMPTS):
         mover = int(draw_uniform(stream) * n_components)
         old, new = int(draw_uniform(stream) * n_components), int(draw_uniform(stream) * n_components)
@@ -59,7 +60,7 @@ def relocate_components(units: Units, population: Population, prior: PopulationP
         # Undoing a proposal by arithmetic would round a tiny weight to zero.
         weights, mean, centre = population.weights.copy(), population.mean.copy(), population.centre.copy()
         _relocate(population, prior, mover, old, new)
-        proposed = draw_labels(units, population) + _log_prior(population, prior)
+        proposed = _log_posterior(holder, population, prior)
         stale = draw_uniform(stream) >= acceptance(proposed - density)
         if stale:
             population.weights[old], population.weights[new] = weights[old], weights[new]
@@ -69,4 +70,4 @@ def relocate_components(units: Units, population: Population, prior: PopulationP
         else:
             density = proposed
     if stale:
-        draw_labels(units, population)
+        ask(holder, population, Operation.LABELS, 0.0)

@@ -10,8 +10,19 @@ import numpy as np
 
 from econbayes.arrays import Floats, Integers, Singles
 from econbayes.kernels.compiling import inline_kernel, kernel
-from econbayes.kernels.lanes import WIDTH, Lanes, double, exp, lanes, maximum, minimum, total, where
+from econbayes.kernels.lanes import (
+    Lanes,
+    blank,
+    double,
+    exp,
+    lanes,
+    maximum,
+    minimum,
+    total,
+    where,
+)
 from econbayes.kernels.linalg import add_normal_force
+from econbayes.kernels.references import by_reference
 from econbayes.kernels.special import digamma, quick_log, scaled_tail
 
 LOGIT, PROBIT, POISSON, NEGATIVE_BINOMIAL = range(4)
@@ -19,6 +30,7 @@ _PEAK = 1 / math.sqrt(2 * math.pi)
 _NEARLY_POISSON = 1e5  # beyond this dispersion, differences of log gammas and log(1 + x) would lose their digits
 
 
+@by_reference
 class IndexTarget(NamedTuple):
     family: int
     columns: Singles  # (group of rows, term, lane)
@@ -62,7 +74,7 @@ def index_posterior(target: IndexTarget, theta: Floats, force: Floats, exactly: 
     for k in range(n_linear):
         linear[k] = theta[k] if k <= size else linear[k - 1] + math.exp(theta[k])
     n_cuts, dispersion = max(n_linear - size, 1), math.exp(theta[len(theta) - 1])  # a binary probit's cutpoint is 0
-    sums = lanes(np.zeros((size + n_cuts, WIDTH)))
+    sums = lanes(blank(size + n_cuts))
     for group in range(len(target.columns)):
         eta, weight, category = offset[group], present[group], target.category[group]
         for k in range(size):

@@ -5,11 +5,10 @@ during warm-up and then frozen. It only shapes proposals; the true likelihood ac
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Array, Floats, Singles
+from econbayes.arrays import Floats, Singles
 from econbayes.kernels.choice_units import ChoicePanel, compute_information
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import count_leaps, kick_share
@@ -19,6 +18,8 @@ from econbayes.kernels.lanes import (
     LaneArray,
     Lanes,
     Mask,
+    blank,
+    blank_singles,
     double,
     equal,
     exp,
@@ -31,53 +32,23 @@ from econbayes.kernels.lanes import (
     total,
     where,
 )
-from econbayes.kernels.likelihoods import AnyPanel, log_likelihood, new_workspace, rough_force
+from econbayes.kernels.likelihoods import log_likelihood, rough_force
 from econbayes.kernels.linalg import add_normal_force
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import fill_normal, fill_uniform
+from econbayes.kernels.shard import Likelihood, Shard
 from econbayes.kernels.units import Units, fill_offsets, log_heights, pick_label, precision_roots
 
-LONGEST_STEP = 0.7
-_TRAJECTORY = 2.0  # somewhat past a quarter turn, which mixed best
+LONGEST_STEP = 0.8
+_TRAJECTORY = 2.2  # somewhat past a quarter turn, which mixed best
 _MOST_LEAPS = 8.0
 _TARGET_ACCEPTANCE = 0.8
 
 
-class Likelihood(NamedTuple):
-    """Each unit's log likelihood and force at some coefficients."""
-
-    value: Floats  # (block, lane)
-    force: Singles  # (block, term, lane)
-
-
-class UnitTuning(NamedTuple):
-    information: Array  # (block, term, term, lane): H
-    slope: Array  # (block, term, lane)
-    step: Floats  # (block, lane)
-
-
-class Trial(NamedTuple):
-    """Where the units stand while a population move carries them. Nothing in it outlives the move."""
-
-    deviations: Floats  # (block, varying term + 1, lane): the standardised deviation z, then a one
-    coef: Floats
-    likelihood: Likelihood
-
-
-class Shard(NamedTuple):
-    """Some units' data and all that a chain knows of them."""
-
-    panel: AnyPanel
-    units: Units
-    likelihood: Likelihood  # NaN until it has been computed
-    tuning: UnitTuning
-    trial: Trial
-
-
 @kernel
 def evaluate_units(shard: Shard) -> None:
-    panel, units, likelihood, _, _ = shard
-    work, value = new_workspace(panel), lanes(likelihood.value)
+    panel, work, units, likelihood = shard.panel, shard.work, shard.units, shard.likelihood
+    value = lanes(likelihood.value)
     for block in range(len(units.coef)):
         value[block] = log_likelihood(panel, block, units.coef[block], work, likelihood.force[block])
 
@@ -85,11 +56,11 @@ def evaluate_units(shard: Shard) -> None:
 @kernel
 def average_approximation(shard: Shard, panel: ChoicePanel, share: float) -> None:
     """Move each logit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
-    _, units, _, tuning, _ = shard
+    work, units, tuning = shard.work, shard.units, shard.tuning
     n_terms = units.coef.shape[1]
-    work, coef = new_workspace(panel), lanes(units.coef)
+    coef = lanes(units.coef)
     information, slope = lanes(tuning.information), lanes(tuning.slope)
-    force, curvature = np.empty((n_terms, WIDTH), np.float32), np.empty((n_terms, n_terms, WIDTH))
+    force, curvature = blank_singles(n_terms), blank((n_terms, n_terms))
     for block in range(len(units.coef)):
         log_likelihood(panel, block, units.coef[block], work, force)
         compute_information(panel, block, work, curvature)
@@ -135,17 +106,16 @@ def fill_unit_priors(units: Units, block: int, population: Population, mean: Lan
 @kernel
 def move_units(shard: Shard, population: Population, gain: float) -> float:
     """One Hamiltonian step for every unit, with the metric H + Σ⁻¹. Returns the sum of the acceptance rates."""
-    panel, units, likelihood, tuning, _ = shard
+    panel, work, units, likelihood, tuning = shard.panel, shard.work, shard.units, shard.likelihood, shard.tuning
     n_terms, size = units.coef.shape[1], len(population.centre)
-    work = new_workspace(panel)
     coef, label, information = lanes(units.coef), lanes(units.label), lanes(tuning.information)
     old_force, old_value, steps = lanes(likelihood.force), lanes(likelihood.value), lanes(tuning.step)
-    proposal, new_force = np.empty((n_terms, WIDTH)), np.empty((n_terms, WIDTH), np.float32)
-    normals, uniforms = np.empty((size, WIDTH)), np.empty((2, WIDTH))
+    proposal, new_force = blank(n_terms), blank_singles(n_terms)
+    normals, uniforms = blank(size), blank(2)
     position, force, momentum, uniform = lanes(proposal), lanes(new_force), lanes(normals), lanes(uniforms)
-    precision, root = lanes(np.empty((size, size, WIDTH))), lanes(np.empty((size, size, WIDTH)))
-    mean, deviation = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((size, WIDTH)))
-    change = lanes(np.empty((size, WIDTH)))
+    precision, root = lanes(blank((size, size))), lanes(blank((size, size)))
+    mean, deviation = lanes(blank(n_terms)), lanes(blank(size))
+    change = lanes(blank(size))
     accepted = double(0.0)
     for block in range(len(units.coef)):
         fill_unit_priors(units, block, population, mean, precision)
@@ -206,21 +176,20 @@ def jump_units(shard: Shard, population: Population, afresh: bool) -> float:
     approximation's error at the new coefficients and at the old. With `afresh` the residual is drawn anew too, which
     is a Gibbs step where the approximation is exact.
     """
-    panel, units, likelihood, tuning, _ = shard
+    panel, work, units, likelihood, tuning = shard.panel, shard.work, shard.units, shard.likelihood, shard.tuning
     n_terms, size, n_components = units.coef.shape[1], len(population.centre), len(population.weights)
-    work = new_workspace(panel)
     coef, label, old_value = lanes(units.coef), lanes(units.label), lanes(likelihood.value)
     information, slope = lanes(tuning.information), lanes(tuning.slope)
     heights, pulls = log_heights(population, precision_roots(population)), np.zeros((n_components, size))
     for c in range(n_components):
         heights[c] += add_normal_force(pulls[c], population.precision[c], population.mean[c], np.zeros(size))
-    proposal, new_force = np.empty((n_terms, WIDTH)), np.empty((n_terms, WIDTH), np.float32)
-    roots, centres = np.empty((n_components, size, size, WIDTH)), np.empty((n_components, size, WIDTH))
-    uniforms = np.empty((2, WIDTH))
-    position, uniform, log_weights = lanes(proposal), lanes(uniforms), lanes(np.empty((n_components, WIDTH)))
-    offset, linear = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((size, WIDTH)))
-    residuals = np.empty((size, WIDTH))
-    residual, moved = lanes(residuals), lanes(np.empty((size, WIDTH)))
+    proposal, new_force = blank(n_terms), blank_singles(n_terms)
+    roots, centres = blank((n_components, size, size)), blank((n_components, size))
+    uniforms = blank(2)
+    position, uniform, log_weights = lanes(proposal), lanes(uniforms), lanes(blank(n_components))
+    offset, linear = lanes(blank(n_terms)), lanes(blank(size))
+    residuals = blank(size)
+    residual, moved = lanes(residuals), lanes(blank(size))
     changed = double(0.0)
     for block in range(len(units.coef)):
         fill_offsets(units, block, population.shared, offset)

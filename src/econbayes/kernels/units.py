@@ -1,4 +1,4 @@
-"""A shard of units, and the operations on it that need no likelihood.
+"""The units of a shard, and the operations on them that need no likelihood.
 
 Each operation visits the blocks in order, draws from the block's own stream, and returns only sums.
 """
@@ -9,12 +9,26 @@ import numpy as np
 
 from econbayes.arrays import Floats
 from econbayes.kernels.compiling import kernel
-from econbayes.kernels.lanes import WIDTH, LaneArray, Lanes, double, equal, exp, lanes, log, maximum, total, where
+from econbayes.kernels.lanes import (
+    LaneArray,
+    Lanes,
+    blank,
+    double,
+    equal,
+    exp,
+    lanes,
+    maximum,
+    total,
+    where,
+)
 from econbayes.kernels.linalg import cholesky, log_determinant
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import Stream, fill_uniform
+from econbayes.kernels.references import by_reference
+from econbayes.kernels.special import quick_log
 
 
+@by_reference
 class Units(NamedTuple):
     coef: Floats  # (block, term, lane); every lane holds the same value of a common term
     label: Floats  # (block, lane): the component, or −1 in a lane that holds no unit
@@ -35,12 +49,22 @@ def total_by_lane(sums: Floats) -> Floats:
 
 
 @kernel
+def mirror(matrices: Floats) -> Floats:
+    """Copy each matrix's lower triangle to its upper."""
+    for c in range(len(matrices)):
+        for i in range(matrices.shape[1]):
+            for j in range(i):
+                matrices[c, j, i] = matrices[c, i, j]
+    return matrices
+
+
+@kernel
 def sum_moments(units: Units, n_components: int, n_varying: int) -> Floats:
     """Each component's sum of (β, 1, w)(β, 1, w)′: all that the population's Gibbs steps need."""
     size = n_varying + units.regressors.shape[1]
     coef, regressors, label = lanes(units.coef), lanes(units.regressors), lanes(units.label)
-    by_lane = np.zeros((n_components, size, size, WIDTH))
-    sums, stacked = lanes(by_lane), lanes(np.empty((size, WIDTH)))
+    by_lane = blank((n_components, size, size))
+    sums, stacked = lanes(by_lane), lanes(blank(size))
     for block in range(len(units.coef)):
         for c in range(n_components):
             for i in range(size):
@@ -49,12 +73,7 @@ def sum_moments(units: Units, n_components: int, n_varying: int) -> Floats:
                 stacked[i] = value
                 for j in range(i + 1):
                     sums[c, i, j] += value * stacked[j]
-    moments = total_by_lane(by_lane)
-    for c in range(n_components):
-        for i in range(size):
-            for j in range(i):
-                moments[c, j, i] = moments[c, i, j]
-    return moments
+    return mirror(total_by_lane(by_lane))
 
 
 @kernel
@@ -112,7 +131,7 @@ def pick_label(log_weights: LaneArray, n_components: int, uniform: Lanes) -> tup
         log_weights[c] = whole
     for c in range(n_components - 1):
         label = where(log_weights[c] < uniform * whole, c + 1.0, label)
-    return label, largest + log(whole)
+    return label, largest + quick_log(whole)
 
 
 @kernel
@@ -130,8 +149,8 @@ def draw_labels(units: Units, population: Population) -> float:
     n_components, n_terms = len(population.weights), units.coef.shape[1]
     roots = precision_roots(population)
     heights, density = log_heights(population, roots), double(0.0)
-    residual, standard = lanes(np.empty((n_terms, WIDTH))), lanes(np.empty((n_terms, WIDTH)))
-    log_weights, uniform, label = lanes(np.empty((n_components, WIDTH))), np.empty((1, WIDTH)), lanes(units.label)
+    residual, standard = lanes(blank(n_terms)), lanes(blank(n_terms))
+    log_weights, uniform, label = lanes(blank(n_components)), blank(1), lanes(units.label)
     for block in range(len(units.coef)):
         fill_residuals(units, block, population.shared, residual)
         for c in range(n_components):

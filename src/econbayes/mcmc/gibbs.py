@@ -15,7 +15,7 @@ from numba.extending import is_jitted
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import label_array
 from econbayes.errors import ModelError, listing
-from econbayes.inference.model import Arrays, Draws, Fittable, Layout, Quantity, quantities_of
+from econbayes.inference.model import Arrays, Chain, Draws, Fittable, Layout, Quantity, quantities_of
 from econbayes.mcmc.blocks import Blocks, Bounds, arguments_of, read_data
 from econbayes.mcmc.steps import BAD_DENSITY, BAD_DRAW, Compiler, Draw, Function, Step, Tuning
 
@@ -178,7 +178,7 @@ def _followed_by(before: Function, step: Function, index: int) -> Function:
     return both
 
 
-class GibbsChain:
+class GibbsChain(Chain):
     def __init__(
         self,
         sampler: Gibbs,
@@ -228,9 +228,6 @@ class GibbsChain:
         else:
             fault = "drew a value outside its bounds", "Check its conditional, or the bounds."
         return ModelError(f"{step} {fault[0]} at {self._sampler.blocks.show(state)}. {fault[1]}")
-
-    def unit_sums(self) -> Arrays:
-        return {}
 
     def state(self) -> Arrays:
         generator = self._rng.bit_generator.state["state"]

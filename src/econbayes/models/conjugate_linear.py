@@ -14,7 +14,7 @@ from scipy import special
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.scaling import triangular_root
-from econbayes.inference.model import Arrays, Draws
+from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal
 
 _VALUES_A_PAGE = 2**14
@@ -93,7 +93,7 @@ def _log_volume(matrix: Floats) -> float:
     return float(np.linalg.slogdet(matrix)[1])
 
 
-class IndependentDraws:
+class IndependentDraws(Chain):
     """A chain whose draws are independent. They come in pages, each seeded by its number."""
 
     def __init__(self, posterior: ExactPosterior, seed: np.random.SeedSequence) -> None:
@@ -115,9 +115,6 @@ class IndependentDraws:
         coef, cov = self._draws(int(self._sweeps[0]), len(keep))
         self._sweeps += len(keep)
         return Draws({"coef": coef[keep], "cov": cov[keep], "sigma": np.sqrt(cov[keep, 0, 0])}, {}, {})
-
-    def unit_sums(self) -> Arrays:
-        return {}
 
     def state(self) -> Arrays:
         return {"seed": self._seed, "sweeps": self._sweeps}

@@ -1,21 +1,24 @@
 """What the chains of all hierarchical models share: their state, and the way their draws reach the driver."""
 
+import ctypes
+import itertools
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from econbayes.arrays import Flags
-from econbayes.inference.model import Arrays, Draws
+from econbayes.arrays import Array, Flags, Floats
+from econbayes.inference.crews import Crew, LocalCrew
+from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels.hierarchy import STATS, Recorder
 from econbayes.kernels.interweaving import WeaveTuning
-from econbayes.kernels.lanes import WIDTH, aligned_zeros
-from econbayes.kernels.likelihoods import AnyPanel
-from econbayes.kernels.unit_moves import LONGEST_STEP, Likelihood, Shard, Trial, UnitTuning
+from econbayes.kernels.operations import Holder, Relay, RelayFailed
+from econbayes.kernels.shard import Operation
 from econbayes.models.population import PopulationModel
 from econbayes.models.population_state import Coordinates
 
-Panel = TypeVar("Panel", bound=AnyPanel)
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_double)
 
 
 def stats_of(model: PopulationModel) -> dict[str, tuple[str, ...]]:
@@ -25,70 +28,106 @@ def stats_of(model: PopulationModel) -> dict[str, tuple[str, ...]]:
     return {name: () for name, flag in zip(STATS, made, strict=True) if flag}
 
 
-class HierarchicalChain(ABC, Generic[Panel]):
-    information_dtype: ClassVar[type[np.generic]] = np.float32
+class HierarchicalChain(Chain, ABC):
+    """The population is here, and the units are in the crew's shards, under this chain's `number`."""
 
-    def __init__(self, panel: Panel, coordinates: Coordinates, seed: np.random.SeedSequence, warmup: int) -> None:
-        self._panel, self._coordinates, self._warmup = panel, coordinates, warmup
-        blocks, size, terms = coordinates.seating.n_blocks, coordinates.size, len(coordinates.order)
-
-        def blank_likelihood() -> Likelihood:
-            return Likelihood(np.full((blocks, WIDTH), np.nan), aligned_zeros((blocks, terms), np.float32))
-
-        self._population, units = coordinates.start(seed)
-        unit_tuning = UnitTuning(
-            aligned_zeros((blocks, terms, terms), self.information_dtype),
-            aligned_zeros((blocks, terms), self.information_dtype),
-            np.full((blocks, WIDTH), LONGEST_STEP / 2),
+    def __init__(
+        self, crew: Crew, number: int, coordinates: Coordinates, seed: np.random.SeedSequence, warmup: int
+    ) -> None:
+        self._crew, self._number, self._coordinates, self._warmup = crew, number, coordinates, warmup
+        own, units = seed.spawn(2)
+        self._population, self._sweeps = coordinates.start(own), np.zeros(1, np.int64)
+        self._tuning = WeaveTuning(np.full(3, 0.25), np.zeros((coordinates.size, coordinates.size)))
+        sizes = crew.call("start", number, units, self._population, coordinates.mapping)
+        self._units, self._blocks = (
+            list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *own])))) for own in zip(*sizes, strict=True)
         )
-        trial = Trial(aligned_zeros((blocks, size + 1)), aligned_zeros((blocks, terms)), blank_likelihood())
-        self._shard = Shard(panel, units, blank_likelihood(), unit_tuning, trial)
-        self._tuning = WeaveTuning(np.full(3, 0.25), np.zeros((size, size)))
-        self._unit_sums = aligned_zeros((2, blocks, terms))
-        self._sweeps = np.zeros(1, np.int64)
+        self.n_units = int(self._units[-1].stop)
 
     @abstractmethod
-    def _run(self, out: Recorder) -> None:
+    def _run(self, holder: Holder, out: Recorder) -> None:
         """Run as many sweeps as `out` has flags."""
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
-        coordinates, seating = self._coordinates, self._coordinates.seating
+        coordinates, count, stored = self._coordinates, keep.sum(), int(keep_units.sum())
         out = Recorder(
             keep,
             keep_units,
             np.zeros(2, np.int64),
             coordinates.mapping,
             np.zeros(len(STATS)),
-            np.zeros((keep.sum(), len(STATS))),
-            coordinates.blank_draws(keep.sum()),
-            aligned_zeros((keep_units.sum(), *self._unit_sums.shape[1:-1])),
-            self._unit_sums,
+            np.zeros((count, len(STATS))),
+            coordinates.blank_draws(count),
         )
-        self._run(out)
+        if stored:
+            self._crew.call("open_record", self._number, stored)
+        with self.holder() as holder:
+            self._run(holder, out)
         self._sweeps += len(keep)
-        rates = dict(zip(STATS, (out.stats / [len(seating.block), len(seating.block), 1, 1, 1]).T, strict=True))
-        return Draws(
-            coordinates.model.describe(out.population._asdict()), rates, {"coef": seating.from_lanes(out.units)}
-        )
+        rates = dict(zip(STATS, (out.stats / [self.n_units, self.n_units, 1, 1, 1]).T, strict=True))
+        units = self._by_name(self._crew.call("take_record", self._number)) if stored else {}
+        return Draws(coordinates.model.describe(out.population._asdict()), rates, units)
+
+    @contextmanager
+    def holder(self) -> Iterator[Holder]:
+        """What compiled code asks for operations on the units."""
+        if isinstance(self._crew, LocalCrew) and len(self._units) == 1:
+            yield self._crew.shards[0].chains[self._number]
+            return
+        population, errors = self._population, []
+        shape, values = np.zeros(3, np.int64), np.zeros(len(population.weights) * sum(population.shared.shape) ** 2)
+
+        def answer(operation: int, number: float) -> int:
+            try:
+                given = values[: shape.prod()].reshape(shape)
+                parts = self._crew.call("perform", self._number, population, Operation(operation), number, given)
+                sums = sum(parts[1:], parts[0])
+                shape[:], values[: sums.size] = sums.shape, sums.ravel()
+            except BaseException as error:  # no exception passes through compiled code
+                errors.append(error)
+            return len(errors)
+
+        callback = _CALLBACK(answer)
+        try:
+            yield Relay(ctypes.cast(callback, ctypes.c_void_p).value or 0, shape, values)
+        except RelayFailed:
+            raise errors[0] from errors[0].__cause__
+
+    def _by_name(self, parts: list[Floats]) -> Arrays:
+        values, n_terms = np.concatenate(parts, axis=1), len(self._coordinates.order)
+        return {"coef": values[..., :n_terms]} | ({"sigma": values[..., -1]} if values.shape[-1] > n_terms else {})
 
     def unit_sums(self) -> Arrays:
-        return {"coef": self._coordinates.seating.from_lanes(self._unit_sums)}
+        return self._by_name(self._crew.call("sums", self._number))
+
+    def _own_state(self) -> dict[str, Array]:
+        parts = {"population": self._population._asdict(), "weave": self._tuning._asdict()}
+        arrays = {f"{part}_{name}": array for part, own in parts.items() for name, array in own.items()}
+        return arrays | {"sweeps": self._sweeps}
 
     def state(self) -> Arrays:
-        shard = self._shard
-        parts: dict[str, Any] = {
-            "population": self._population,
-            "weave": self._tuning,
-            "unit": shard.units,
-            "likelihood": shard.likelihood,
-            "tuning": shard.tuning,
-        }
-        arrays = {f"{part}_{name}": array for part, own in parts.items() for name, array in own._asdict().items()}
-        return arrays | {"unit_sums": self._unit_sums, "sweeps": self._sweeps}
+        state = self._own_state()
+        for shard, blocks in enumerate(self._blocks):
+            for name, array in self._crew.call_one(shard, "state", self._number).items():
+                if not shard:
+                    state[name] = np.empty((self._blocks[-1].stop, *array.shape[1:]), array.dtype)
+                state[name][blocks] = array
+        return state
+
+    def restore(self, state: Arrays) -> None:
+        for name, array in (own := self._own_state()).items():
+            array[...] = state[name]
+        for shard, blocks in enumerate(self._blocks):
+            part = {name: array[blocks] for name, array in state.items() if name not in own}
+            self._crew.call_one(shard, "restore", self._number, part)
 
     def place(self, parameters: Arrays) -> None:
-        self._coordinates.place(parameters, self._population, self._shard.units)
-        self._shard.likelihood.value[:] = np.nan
+        self._coordinates.place(parameters, self._population)
+        coef, label = self._coordinates.to_standard(parameters["unit_coef"]), parameters["unit_component"]
+        for shard, units in enumerate(self._units):
+            sigma = parameters["unit_sigma"][units] if "unit_sigma" in parameters else None
+            self._crew.call_one(shard, "place", self._number, coef[units], label[units], sigma)
 
     def parameters(self) -> Arrays:
-        return self._coordinates.parameters(self._population, self._shard.units)
+        coef, label, *sigma = map(np.concatenate, zip(*self._crew.call("position", self._number), strict=True))
+        return self._coordinates.parameters(self._population, coef, label) | ({"unit_sigma": sigma[0]} if sigma else {})

@@ -17,6 +17,7 @@ from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
 from econbayes.errors import ModelError
+from econbayes.inference.crews import LocalCrew
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, flat_draws, spread_draws
 from econbayes.kernels.choice_units import LOG_SCALE, ChoicePanel
@@ -29,6 +30,7 @@ from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.hierarchical_logit_sampler import LogitChain
 from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
+from econbayes.models.shards import HeldShard
 from econbayes.priors import Dirichlet, InverseWishart, Normal
 from econbayes.priors.resolved import ResolvedNormal, check_keys
 
@@ -145,8 +147,9 @@ class HierarchicalLogit(HierarchicalModel, LogitModel):
         columns = columns[:, order]
         tasks, seating = pack_choices(differences @ columns, n_rejected, self.choices.unit_of_task)
         panel = ChoicePanel(tasks, pack_openings(self.tasks.openings(columns), seating), np.argsort(order)[bound])
-        coordinates = Coordinates(population, origin, self._transform, self.covariate_matrix, seating)
-        return [LogitChain(panel, coordinates, seed, warmup) for seed in seeds]
+        coordinates = Coordinates(population, origin, self._transform, self.covariate_matrix)
+        crew = LocalCrew(0, [HeldShard(0, panel, seating, coordinates.regressors)])
+        return [LogitChain(crew, number, coordinates, seed, warmup) for number, seed in enumerate(seeds)]
 
     def draw_units(self, population: Mapping[Any, Any], count: int, rng: np.random.Generator) -> Floats:
         """Draws (draw, unit, term) of the units' coefficients, with the population held at one posterior draw."""

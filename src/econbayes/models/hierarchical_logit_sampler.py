@@ -1,21 +1,20 @@
 """The sweep of the hierarchical logit, and the chain that repeats it."""
 
-import numpy as np
-
-from econbayes.kernels.choice_units import ChoicePanel
-from econbayes.kernels.compiling import boolean, entry_point
+from econbayes.kernels.compiling import entry_point
 from econbayes.kernels.hamiltonian import averaging_share, tuning_gain
 from econbayes.kernels.hierarchy import Recorder, move_population, record_sweep
 from econbayes.kernels.interweaving import WeaveTuning
+from econbayes.kernels.operations import Holder, ask
 from econbayes.kernels.population import Population, PopulationPrior
-from econbayes.kernels.unit_moves import Shard, average_approximation, evaluate_units, jump_units, move_units
+from econbayes.kernels.shard import Operation
 from econbayes.models.hierarchical_chain import HierarchicalChain
+
+_OVERSHOOT = 0.8  # more speeds up the means little, and slows down their spreads
 
 
 @entry_point
 def run_sweeps(
-    shard: Shard,
-    panel: ChoicePanel,
+    holder: Holder,
     population: Population,
     prior: PopulationPrior,
     tuning: WeaveTuning,
@@ -24,34 +23,22 @@ def run_sweeps(
     holds_population: bool,
     out: Recorder,
 ) -> None:
-    if np.isnan(shard.likelihood.value[0, 0]):
-        evaluate_units(shard)
     for sweep in range(first, first + len(out.keep)):
         share = averaging_share(sweep, warmup)
         if share > 0:
-            average_approximation(shard, panel, share)
+            ask(holder, population, Operation.APPROXIMATE, share)
         if len(population.weights) > 1:
-            out.rates[0] = jump_units(shard, population, boolean(False))
-        out.rates[1] = move_units(shard, population, tuning_gain(sweep, warmup))
+            out.rates[0] = ask(holder, population, Operation.JUMP, 0.0)[0, 0, 0]
+        out.rates[1] = ask(holder, population, Operation.MOVE, tuning_gain(sweep, warmup))[0, 0, 0]
         if not holds_population:
-            move_population(shard, population, prior, tuning, sweep, warmup, out.rates)
+            move_population(holder, population, prior, tuning, sweep, warmup, _OVERSHOOT, out.rates)
         if sweep >= warmup:
-            record_sweep(shard, population, out, sweep - first)
+            record_sweep(holder, population, out, sweep - first)
 
 
-class LogitChain(HierarchicalChain[ChoicePanel]):
+class LogitChain(HierarchicalChain):
     holds_population = False
 
-    def _run(self, out: Recorder) -> None:
-        prior = self._coordinates.prior
-        run_sweeps(
-            self._shard,
-            self._panel,
-            self._population,
-            prior,
-            self._tuning,
-            self._sweeps[0],
-            self._warmup,
-            self.holds_population,
-            out,
-        )
+    def _run(self, holder: Holder, out: Recorder) -> None:
+        own = self._population, self._coordinates.prior, self._tuning
+        run_sweeps(holder, *own, self._sweeps[0], self._warmup, self.holds_population, out)

@@ -19,6 +19,7 @@ from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import mean_square_root, standardise
 from econbayes.errors import ModelError
+from econbayes.inference.crews import LocalCrew
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import (
     Arrays,
@@ -38,6 +39,7 @@ from econbayes.models.hierarchical_regression_sampler import RegressionChain
 from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.models.row_model import COEF_SD, ERROR_HALF_T, Predictor, RowModel
+from econbayes.models.shards import HeldShard
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys, resolve_errors
 
@@ -154,7 +156,7 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
         n_rows, unit = np.bincount(self._unit_of_row), self._outcome_unit
         seating = Seating(np.zeros(len(n_rows)))
-        coordinates = Coordinates(self.population, self._origin, self._transform, self.covariate_matrix, seating)
+        coordinates = Coordinates(self.population, self._origin, self._transform, self.covariate_matrix)
         standard = (
             np.vstack([coordinates.to_terms @ self._matrix.T, self._observed[:, 0] - self._matrix @ self._origin])
             / unit
@@ -162,9 +164,10 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         cross = np.empty((len(n_rows), len(standard), len(standard)))
         for i, j in zip(*np.triu_indices(len(standard)), strict=True):
             cross[:, i, j] = cross[:, j, i] = np.bincount(self._unit_of_row, standard[i] * standard[j])
-        panel = NormalPanel(seating.to_lanes(cross), seating.to_lanes(n_rows), np.zeros((0, 0)))
+        panel = NormalPanel(seating.to_lanes(cross), seating.to_lanes(n_rows), np.zeros((0, 0)), unit)
         prior = covariance_prior(*self._variance.standard(np.full((1, 1), unit)))
-        return [RegressionChain(panel, coordinates, prior, unit, seed, warmup) for seed in seeds]
+        crew = LocalCrew(0, [HeldShard(0, panel, seating, coordinates.regressors)])
+        return [RegressionChain(crew, at, coordinates, seed, warmup, prior, unit) for at, seed in enumerate(seeds)]
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         covariates = self._own_covariates(self._covariates.coding.formula.text if self._covariates else None, frame)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.errors import ModelError
-from econbayes.inference.model import Arrays, Draws
+from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels.compiling import entry_point, integer
 from econbayes.kernels.latent_utilities import (
     LatentState,
@@ -47,7 +47,7 @@ def run_sweeps(target: LatentTarget, state: LatentState, keep: Flags, coef: Floa
             kept += 1
 
 
-class LatentChain:
+class LatentChain(Chain):
     def __init__(
         self, target: LatentTarget, transform: Floats, normalise: Normalise, seed: np.random.SeedSequence
     ) -> None:
@@ -70,9 +70,6 @@ class LatentChain:
         run_sweeps(self._target, self._state, keep, coef, precision)
         coef, cov = linear_map(coef, self._transform), np.linalg.inv(precision).astype(float)
         return Draws({"raw_coef": coef, "raw_cov": cov, **self._normalise(coef, cov)}, {}, {})
-
-    def unit_sums(self) -> Arrays:
-        return {}
 
     def state(self) -> Arrays:
         return self._state._asdict()

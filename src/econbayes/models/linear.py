@@ -35,6 +35,7 @@ from econbayes.inference.model import (
     spread_draws,
 )
 from econbayes.kernels.covariance import covariance_prior
+from econbayes.models.censored_rows import censoring_of
 from econbayes.models.conjugate_linear import ExactPosterior, IndependentDraws
 from econbayes.models.linear_prior import DataScales, LinearPrior
 from econbayes.models.linear_sampler import LinearChain, LinearTarget, Scaling
@@ -152,20 +153,12 @@ class LinearModel(RowModel):
         selector = np.hstack([np.eye(self._root.shape[1])[:, own] for own in self._columns])
         to_standard = np.hstack([selector @ block_diag(*self._transforms), to_residuals / sigma])
 
-        plain, count, latent, side, df = (
-            self._root @ to_standard * np.sqrt(self._n_rows),
-            self._n_rows,
-            np.zeros((0, 0)),
-            np.zeros(0),
-            0.0,
-        )
+        plain, count = self._root @ to_standard * np.sqrt(self._n_rows), self._n_rows
+        latent, side, df = np.zeros((0, 0)), np.zeros(0), 0.0
         if special := self._latent_rows():
             flags, side, df = special
             standard = np.hstack([self._matrix, self._observed]) @ to_standard
-            latent = standard[flags]
-            # A censored row keeps its terms, and a Student-t row nothing.
-            standard[flags, -1 if len(side) else slice(None)] = 0
-            plain = standard
+            latent, plain = standard[flags], standard[~flags]
         mean, precision = prior.coef.standard(transform, origin)
         if prior.coef.conjugate:  # such a prior is as many imaginary rows as there are coefficients
             imaginary = np.linalg.solve(prior.coef.root, np.column_stack([transform, prior.coef.mean - origin])) / sigma
@@ -173,11 +166,14 @@ class LinearModel(RowModel):
         none = 0.0, np.zeros((0, 0)), np.zeros(0, np.int64), np.zeros(0)
         errors = covariance_prior(*prior.errors.standard(np.diag(sigma)))
         coef_cov = covariance_prior(*(prior.coef_cov.standard(transform) if prior.coef_cov else none))
-        target = LinearTarget(
-            plain.T @ plain, float(count), self._equation, latent, side, df, mean, precision, errors, coef_cov
-        )
+        cross, censoring = plain.T @ plain, None
+        if len(side):
+            censoring = censoring_of(latent, side, cross, count - len(side), mean, precision)
+            cross[:-1, :-1] += latent[:, :-1].T @ latent[:, :-1]  # only a censored row's outcome is latent
+            latent = latent[:0]
+        target = LinearTarget(cross, float(count), self._equation, latent, df, mean, precision, errors, coef_cov)
         scaling = Scaling(origin[None], np.ascontiguousarray(transform.T), np.diag(sigma))
-        return [LinearChain(target, scaling, seed, self.is_triangular) for seed in seeds]
+        return [LinearChain(target, scaling, seed, censoring, self.is_triangular) for seed in seeds]
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         exact, n_outcomes = self._exact(), len(self.outcomes)

@@ -5,28 +5,29 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.inference.model import Arrays, Draws
+from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.kernels.censoring import Censoring, add_censored_rows, jump_past_latents
 from econbayes.kernels.compiling import entry_point, integer
 from econbayes.kernels.covariance import CovariancePrior, draw_scales, scale_root, typical_scales
 from econbayes.kernels.linalg import add_matrix, cholesky, copy_matrix, gram, invert_lower, product
 from econbayes.kernels.linear import (
-    add_censored_rows,
     add_residual_squares,
     add_weighted_rows,
     draw_coefficients,
     draw_with_controls,
 )
 from econbayes.kernels.random import Stream, draw_precision, new_streams
+from econbayes.kernels.references import by_reference
 
 
+@by_reference
 class LinearTarget(NamedTuple):
     """In standard coordinates, where least squares gives zero coefficients and residuals of variance 1."""
 
     cross: Floats  # all that no latent draw changes, with a conjugate prior's imaginary rows
     n_rows: float  # those included
     equation: Integers
-    latent: Floats  # the rows with a latent draw: terms, then the outcome or its limit
-    side: Floats  # for each censored row; none if the rows have Student-t errors instead
+    weighted: Floats  # the rows with Student-t errors: terms, then the outcome
     df: float  # of those errors
     prior_mean: Floats
     prior_precision: Floats
@@ -34,6 +35,7 @@ class LinearTarget(NamedTuple):
     coef_cov: CovariancePrior  # with no rows unless the coefficients' prior covariance is estimated
 
 
+@by_reference
 class Scaling(NamedTuple):
     """The user's coefficients are origin + a standard row · terms, and their errors are standard ones · errors."""
 
@@ -42,6 +44,7 @@ class Scaling(NamedTuple):
     errors: Floats
 
 
+@by_reference
 class LinearState(NamedTuple):
     coef: Floats  # (1, term)
     error_precision: Floats
@@ -51,6 +54,7 @@ class LinearState(NamedTuple):
     stream: Stream
 
 
+@by_reference
 class LinearDraws(NamedTuple):
     coef: Floats
     cov: Floats
@@ -59,16 +63,26 @@ class LinearDraws(NamedTuple):
 
 @entry_point
 def run_sweeps(
-    target: LinearTarget, state: LinearState, keep: Flags, scaling: Scaling, out: LinearDraws, controls: bool | None
+    target: LinearTarget,
+    state: LinearState,
+    keep: Flags,
+    scaling: Scaling,
+    out: LinearDraws,
+    censoring: Censoring | None,
+    controls: bool | None,
 ) -> None:
-    """With `controls` None, which is a type of its own, the step for IV is not even compiled."""
+    """None is a type of its own, so the steps for a Tobit and for IV are compiled only for those."""
     stream, coef, one, kept = state.stream, state.coef[0], integer(1), 0
     for sweep in range(len(keep)):
         cross, sigma = target.cross.copy(), 1 / np.sqrt(state.error_precision[0, 0])
-        if len(target.side):
-            add_censored_rows(stream, cross, target.latent, target.side, coef, sigma)
-        elif len(target.latent):
-            add_weighted_rows(stream, cross, target.latent, target.df, coef, sigma)
+        if censoring is not None:
+            errors, mean = target.errors, target.prior_mean
+            square = state.error_scales[0] * errors.basis[0, 0] * errors.basis[0, 0]
+            sigma = jump_past_latents(stream, censoring, coef, sigma, mean, state.coef_precision, errors.df, square)
+            state.error_precision[0, 0] = 1 / (sigma * sigma)
+            add_censored_rows(stream, cross, censoring, coef, sigma)
+        elif len(target.weighted):
+            add_weighted_rows(stream, cross, target.weighted, target.df, coef, sigma)
 
         drawn = draw_coefficients(
             stream, cross, target.equation, state.error_precision, state.coef_precision, target.prior_mean
@@ -111,9 +125,16 @@ def run_sweeps(
             kept += 1
 
 
-class LinearChain:
-    def __init__(self, target: LinearTarget, scaling: Scaling, seed: np.random.SeedSequence, controls: bool) -> None:
-        self._target, self._scaling, self._controls = target, scaling, controls or None
+class LinearChain(Chain):
+    def __init__(
+        self,
+        target: LinearTarget,
+        scaling: Scaling,
+        seed: np.random.SeedSequence,
+        censoring: Censoring | None,
+        controls: bool,
+    ) -> None:
+        self._target, self._scaling, self._censoring, self._controls = target, scaling, censoring, controls or None
         own, scatter = seed.spawn(2)
         rng, size = np.random.default_rng(scatter), len(target.equation)
         self._state = LinearState(
@@ -132,11 +153,8 @@ class LinearChain:
             np.zeros((count, n_outcomes, n_outcomes)),
             np.zeros((count, n_estimated, n_estimated)),
         )
-        run_sweeps(self._target, self._state, keep, self._scaling, out, self._controls)
+        run_sweeps(self._target, self._state, keep, self._scaling, out, self._censoring, self._controls)
         return Draws(out._asdict() | {"sigma": np.sqrt(out.cov[:, 0, 0])}, {}, {})
-
-    def unit_sums(self) -> Arrays:
-        return {}
 
     def state(self) -> Arrays:
         return self._state._asdict()

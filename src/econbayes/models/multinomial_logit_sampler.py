@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from econbayes.arrays import Floats
+from econbayes.kernels.first_state import new_scratch
 from econbayes.kernels.lanes import WIDTH
+from econbayes.kernels.logit import new_workspace
 from econbayes.kernels.packing import Seating, pack_choices, pack_openings
 from econbayes.kernels.pooled import PooledTarget
 from econbayes.models.choice_tasks import Tasks
@@ -46,5 +48,8 @@ def pooled_chains(
     coordinates = Coordinates(
         lambda draws: {"coef": linear_map(draws, transform)}, lambda own: np.linalg.solve(transform, own["coef"])
     )
-    target, laplace = PooledTarget(panel, openings, mean, precision), find_mode(density, slopes, np.zeros(len(mean)))
-    return smooth_chains(target, density, laplace, coordinates, seeds, warmup)
+    laplace = find_mode(density, slopes, np.zeros(len(mean)))
+    targets = [
+        PooledTarget(panel, openings, mean, precision, new_workspace(panel), new_scratch(openings)) for _ in seeds
+    ]
+    return smooth_chains(targets, density, laplace, coordinates, seeds, warmup)

@@ -155,10 +155,10 @@ class NormalMixture(RowModel):
 
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
         seating, no_covariates = Seating(np.zeros(len(self._observed))), np.zeros((len(self._observed), 0))
-        coordinates = Coordinates(self._population, self._origin, np.diag(self._unit), no_covariates, seating)
+        coordinates = Coordinates(self._population, self._origin, np.diag(self._unit), no_covariates)
         standard = coordinates.to_standard(self._observed)
-        by_lane = seating.to_lanes(standard)
-        return [MixtureChain(coordinates, standard, by_lane, seed) for seed in seeds]
+        by_lane = seating.to_lanes(standard), seating.to_lanes(coordinates.regressors)
+        return [MixtureChain(coordinates, seating, standard, *by_lane, seed) for seed in seeds]
 
     def finish(self, posterior: xr.Dataset) -> xr.Dataset:
         draws = flat_draws(posterior[list(_COMPONENTS)])

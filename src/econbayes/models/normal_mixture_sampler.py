@@ -3,13 +3,15 @@
 import numpy as np
 
 from econbayes.arrays import Flags, Floats
-from econbayes.inference.model import Arrays, Draws
+from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels.compiling import entry_point, integer
 from econbayes.kernels.describing import PopulationDraws, UserMapping, record_population
+from econbayes.kernels.packing import Seating
 from econbayes.kernels.population import Population, PopulationPrior
 from econbayes.kernels.population_sweep import draw_population
 from econbayes.kernels.units import Units
 from econbayes.models.population_state import Coordinates
+from econbayes.models.shards import start_units
 
 NAMES = {"mixture_mean": "coef", "mixture_sd": "coef_sd", "mixture_quantile": "coef_quantile"}
 
@@ -25,19 +27,25 @@ def run_sweeps(
 ) -> None:
     kept = integer(0)
     for sweep in range(len(keep)):
-        draw_population(units, population, prior)
+        draw_population(units, population, prior, 0.0)
         if keep[sweep]:
             record_population(population, mapping, out, kept)
             kept += 1
 
 
-class MixtureChain:
+class MixtureChain(Chain):
     def __init__(
-        self, coordinates: Coordinates, standard: Floats, by_lane: Floats, seed: np.random.SeedSequence
+        self,
+        coordinates: Coordinates,
+        seating: Seating,
+        standard: Floats,
+        by_lane: Floats,
+        ones: Floats,
+        seed: np.random.SeedSequence,
     ) -> None:
-        own, scatter = seed.spawn(2)
-        self._coordinates, (self._population, units) = coordinates, coordinates.start(own)
-        self._units = units._replace(coef=by_lane)
+        own, units, scatter = seed.spawn(3)
+        self._coordinates, self._seating, self._population = coordinates, seating, coordinates.start(own)
+        self._units = start_units(self._population, seating, ones, units)._replace(coef=by_lane)
         self._population.mean[:] = _spread_out(standard, len(self._population.weights), np.random.default_rng(scatter))
         self._population.precision[:] = np.eye(standard.shape[1]) * len(self._population.weights) ** 2
 
@@ -47,17 +55,17 @@ class MixtureChain:
         run_sweeps(self._units, self._population, coordinates.prior, keep, coordinates.mapping, out)
         return Draws(out._asdict() | {name: getattr(out, own) for name, own in NAMES.items()}, {}, {})
 
-    def unit_sums(self) -> Arrays:
-        return {}
-
     def state(self) -> Arrays:
         return self._population._asdict() | {"label": self._units.label, "streams": self._units.streams}
 
     def place(self, parameters: Arrays) -> None:
-        self._coordinates.place(parameters, self._population, self._units._replace(coef=self._units.coef.copy()))
+        self._coordinates.place(parameters, self._population)
+        self._units.label[:] = self._seating.to_lanes(parameters["unit_component"], -1)
 
     def parameters(self) -> Arrays:
-        return self._coordinates.parameters(self._population, self._units)
+        seating, units = self._seating, self._units
+        label = units.label[seating.block, seating.lane].astype(int)
+        return self._coordinates.parameters(self._population, seating.from_lanes(units.coef), label)
 
 
 def _spread_out(rows: Floats, count: int, rng: np.random.Generator) -> Floats:

@@ -6,29 +6,23 @@ from econbayes.arrays import Array, Floats
 from econbayes.inference.model import Arrays
 from econbayes.kernels.covariance import covariance_prior, typical_scales
 from econbayes.kernels.describing import QUANTILES, PopulationDraws, UserMapping
-from econbayes.kernels.packing import Seating
 from econbayes.kernels.population import Population, PopulationPrior
 from econbayes.kernels.random import new_streams
-from econbayes.kernels.units import Units
 from econbayes.models.population import PopulationModel
 
 
 class Coordinates:
     """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
 
-    def __init__(
-        self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats, seating: Seating
-    ) -> None:
-        self.model, self.seating, self.size = model, seating, len(model.varying)
+    def __init__(self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats) -> None:
+        self.model, self.size = model, len(model.varying)
         self.order = np.r_[model.varying, model.common]
         self.to_terms = np.ascontiguousarray(transform[:, self.order].T)  # acts on rows of coefficients
         self._from_terms = np.linalg.inv(self.to_terms)
         self._varying = np.ascontiguousarray(transform[np.ix_(model.varying, model.varying)])
         whitened, root = np.linalg.qr(covariates / np.sqrt(len(covariates)))
         self.to_covariates: Floats = np.ascontiguousarray(np.linalg.inv(root), dtype=float)
-        self._regressors = seating.to_lanes(
-            np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
-        )
+        self.regressors = np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
         self.mapping = UserMapping(origin.astype(float), self.to_terms, self.to_covariates, *model.exponentials())
         self.prior = self._standard_prior(transform)
 
@@ -59,20 +53,17 @@ class Coordinates:
             shared_precision=shared_precision,
         )
 
-    def start(self, seed: np.random.SeedSequence) -> tuple[Population, Units]:
-        """A population and its units, scattered more widely than an ordinary posterior."""
-        own, blocks, scatter = seed.spawn(3)
+    def start(self, seed: np.random.SeedSequence) -> Population:
+        """Scattered more widely than an ordinary posterior."""
+        own, scatter = seed.spawn(2)
         rng, size, n_components = np.random.default_rng(scatter), self.size, self.model.components
-        n_units, n_terms = len(self.seating.block), len(self.order)
+        n_terms = len(self.order)
         centre = rng.uniform(-0.5, 0.5, n_terms)
         mean = centre[:size] + rng.normal(0, 0.4, (n_components, size))
         sd = np.exp(rng.uniform(-1.2, 0.2, size))
-        label = rng.integers(n_components, size=n_units)
-        coef = np.tile(centre, (n_units, 1))
-        coef[:, :size] = mean[label] + sd * rng.standard_normal((n_units, size))
         shared = np.zeros((1 + len(self.model.covariates), n_terms))
         shared[0, size:] = centre[size:]
-        population = Population(
+        return Population(
             weights=np.full(n_components, 1 / n_components),
             mean=mean,
             precision=np.tile(np.diag(sd**-2.0), (n_components, 1, 1)),
@@ -82,15 +73,11 @@ class Coordinates:
             shared=shared,
             stream=new_streams(own, 1)[0],
         )
-        streams = new_streams(blocks, self.seating.n_blocks)
-        return population, Units(
-            self.seating.to_lanes(coef), self.seating.to_lanes(label, -1), self._regressors, streams
-        )
 
     def to_standard(self, coef: Floats) -> Floats:
         return (coef - self.mapping.origin) @ self._from_terms
 
-    def place(self, parameters: Arrays, population: Population, units: Units) -> None:
+    def place(self, parameters: Arrays, population: Population) -> None:
         size, varying = self.size, self.model.varying
         mean = self.to_standard(parameters["component_mean"])
         population.weights[:], population.scales[:] = parameters["weights"], parameters["scales"]
@@ -103,10 +90,8 @@ class Coordinates:
             population.centre[:] = self.to_standard(centre)[:size]
         cov = parameters["component_cov"][:, varying][:, :, varying]
         population.precision[:] = self._varying.T @ np.linalg.inv(cov) @ self._varying
-        units.coef[:] = self.seating.to_lanes(self.to_standard(parameters["unit_coef"]))
-        units.label[:] = self.seating.to_lanes(parameters["unit_component"], -1)
 
-    def parameters(self, population: Population, units: Units) -> dict[str, Array]:
+    def parameters(self, population: Population, coef: Floats, label: Array) -> dict[str, Array]:
         own, shared = self.to_terms[: self.size], population.shared @ self.to_terms
         shared[0] += self.mapping.origin
         centre = population.centre @ own + shared[0] if self.model.spread else self.model.coef.mean
@@ -118,8 +103,8 @@ class Coordinates:
             "centre": centre[self.model.varying],
             "spreads": population.spreads.copy(),
             "scales": population.scales.copy(),
-            "unit_component": units.label[self.seating.block, self.seating.lane].astype(int),
-            "unit_coef": self.seating.from_lanes(units.coef) @ self.to_terms + self.mapping.origin,
+            "unit_component": label,
+            "unit_coef": coef @ self.to_terms + self.mapping.origin,
         }
 
     def blank_draws(self, count: int) -> PopulationDraws:

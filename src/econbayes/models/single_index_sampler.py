@@ -60,4 +60,4 @@ def index_chains(
     def density(theta: Floats) -> float:
         return evaluate(theta)[0]
 
-    return smooth_chains(target, density, find_mode(density, slopes, start), coordinates, seeds, warmup)
+    return smooth_chains([target] * len(seeds), density, find_mode(density, slopes, start), coordinates, seeds, warmup)

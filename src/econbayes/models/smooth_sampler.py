@@ -7,7 +7,7 @@ import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.data.scaling import triangular_root
-from econbayes.inference.model import Arrays, Draws
+from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels import pooled, single_index
 from econbayes.kernels.compiling import boolean, entry_point, kernel_by_type
 from econbayes.kernels.hamiltonian import (
@@ -23,6 +23,7 @@ from econbayes.kernels.hamiltonian import (
 )
 from econbayes.kernels.linalg import copy_matrix, inner
 from econbayes.kernels.random import Stream, draw_uniform, fill_normal, new_streams
+from econbayes.kernels.references import by_reference
 
 _MOST_LEAPS = 32.0
 
@@ -62,6 +63,7 @@ def find_mode(
     return Laplace(point, np.ascontiguousarray(triangle.T * np.sign(np.diag(triangle))))
 
 
+@by_reference
 class SmoothState(NamedTuple):
     coef: Floats  # (1, parameter)
     force: Floats  # (1, parameter): of the log posterior
@@ -113,7 +115,7 @@ class Coordinates(NamedTuple):
     from_user: Callable[[Arrays], Array]  # of one draw
 
 
-class SmoothChain:
+class SmoothChain(Chain):
     def __init__(
         self,
         target: Target,
@@ -133,9 +135,6 @@ class SmoothChain:
         self._sweeps += len(keep)
         return Draws(self._coordinates.to_user(draws), {"acceptance_rate": rates}, {})
 
-    def unit_sums(self) -> Arrays:
-        return {}
-
     def state(self) -> Arrays:
         return self._state._asdict() | {"sweeps": self._sweeps}
 
@@ -147,7 +146,7 @@ class SmoothChain:
 
 
 def smooth_chains(
-    target: Target,
+    targets: Sequence[Target],
     density: Callable[[Floats], float],
     laplace: Laplace,
     coordinates: Coordinates,
@@ -156,7 +155,7 @@ def smooth_chains(
 ) -> list[SmoothChain]:
     """Each starts about two sds from the mode, or nearer where the posterior falls off a cliff."""
     chains, floor = [], density(laplace.mode) - 10 * len(laplace.mode)
-    for seed in seeds:
+    for target, seed in zip(targets, seeds, strict=True):
         own, scatter = seed.spawn(2)
         noise = 2 * np.linalg.solve(laplace.metric.T, np.random.default_rng(scatter).standard_normal(len(laplace.mode)))
         while noise.any() and not density(laplace.mode + noise) > floor:

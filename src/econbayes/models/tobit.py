@@ -29,11 +29,12 @@ _ROUNDING = 1e-7  # an outcome this near its limit, relative to the limit, is at
 class Tobit(LinearModel):
     """y* = x′β + σ e with e standard normal, and we observe y = min(max(y*, lower), upper).
 
-    A Gibbs sweep draws
+    A sweep draws
 
-    1. y* in each censored row, from the normal truncated to beyond its limit;
-    2. β from its normal conditional, given y*;
-    3. σ² from its inverse-gamma conditional.
+    1. β and σ by independence Metropolis, with y* integrated out, since the next steps crawl under heavy censoring;
+    2. y* in each censored row, from the normal truncated to beyond its limit;
+    3. β from its normal conditional, given y*;
+    4. σ² from its inverse-gamma conditional.
 
     Args:
         formula: Such as "hours ~ education + age".

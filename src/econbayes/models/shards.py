@@ -1,0 +1,117 @@
+"""One shard's data, and each chain's state in it, wherever the shard is held."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from econbayes.arrays import Array, Floats, Integers
+from econbayes.inference.model import Arrays
+from econbayes.kernels.choice_units import new_workspace
+from econbayes.kernels.describing import UnitRecord, UserMapping
+from econbayes.kernels.lanes import WIDTH, aligned_zeros
+from econbayes.kernels.likelihoods import AnyPanel
+from econbayes.kernels.normal_units import NormalPanel
+from econbayes.kernels.operations import serve
+from econbayes.kernels.packing import Seating
+from econbayes.kernels.population import Population
+from econbayes.kernels.random import new_streams
+from econbayes.kernels.shard import Likelihood, Operation, Shard, Trial, UnitTuning
+from econbayes.kernels.unit_moves import LONGEST_STEP
+from econbayes.kernels.units import Units
+
+
+def start_units(population: Population, seating: Seating, regressors: Floats, seed: np.random.SeedSequence) -> Units:
+    """Drawn from a population whose covariances are diagonal. `regressors` are in lanes."""
+    (blocks, scatter), (n_components, size) = seed.spawn(2), population.mean.shape
+    rng, n_units = np.random.default_rng(scatter), len(seating.block)
+    label, coef = rng.integers(n_components, size=n_units), np.tile(population.shared[0], (n_units, 1))
+    coef[:, :size] = rng.normal(population.mean[label], np.diag(population.precision[0]) ** -0.5)
+    return Units(seating.to_lanes(coef), seating.to_lanes(label, -1), regressors, new_streams(blocks, seating.n_blocks))
+
+
+class HeldShard:
+    """Its methods take and give values by unit, but for the state, which stays in blocks."""
+
+    def __init__(self, number: int, panel: AnyPanel, seating: Seating, regressors: Floats) -> None:
+        self._number, self._panel, self.seating = number, panel, seating
+        self._regressors = seating.to_lanes(regressors)
+        self.chains: dict[int, Shard] = {}
+
+    def start(
+        self, chain: int, seed: np.random.SeedSequence, population: Population, mapping: UserMapping
+    ) -> tuple[int, int]:
+        """Returns how many units and blocks it has."""
+        blocks, size, terms = self.seating.n_blocks, len(population.centre), len(mapping.terms)
+        panel, work, is_normal = self._panel, None, isinstance(self._panel, NormalPanel)
+        if isinstance(panel, NormalPanel):
+            panel = panel._replace(precision=np.ones((blocks, WIDTH)))
+        else:
+            work = new_workspace(panel)
+
+        def blank_likelihood() -> Likelihood:
+            return Likelihood(np.full((blocks, WIDTH), np.nan), aligned_zeros((blocks, terms), np.float32))
+
+        own = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, self._number))
+        dtype = np.float64 if is_normal else np.float32  # a regression's approximation is exact
+        self.chains[chain] = Shard(
+            panel,
+            work,
+            start_units(population, self.seating, self._regressors, own),
+            blank_likelihood(),
+            UnitTuning(
+                aligned_zeros((blocks, terms, terms), dtype),
+                aligned_zeros((blocks, terms), dtype),
+                np.full((blocks, WIDTH), LONGEST_STEP / 2),
+            ),
+            Trial(aligned_zeros((blocks, size + 1)), aligned_zeros((blocks, terms)), blank_likelihood()),
+            UnitRecord(mapping, aligned_zeros((blocks, 2, terms + is_normal)), np.zeros((0, 0, 0, WIDTH))),
+        )
+        return len(self.seating.block), blocks
+
+    def perform(self, chain: int, population: Population, operation: Operation, number: float, given: Floats) -> Floats:
+        return serve(self.chains[chain], population, operation, number, given)
+
+    def open_record(self, chain: int, count: int) -> None:
+        """Make room for so many draws."""
+        shard = self.chains[chain]
+        draws = aligned_zeros((count, *shard.record.sums.shape[::2]))
+        self.chains[chain] = shard._replace(record=shard.record._replace(draws=draws))
+
+    def take_record(self, chain: int) -> Floats:
+        """(draw, unit, value)."""
+        draws = self.seating.from_lanes(self.chains[chain].record.draws)
+        self.open_record(chain, 0)
+        return draws
+
+    def sums(self, chain: int) -> Floats:
+        """(2, unit, value)."""
+        return self.seating.from_lanes(self.chains[chain].record.sums.swapaxes(0, 1))
+
+    def state(self, chain: int) -> dict[str, Array]:
+        """The live arrays, each with the block as its first axis."""
+        shard = self.chains[chain]
+        parts: Mapping[str, Any] = {"unit": shard.units, "likelihood": shard.likelihood, "tuning": shard.tuning}
+        arrays = {f"{part}_{name}": array for part, own in parts.items() for name, array in own._asdict().items()}
+        del arrays["unit_regressors"]
+        errors = {"unit_precision": shard.panel.precision} if isinstance(shard.panel, NormalPanel) else {}
+        return arrays | errors | {"unit_sums": shard.record.sums}
+
+    def restore(self, chain: int, state: Arrays) -> None:
+        for name, array in self.state(chain).items():
+            array[...] = state[name]
+
+    def place(self, chain: int, coef: Floats, label: Integers, sigma: Floats | None) -> None:
+        shard, seating = self.chains[chain], self.seating
+        shard.units.coef[:], shard.units.label[:] = seating.to_lanes(coef), seating.to_lanes(label, -1)
+        if isinstance(shard.panel, NormalPanel) and sigma is not None:
+            shard.panel.precision[:] = seating.to_lanes((shard.panel.outcome_unit / sigma) ** 2, 1)
+        shard.likelihood.value[:] = np.nan
+
+    def position(self, chain: int) -> tuple[Array, ...]:
+        """What `place` takes; a logit has no σ."""
+        shard, seats = self.chains[chain], (self.seating.block, self.seating.lane)
+        own = self.seating.from_lanes(shard.units.coef), shard.units.label[seats].astype(int)
+        if isinstance(shard.panel, NormalPanel):
+            return *own, shard.panel.outcome_unit / np.sqrt(shard.panel.precision[seats])
+        return own
