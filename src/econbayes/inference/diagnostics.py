@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Floats
+from econbayes.inference.effective_sizes import sizes_and_r_hat
 from econbayes.inference.model import Quantity
 
 R_HAT_LIMIT = 1.01
@@ -14,26 +15,17 @@ _FEWEST_DRAWS = 8
 
 
 def diagnose(quantities: Iterable[Quantity]) -> pd.DataFrame:
-    """Rank-normalised split R-hat, and bulk and tail effective sample sizes (Vehtari et al., 2021)."""
     rows = {quantity.name: _diagnose(quantity.draws) for quantity in quantities}
     return pd.DataFrame.from_dict(rows, orient="index", columns=["ess_bulk", "ess_tail", "r_hat"])
 
 
 def _diagnose(draws: Floats) -> tuple[float, float, float]:
-    from arviz_stats.base import array_stats
-
     if draws.shape[1] < _FEWEST_DRAWS or not np.isfinite(draws).all():
         return np.nan, np.nan, np.nan
-    if (np.ptp(draws, axis=1) == 0).any():  # ArviZ gives a constant chain its full size
+    if (np.ptp(draws, axis=1) == 0).any():  # a constant chain would get its full size
         return 0.0, 0.0, np.inf
-    axes = {"chain_axis": 0, "draw_axis": 1}
-    several = draws if len(draws) > 1 else draws[0, : draws.shape[1] // 2 * 2].reshape(2, -1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return (
-            float(array_stats.ess(draws, method="bulk", **axes)),
-            float(array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)),
-            float(array_stats.rhat(several, method="rank", **axes)),
-        )
+        return sizes_and_r_hat(draws)
 
 
 def shortfall(table: pd.DataFrame, ess: float) -> "pd.Series[float]":

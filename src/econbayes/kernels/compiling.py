@@ -1,6 +1,7 @@
 """The decorators that compile a function with Numba, and the cache that keeps the result."""
 
 import functools
+import gc
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -93,6 +94,7 @@ def kernel_by_type(kernels: Mapping[type, Any]) -> Callable[..., Any]:
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk where a folder is writable."""
     dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher.compile = _without_collecting()(dispatcher.compile)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         cache = caching.FunctionCache(function)
         # Numba looks only at the function's own file, and would run stale code after a change to a callee. It
@@ -100,6 +102,18 @@ def entry_point(function: Function) -> Function:
         cache._cache_file._version = (numba.__version__, cache._cache_file._source_stamp, _kernels_digest())
         dispatcher._cache = cache
     return cast(Function, dispatcher)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The garbage collector would spend a seventh of the time to compile, and find little."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @functools.cache
