@@ -6,7 +6,16 @@ Names are imported on first use, since the whole stack takes seconds to load.
 import importlib
 from typing import TYPE_CHECKING
 
-from econbayes.errors import ConvergenceWarning, DataError, DataWarning, Error, Interrupted, ModelError, PriorWarning
+from econbayes.errors import (
+    ClusterError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    Error,
+    Interrupted,
+    ModelError,
+    PriorWarning,
+)
 from econbayes.version import __version__
 
 if TYPE_CHECKING:
@@ -49,6 +58,7 @@ __all__ = [
     "IV",
     "SUR",
     "ChoiceData",
+    "ClusterError",
     "ConvergenceWarning",
     "DataError",
     "DataWarning",

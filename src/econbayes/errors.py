@@ -19,6 +19,14 @@ class ModelError(Error, ValueError):
     """A fault in a formula, a term, a prior or a setting."""
 
 
+class ClusterError(Error, RuntimeError):
+    """A worker was lost, or cannot take part."""
+
+
+class NothingLeft(DataError):
+    """Every row was dropped, which in one piece of a large table is no fault."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. `fit` holds the draws so far, or is None if there were none yet."""
 
@@ -63,3 +71,8 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     if close := difflib.get_close_matches(str(name).strip().casefold(), by_text, n=1):
         return f"Did you mean {by_text[close[0]]!r}?"
     return f"The choices are {listing(by_text.values(), 20)}."
+
+
+def report_dropped(dropped: int, kept: int, things: str) -> None:
+    if dropped:
+        warn(f'Dropped {dropped:,} of {dropped + kept:,} {things}, as missing="drop" asks.', DataWarning)

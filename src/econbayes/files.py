@@ -2,7 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -35,14 +37,22 @@ class FileKind(NamedTuple):
         return target
 
     def write(self, path: Target, content: bytes | memoryview) -> None:
+        with self.writing(path) as file:
+            file.write(content)
+
+    @contextmanager
+    def writing(self, path: Target) -> Iterator[BinaryIO]:
         """Beside the target first, and renamed once it is on disk."""
         target = self.check(path)
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
+        stem = f".{zlib.crc32(os.fsencode(target.name)):08x}"
+        draft = target.with_name(f"{stem}-{uuid.uuid4().hex}.part")
         try:
+            for left_by_a_crash in target.parent.glob(f"{stem}-{'?' * 32}.part"):
+                left_by_a_crash.unlink(missing_ok=True)
             with draft.open("xb") as file:
                 if target.exists():
                     draft.chmod(target.stat().st_mode)
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)

@@ -108,10 +108,9 @@ def test_a_trace_holds_the_sweeps_that_label_its_draws(stages, capacity):
     assert min(done, capacity / 2) <= kept.sizes["draw"] <= capacity
 
 
-def test_unit_draws_keep_to_their_budget_while_unit_means_use_every_sweep(fit, monkeypatch):
+def test_unit_draws_keep_to_their_budget_while_unit_means_use_every_sweep(fit):
     every = fit.model.fit(draws=300, seed=1)
-    monkeypatch.setattr(driver, "_UNIT_BUDGET", 100_000)
-    thinned = fit.model.fit(draws=300, seed=1)
+    thinned = fit.model.fit(draws=300, seed=1, unit_memory=1e-4)
     assert thinned.unit_posterior["coef"].nbytes <= 100_000
     assert thinned.unit_posterior.equals(every.unit_posterior.sel(draw=thinned.unit_posterior["draw"]))
     draws = every.unit_posterior["coef"].values.reshape(1200, -1).astype(float)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from econbayes.data.attributes import MOST_VALUES, tested_rows
+from econbayes.data.attributes import tested_rows
 from econbayes.data.choice_design import ChoiceCoding, centre_within_tasks, choice_formula, incomplete_rows
 from econbayes.data.choices import DROP_TASKS, ChoiceData
-from econbayes.data.columns import label_text
+from econbayes.data.columns import MOST_VALUES, label_text
 from econbayes.data.scaling import mean_square_root
 from econbayes.errors import listing
 

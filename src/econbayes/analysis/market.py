@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.analysis.demand import Demand
-from econbayes.analysis.respondents import ByUnit, Respondents, Segments, model_of, summary_of
+from econbayes.analysis.respondents import ByUnit, Respondents, Segments, model_of
 from econbayes.analysis.shelf import Design, Shelf
 from econbayes.arguments import check_option, whole_number
 from econbayes.arrays import Floats
@@ -221,7 +221,7 @@ class Market:
 
     def _changes(self, before: Floats, after: Floats, index: pd.Index) -> pd.DataFrame:
         tables = [
-            summary_of(new - old, index, self._prob).assign(before=old.mean(axis=-1), after=new.mean(axis=-1))
+            self._respondents.summary_of(new - old, index).assign(before=old.mean(axis=-1), after=new.mean(axis=-1))
             for old, new in zip(before, after, strict=True)
         ]
         return self._respondents.segments.stack(tables)

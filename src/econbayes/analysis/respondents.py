@@ -11,9 +11,9 @@ from econbayes.arrays import Array, Floats
 from econbayes.data.columns import as_labels, as_numbers, label_text, positions_of
 from econbayes.data.reading import Source
 from econbayes.errors import DataError, ModelError, listing
-from econbayes.inference.fit import Fit
+from econbayes.inference.fit import FEW_DRAWS, Fit
 from econbayes.inference.model import spread_draws
-from econbayes.inference.summaries import interval
+from econbayes.inference.summaries import FILLED, filled_out, interval
 from econbayes.models.choice import ChoiceModel
 from econbayes.models.hierarchical_logit import HierarchicalLogit
 
@@ -24,6 +24,7 @@ EVERYONE = "all"
 MOST_SEGMENTS = 100
 _NEW_UNITS = 1024
 _NEW_VALUES = 2**25
+_FEWEST_DRAWS = 12
 _VALUES_AT_ONCE = 2**16
 
 
@@ -107,11 +108,12 @@ class Respondents:
             self.coef = spread_draws(fit.unit_posterior, min(count, fit.unit_posterior["coef"][..., 0, 0].size))["coef"]
         else:
             self.source = np.tile(self.source, -(-_NEW_UNITS // n_units))
-            count = max(min(count, _NEW_VALUES // (len(self.source) * len(model.terms))), 1)
+            count = min(count, max(_NEW_VALUES // (len(self.source) * len(model.terms)), _FEWEST_DRAWS))
             components = model.population.components_of(spread_draws(fit.posterior, count))
             latent = components.spread(np.random.default_rng(fit.seed), model.covariate_matrix[self.source])
             self.coef = model.population.natural(latent)
         self.weights: Floats = segments.weights[:, self.source] * n_units / len(self.source)
+        self.are_few = len(self.coef) < min(draws, FEW_DRAWS, fit.posterior["coef"][..., 0].size)  # for lack of memory
 
     def merge(self) -> None:
         """Let one unit stand for all, where they have the same coefficients and nothing else tells them apart."""
@@ -127,7 +129,12 @@ class Respondents:
 
     def summarise(self, draws: Floats, index: pd.Index, ratio: bool = False) -> pd.DataFrame:
         """A table of `draws` (segment, row, draw). A ratio may have no mean, so it gets its median."""
-        return self.segments.stack([summary_of(own, index, self.prob, ratio) for own in draws])
+        return self.segments.stack([self.summary_of(own, index, ratio) for own in draws])
+
+    def summary_of(self, draws: Floats, index: pd.Index, ratio: bool = False) -> pd.DataFrame:
+        if self.are_few:
+            draws = np.array([filled_out(own) if np.isfinite(own).all() else np.resize(own, FILLED) for own in draws])
+        return summary_of(draws, index, self.prob, ratio)
 
 
 def summary_of(draws: Floats, index: pd.Index, prob: float, ratio: bool = False) -> pd.DataFrame:

@@ -39,7 +39,13 @@ class Sampling:
     max_sweeps: int = 100_000
     """Give up after this many sweeps a chain."""
     threads: int | None = None
-    """By default one a chain, up to the number of cores."""
+    """By default, as many as there are cores."""
+    checkpoint: Path | None = None
+    """Keep the run's progress in this file, and go on from it if it exists."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers hold a hierarchical model's units."""
+    unit_memory: float | None = None
+    """Gigabytes for stored draws of the units."""
     quiet: Annotated[bool, Parameter(negative="")] = False
     """Show no progress."""
 
@@ -51,7 +57,8 @@ def fit_and_show(build: Callable[[], "Model"], options: Sampling, then: Callable
     if options.out:
         from econbayes.inference.storage import SAVED_FIT
 
-        SAVED_FIT.check(options.out)
+        if SAVED_FIT.check(options.out) == (options.checkpoint and options.checkpoint.expanduser().resolve()):
+            raise UsageError("--out and --checkpoint must be different files.")
     try:
         fit = build().fit(
             options.chains,
@@ -62,6 +69,9 @@ def fit_and_show(build: Callable[[], "Model"], options: Sampling, then: Callable
             options.threads,
             progress=False if options.quiet else None,
             max_sweeps=options.max_sweeps,
+            checkpoint=options.checkpoint,
+            cluster=options.scheduler,
+            unit_memory=options.unit_memory,
         )
     except Interrupted as interruption:
         if options.out and interruption.fit:

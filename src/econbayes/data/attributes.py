@@ -8,9 +8,8 @@ import pandas as pd
 
 from econbayes.data.choice_design import ChoiceCoding
 from econbayes.data.choices import ChoiceData
-from econbayes.data.columns import NOT_SHOWN, label_text
+from econbayes.data.columns import MOST_VALUES, NOT_SHOWN, label_text
 
-MOST_VALUES = 12  # a number with more is shown at a few evenly spaced values
 _SAMPLE_ROWS = 500
 
 

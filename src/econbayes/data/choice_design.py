@@ -1,5 +1,6 @@
 """The design matrix of a choice model: a formula's columns for every row in use."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,8 +13,9 @@ from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Block, Coding, find_missing, read_columns
 from econbayes.data.columns import LAST_CHOICE, Locator
 from econbayes.data.formula import Formula
-from econbayes.data.history import History
-from econbayes.data.scaling import dependent_columns, mean_square_root, triangular_root
+from econbayes.data.history import LOST, History
+from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces, triangular_root
+from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import DataError, ModelError, listing
 
 
@@ -38,6 +40,23 @@ def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, k
     return missing
 
 
+def usable_tasks(formula: Formula, choices: ChoiceData, remedy: str | None) -> ChoiceData:
+    """The complete tasks, and with `last_choice()` in the order of time."""
+    choices = choices.without_tasks(incomplete_rows(formula, choices, remedy))
+    if not formula.has_state:
+        return choices
+    choices = choices.in_time_order()
+    if choices.chosen is None:
+        return choices
+    # After a dropped task with no readable answer, the state is unknown until the next purchase.
+    return choices.without_tasks((History(choices).states == LOST)[choices.task_of_row])
+
+
+def typical_columns(formula: Formula, choices: ChoiceData) -> pd.DataFrame:
+    """The formula's columns in the inside rows, at typical states."""
+    return _inside_columns(formula, choices, None, _typical_states(formula, choices))[0]
+
+
 def _inside_columns(
     formula: Formula, choices: ChoiceData, known: Coding | None = None, is_state: Flags | bool = False
 ) -> tuple[pd.DataFrame, Locator]:
@@ -51,12 +70,14 @@ def _inside_columns(
     return read_columns(formula, frame, locate, [choices.alternative or ""], known), locate
 
 
-def _typical_states(choices: ChoiceData) -> Flags:
+def _typical_states(formula: Formula, choices: ChoiceData) -> Flags | bool:
     """The rows that were the last choice. A design with no answers yet is scaled as if they were random."""
+    if not formula.has_state:
+        return False
     if choices.chosen is None:
         picks = choices.task_starts + np.random.default_rng(0).integers(choices.task_sizes)
         choices = choices.with_answers(np.isin(np.arange(len(choices.rows)), picks))
-    if not (is_state := History(choices).is_state).any():
+    if not (is_state := History(choices).is_state).any() and choices.is_whole:
         raise DataError(
             f"{LAST_CHOICE} is zero in every row: no unit is ever offered the alternative that it last bought. "
             f"Check that units have several tasks, and that column {choices.alternative!r} names the products."
@@ -83,21 +104,29 @@ class ChoiceCoding:
     outside_constant: str | None
 
     @classmethod
-    def learn(cls, formula: Formula, choices: ChoiceData, check: bool = True) -> tuple[Self, Floats, Floats]:
-        """The coding, its matrix at typical states, and the root of that matrix's mean square within tasks."""
+    def learn(
+        cls, formula: Formula, choices: ChoiceData, check: bool = True, stored: StoredPanel[ChoiceData] | None = None
+    ) -> tuple[Self, Floats, Floats]:
+        """The coding, its matrix at typical states, and the root of that matrix's mean square within tasks.
+
+        Where `choices` is the sample of a `stored` panel, the root is of the whole panel.
+        """
         if not formula.terms:
             raise ModelError(f"The formula {formula.text!r} has no terms. Name some columns, as in 'brand + price'.")
         if choices.chosen in formula.columns:
             raise ModelError(f"The formula uses {choices.chosen!r}, which is the choice itself. Remove it.")
-        is_state = _typical_states(choices) if formula.has_state else False
+        is_state = _typical_states(formula, choices)
         columns, _ = _inside_columns(formula, choices, None, is_state)
         constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
         # A characteristic of the chooser, as in `brand:income`, is inert unless there is an outside row of zeros.
         first = choices.task_starts[choices.task_of_row]
         inert = [] if constant else [str(name) for name, own in columns.items() if own.array.equals(own.array[first])]
-        result = cls(Coding.learn(formula, columns, intercept=True, inert=inert), constant)
+        result = cls(Coding.learn(formula, columns, True, inert, stored.state if stored else None), constant)
         matrix = result.matrix(choices, is_state)
-        root = mean_square_root(centre_within_tasks(matrix, choices))
+        parts = (
+            ((result.matrix(own, _typical_states(formula, own)), own) for _, own in stored.parts()) if stored else None
+        )
+        root = mean_square_root_of_pieces(itertools.starmap(centre_within_tasks, parts or [(matrix, choices)]))
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
             result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
         unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)

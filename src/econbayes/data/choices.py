@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,10 @@ from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import as_flags, as_labels, as_numbers, find_column, label_text, positions_of
 from econbayes.data.covariates import UnitRows, unit_locator
 from econbayes.data.holding import held_out_rows
+from econbayes.data.parquet import LargeTable
 from econbayes.data.reading import Source, read_table
 from econbayes.data.times import time_ranks
-from econbayes.errors import DataError, DataWarning, ModelError, suggestion, warn
+from econbayes.errors import DataError, DataWarning, ModelError, NothingLeft, report_dropped, suggestion
 
 Missing = Literal["error", "drop"]
 COLUMN_ROLES = ("unit", "task", "alternative", "chosen", "available", "weight", "worst", "question")
@@ -32,7 +33,7 @@ class ChoiceData:
     """A table with one row for each alternative of each task, in any order.
 
     Args:
-        data: A pandas or polars frame, or the path of a CSV, TSV or Parquet file.
+        data: A pandas or polars frame, or the path of a CSV, TSV or Parquet file or of a folder of Parquet files.
         unit: The column that identifies who chose. Without one, every task is a unit of its own.
         task: The column that identifies a task within its unit.
         alternative: The column that names the alternative. In a formula it is always a factor.
@@ -50,7 +51,10 @@ class ChoiceData:
     Attributes:
         frame: The table as it was given.
         dropped_tasks: How many tasks were left out.
+        stored: A large Parquet table that has not been read. A `HierarchicalLogit` reads and checks it in pieces.
     """
+
+    is_whole = True
 
     def __init__(
         self,
@@ -68,15 +72,37 @@ class ChoiceData:
         missing: Missing = "error",
     ) -> None:
         check_missing(missing)
-        self.frame = read_table(data)
         self.unit, self.task, self.alternative = unit, task, alternative
         self.chosen, self.available, self.missing = chosen, available, missing
         self.outside = None if outside is None else label_text(outside)
         self.weight, self.worst, self.question, self.dropped_tasks = weight, worst, question, 0
         self._at_start: dict[str, float] = {}
+        self.stored = None if unit is None else LargeTable.of(data)
+        if self.stored is None:
+            self._read(read_table(data))
+            return
+        for role in COLUMN_ROLES:
+            if getattr(self, role) is not None:
+                find_column(self.stored.header, getattr(self, role), role)
 
-        self.tasks = self._read_ids(task, "task")
-        self.units = self.tasks if unit is None else self._read_ids(unit, "unit")
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A large table is read whole only once something needs its rows."""
+            if name.startswith("__") or not self.__dict__.get("stored"):
+                raise AttributeError(f"ChoiceData has no attribute {name!r}")
+            self.__dict__.update(ChoiceData(self.stored.whole(), **self.roles()).__dict__)
+            return getattr(self, name)
+
+    def __copy__(self) -> Self:
+        _, result = self.frame, object.__new__(type(self))
+        result.__dict__.update(self.__dict__)
+        return result
+
+    def _read(self, frame: pd.DataFrame) -> None:
+        self.frame, alternative = frame, self.alternative
+        self.tasks = self._read_ids(self.task, "task")
+        self.units = self.tasks if self.unit is None else self._read_ids(self.unit, "unit")
         self._alternatives = (
             None if alternative is None else as_labels(find_column(self.frame, alternative, "alternative"))
         )
@@ -105,6 +131,8 @@ class ChoiceData:
         return len(self.task_sizes)
 
     def __repr__(self) -> str:
+        if self.stored:
+            return f"{self.stored.n_rows:,} rows in {self.stored.path}, to be read in pieces"
         fewest, most = self.task_sizes.min(), self.task_sizes.max()
         units = f"{self.n_units:,} units, " if self.unit else ""
         dropped = f" ({self.dropped_tasks:,} more tasks dropped)" if self.dropped_tasks else ""
@@ -119,6 +147,11 @@ class ChoiceData:
     @property
     def attributes(self) -> list[str]:
         """The columns that differ between the alternatives of some task, but for row numbers and those with a role."""
+        if self.stored:
+            census = self.stored.census(str(self.unit))
+            ((_, first),) = self.stored.pieces(str(self.unit), self.stored.columns, census[census["piece"] == 0])
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                return ChoicePiece(first, **self.roles()).attributes
         used = {label_text(getattr(self, role)) for role in COLUMN_ROLES}
         inside = ~self.is_outside
         varies = self.frame.iloc[self.rows[inside]].groupby(self.task_of_row[inside]).nunique().max() > 1
@@ -256,15 +289,15 @@ class ChoiceData:
         return self.with_frame(frame)
 
     def report_dropped(self, already_reported: int) -> None:
-        if count := self.dropped_tasks - already_reported:
-            warn(f'Dropped {count:,} of {count + self.n_tasks:,} tasks, as missing="drop" asks.', DataWarning)
+        report_dropped(self.dropped_tasks - already_reported, self.n_tasks, "tasks")
 
     def _read_ids(self, name: str, role: str) -> pd.Categorical:
         ids = as_labels(find_column(self.frame, name, role))
         if (blank := ids.codes < 0).any():
+            first = f", first in data row {np.argmax(blank) + 1:,}" * self.is_whole
             raise DataError(
-                f"Column {name!r} ({role}) is empty in {blank.sum():,} rows, first in data row "
-                f"{np.argmax(blank) + 1:,}. Such a row belongs to no {role}: fill it in, or remove it."
+                f"Column {name!r} ({role}) is empty in {blank.sum():,} rows{first}. "
+                f"Such a row belongs to no {role}: fill it in, or remove it."
             )
         return ids
 
@@ -284,7 +317,7 @@ class ChoiceData:
             raise ModelError("outside= is a label of the alternative column, so alternative= must be given too.")
         if (position := positions_of([self.outside], self._alternatives.categories)[0]) >= 0:
             self.outside_code = position
-        elif self.chosen is not None:  # a table for prediction may offer no outside alternative
+        elif self.chosen is not None and self.is_whole:  # a table for prediction may offer no outside alternative
             raise DataError(
                 f"Column {self.alternative!r} has no alternative {self.outside!r} (outside). "
                 f"{suggestion(self.outside, self._alternatives.categories)}"
@@ -304,7 +337,7 @@ class ChoiceData:
             return np.ones(self.n_units)
         table = self.unit_rows.gather([self.weight], None, purpose="weight")
         weights = as_numbers(table[self.weight], locate := unit_locator(table))
-        if (faulty := ~(np.isfinite(weights) & (weights >= 0))).any() or not weights.any():
+        if (faulty := ~(np.isfinite(weights) & (weights >= 0))).any() or (self.is_whole and not weights.any()):
             raise DataError(
                 f"Column {self.weight!r} (weight) needs a positive number, or zero, for every unit, "
                 f"but has {weights[faulty.argmax()]:g} for {locate(int(faulty.argmax()))}."
@@ -382,7 +415,7 @@ class ChoiceData:
 
     def _require(self, faulty_rows: Flags, fault: str, hint: str = "") -> None:
         faulty = self._any_in_task(faulty_rows)
-        if faulty.any() and (self.missing == "error" or faulty.all()):
+        if faulty.any() and (self.missing == "error" or (faulty.all() and self.is_whole)):
             remedy = "Correct the data." if faulty.all() else DROP_TASKS.replace("pass", "give ChoiceData")
             raise DataError(
                 f"{fault} in {faulty.sum():,} of {self.n_tasks:,} tasks, first in "
@@ -392,7 +425,7 @@ class ChoiceData:
 
     def _drop(self, tasks: Flags) -> None:
         if tasks.all():
-            raise DataError(
+            raise NothingLeft(
                 "Every task has a missing value, so none is left. If the blank rows stand for choosing nothing, "
                 "name them with outside=."
             )
@@ -400,3 +433,9 @@ class ChoiceData:
             self.dropped_tasks += int(tasks.sum())
             self.rows = self.rows[~tasks[self.task_of_row]]
             self._group()
+
+
+class ChoicePiece(ChoiceData):
+    """Some of a table's units. They may lack what the table as a whole must have, such as the outside alternative."""
+
+    is_whole = False

@@ -103,10 +103,18 @@ class Coding:
     blocks: list[Block] = field(default_factory=list, repr=False)  # known only where it was learned
 
     @classmethod
-    def learn(cls, formula: Formula, columns: pd.DataFrame, intercept: bool, inert: Collection[str] = ()) -> Self:
+    def learn(
+        cls,
+        formula: Formula,
+        columns: pd.DataFrame,
+        intercept: bool,
+        inert: Collection[str] = (),
+        state: Mapping[str, Any] | None = None,
+    ) -> Self:
         """The coding of complete columns from `read_columns`.
 
         `inert` columns have no effect on their own, so a factor loses a level in an interaction with them.
+        Where the columns are only a sample, `state` is what has been learned from all the data.
         """
         categorical = [str(name) for name, column in columns.items() if column.dtype != float]
         parts = (
@@ -115,7 +123,8 @@ class Coding:
         )
         stated = [sorted(factors) for factors in formula.terms.values()]
         absorbed = [list(part) for part in dict.fromkeys(map(tuple, parts)) if part and list(part) not in stated]
-        coding = cls(formula, intercept, categorical, {}, {}, absorbed)
+        learned = {text: own for text, own in (state or {}).items() if text in formula.expressions}
+        coding = cls(formula, intercept, categorical, {}, learned, absorbed)
         widths, by_name = {}, {str(name): column for name, column in columns.items()}
         for text, expression in formula.expressions.items():
             if expression.category or text in categorical:

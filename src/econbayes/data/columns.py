@@ -17,6 +17,7 @@ Locator = Callable[[int], str]  # describes the row at a position, for a message
 
 LAST_CHOICE = "last_choice()"  # the column that a choice model computes for this call in a formula
 NOT_SHOWN = "(not shown)"  # in a factor, no level but the average of its levels
+MOST_VALUES = 12  # a number with more is shown at a few evenly spaced values
 
 _FLAGS = {"1": 1.0, "yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "0": 0.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 _UNIT = r"(?:[^\w\s]|EUR|USD|GBP|CHF|JPY|CAD|AUD|US\$|R\$|kr\.?)"

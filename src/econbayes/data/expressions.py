@@ -75,6 +75,12 @@ class Expression:
         kinds = ast.Compare | ast.FloorDiv | ast.Mod
         return bool(names & {"ceil", "floor", "sign"}) or any(isinstance(node, kinds) for node in ast.walk(self._tree))
 
+    @property
+    def learns(self) -> bool:
+        """Whether it learns something from the fitted data."""
+        calls = (ast.unparse(node.func) for node in ast.walk(self._tree) if isinstance(node, ast.Call))
+        return any(name in _STATEFUL or name == "linear" for name in calls)
+
     def evaluate(self, columns: Mapping[str, "pd.Series[Any]"], state: dict[str, Any]) -> Any:
         """The values, for an expression that is no `C(...)`. Stateful functions fill `state`, or else follow it."""
         try:

@@ -1,7 +1,6 @@
 """Whatever the user passes as data, as a pandas frame."""
 
 import csv
-import glob
 import gzip
 import io
 import itertools
@@ -17,6 +16,7 @@ from typing import Any
 import pandas as pd
 
 from econbayes.data.columns import POINT_THOUSANDS
+from econbayes.data.parquet import files_of, read_whole
 from econbayes.errors import DataError
 
 Source = Any  # a pandas or polars frame, or a path
@@ -62,19 +62,16 @@ def _from_polars(column: Any) -> Any:
 def _read_file(path: Path) -> pd.DataFrame:
     import duckdb
 
+    if files_of(path):
+        return read_whole(path)
     if not path.is_file():
-        raise DataError(f"There is no file {str(path)!r}.")
+        raise DataError(f"There is no file {str(path)!r}." + " That folder has no Parquet files." * path.is_dir())
     if path.suffix.lower() == ".cho":
         raise DataError(f"{path.name} is no plain table. Read it with eb.read.cho.")
     if path.suffix.lower() in _NOT_READ:
         raise DataError(f"{path.name} is not a CSV, TSV or Parquet file. Save it as one, or pass a DataFrame.")
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            if path.suffix.lower() in (".parquet", ".pq"):
-                table: pd.DataFrame = connection.read_parquet(
-                    glob.escape(str(path.resolve())), hive_partitioning=False
-                ).df()
-                return table
             return _read_delimited(connection, path)
     except (duckdb.Error, OSError, csv.Error) as error:
         cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])

@@ -1,29 +1,34 @@
 """A table with one observation in each row, as the regression models take it."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.coding import Coding, find_missing, read_columns
-from econbayes.data.columns import find_column, label_text, looks_numeric
+from econbayes.data.columns import as_labels, find_column, label_text, looks_numeric
+from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
-from econbayes.errors import DataError, DataWarning, ModelError, warn
+from econbayes.errors import DataError, ModelError, NothingLeft, report_dropped
 
 DROP_ROWS = 'Correct the data, or pass missing="drop" to leave out those rows.'
 _VALUES_AT_ONCE = 2**21
 
 
 class Rows:
-    """Some columns of a table. `dropped` counts the rows that have been left out of it."""
+    """Some columns of a table. `dropped` counts the rows that have been left out of it.
 
-    def __init__(self, frame: pd.DataFrame, columns: Iterable[str], dropped: int = 0) -> None:
+    In a piece of a table the index means nothing to the user, and messages name the row's `unit` instead.
+    """
+
+    def __init__(self, frame: pd.DataFrame, columns: Iterable[str], dropped: int = 0, unit: str | None = None) -> None:
         found = [find_column(frame, name, "used by the model") for name in columns]
         own = {column.name: column.array for column in found}
         self.frame, self.dropped = pd.DataFrame(own, index=frame.index, copy=False), dropped
+        self._unit = unit
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -32,6 +37,8 @@ class Rows:
         return f"{len(self):,} rows" + (f" ({self.dropped:,} more dropped)" if self.dropped else "")
 
     def locate(self, position: int) -> str:
+        if self._unit:
+            return f"a row of unit {label_text(self.frame[self._unit].iloc[position])!r}"
         return f"the row with index {label_text(self.frame.index[position])}"
 
     def incomplete(self, formulas: Iterable[Formula | Coding], remedy: str | None) -> Flags:
@@ -42,9 +49,21 @@ class Rows:
             missing |= find_missing(read_columns(formula, self.frame, self.locate, known=known), self.locate, remedy)
         return missing
 
+    def lacks(self, label: str, remedy: str | None) -> Flags:
+        """The same for a column of labels."""
+        return find_missing(pd.DataFrame({label: as_labels(self.frame[label])}), self.locate, remedy)
+
+    def by_unit(self, unit: str) -> UnitRows:
+        """Without the unit column, all rows are of one new unit."""
+        has_ids = unit in self.frame
+        ids = as_labels(self.frame[unit] if has_ids else pd.Series(np.zeros(len(self), np.int64)))
+        return UnitRows(
+            self.frame, np.arange(len(self)), ids.codes.astype(np.int64), ids.categories, unit if has_ids else None
+        )
+
     def without(self, faulty: Flags) -> Self:
         if faulty.all():
-            raise DataError("Every row has a missing value, so none is left. Correct the data, or use other columns.")
+            raise NothingLeft("Every row has a missing value, so none is left. Correct the data, or use other columns.")
         result = copy.copy(self)
         result.frame, result.dropped = (
             self.frame[~faulty] if faulty.any() else self.frame,
@@ -53,22 +72,21 @@ class Rows:
         return result
 
     def report_dropped(self) -> None:
-        if self.dropped:
-            warn(f'Dropped {self.dropped:,} of {self.dropped + len(self):,} rows, as missing="drop" asks.', DataWarning)
+        report_dropped(self.dropped, len(self), "rows")
 
-    def learn(self, formula: Formula) -> Coding:
+    def learn(self, formula: Formula, state: Mapping[str, Any] | None = None) -> Coding:
         if not formula.terms and not formula.intercept:
             raise ModelError(
                 f"The right side {formula.text!r} has no terms. Name some columns, or write 1 for a mean alone."
             )
-        return Coding.learn(formula, read_columns(formula, self.frame, self.locate), formula.intercept)
+        return Coding.learn(formula, read_columns(formula, self.frame, self.locate), formula.intercept, state=state)
 
-    def learn_outcomes(self, formula: Formula, role: str = "outcome") -> Coding:
+    def learn_outcomes(self, formula: Formula, role: str = "outcome", state: Mapping[str, Any] | None = None) -> Coding:
         for term, factors in formula.terms.items():
             expression = formula.expressions[factors[0]]
             if len(factors) > 1 or expression.category or (term in self.frame and not looks_numeric(self.frame[term])):
                 raise DataError(f"The {role} {term!r} is not one column of numbers. Recode it as numbers.")
-        coding = Coding.learn(formula, read_columns(formula, self.frame, self.locate), intercept=False)
+        coding = Coding.learn(formula, read_columns(formula, self.frame, self.locate), False, state=state)
         if len(coding.names) != len(formula.terms) or not coding.names:
             raise ModelError(f"Each {role} in {formula.text!r} must be one column of numbers.")
         return coding

@@ -1,10 +1,11 @@
 """Finds a combination of terms that predicts outcomes perfectly, which leaves it without a finite estimate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from econbayes.arrays import Floats
+from econbayes.data.scaling import triangular_root
 from econbayes.errors import DataWarning, ModelError, listing, warn
 
 _ROWS_AT_ONCE = 500
@@ -32,6 +33,21 @@ def find_separation(margins: Floats) -> Floats | None:
         if not len(violated):
             return direction if slack.max() > 1000 * _TOLERANCE else None
         rows = np.concatenate([rows, violated[np.argsort(slack[violated])[:_ROWS_AT_ONCE]]])
+
+
+def find_separation_in_pieces(sample: Floats, pieces: Callable[[], Iterable[Floats]]) -> Floats | None:
+    """The same for margins of full rank that come in pieces. Mostly a sample of them settles that there is none."""
+    while True:
+        if (direction := find_separation(sample)) is None:
+            _, sizes, axes = np.linalg.svd(triangular_root(np.vstack([sample, np.zeros((sample.shape[1],) * 2)])))
+            if sizes[-1] > _TOLERANCE * sizes[0]:
+                return None
+            direction = axes[-1]
+        worst = [own[np.argsort(own @ direction)[:_ROWS_AT_ONCE]] for own in pieces()]
+        violated = np.vstack([own[own @ direction < -_TOLERANCE] for own in worst])
+        if not len(violated):
+            return direction
+        sample = np.vstack([sample, violated])
 
 
 def report_separation(names: Sequence[str], how: str, flat: bool) -> list[str]:

@@ -1,17 +1,20 @@
 """Who holds the shards of a large model: this process and its threads, or the workers of a cluster."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 
 class Blueprint(NamedTuple):
-    count: int  # type: ignore[assignment]
-    build: Callable[[range], Iterable[Any]]  # the shards with these numbers
-    travels: bool  # whether `build` is small, and reads the data for itself wherever it runs
+    n_shards: int
+    makers: Callable[[range], Iterable[Callable[[], Any]]]  # of the shards with these numbers
+    travels: bool  # whether `makers` reads the data wherever it runs; if not, it is called once, for all shards
 
 
 class Crew(Protocol):
+    def make_room(self, size: float, n_shards: int) -> float:
+        """Refuse shards of this total size unless they fit, and return the part of it that is in this process."""
+
     def hold(self, blueprint: Blueprint) -> None: ...
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
@@ -26,12 +29,19 @@ class Crew(Protocol):
 class LocalCrew:
     """The caller's thread works too, beside up to `helpers` others that all callers share."""
 
-    def __init__(self, helpers: int = 0, shards: Sequence[Any] = ()) -> None:
-        self.shards, self._helpers = list(shards), helpers
-        self._pool = ThreadPoolExecutor(max(helpers, 1), "econbayes")
+    def __init__(self, helpers: int = 0) -> None:
+        self.shards: list[Any] = []
+        self._helpers, self._pool = helpers, ThreadPoolExecutor(max(helpers, 1), "econbayes")
 
-    def hold(self, blueprint: Blueprint) -> None:
-        self.shards = list(blueprint.build(range(blueprint.count)))
+    def make_room(self, size: float, n_shards: int) -> float:
+        return size
+
+    def hold(self, blueprint: Blueprint, shards: range | None = None) -> None:
+        for make in blueprint.makers(shards or range(blueprint.n_shards)):
+            self.add(make)
+
+    def add(self, make: Callable[[], Any]) -> None:
+        self.shards.append(make())
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
         shards = self.shards

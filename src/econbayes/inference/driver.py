@@ -4,73 +4,51 @@ Every decision counts sweeps and never seconds, so a seed fixes the result.
 """
 
 import math
-import numbers
-import os
-import secrets
 import time
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from econbayes.arguments import whole_number
-from econbayes.errors import ConvergenceWarning, DataWarning, Interrupted, ModelError, PriorWarning, warn
+from econbayes.errors import (
+    ClusterError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    Interrupted,
+    ModelError,
+    PriorWarning,
+    warn,
+)
+from econbayes.inference.checkpoints import Checkpoint, Position, Snapshot
+from econbayes.inference.crews import Crew
 from econbayes.inference.diagnostics import Verdict, diagnose, judge, shortfall
 from econbayes.inference.fit import Fit, Run
 from econbayes.inference.influence import prior_caution
-from econbayes.inference.model import Fittable, flat_draws
+from econbayes.inference.model import Arrays, Fittable, flat_draws
 from econbayes.inference.progress import COMPILING, Progress, open_progress
-from econbayes.inference.trace import Trace, bytes_per_draw
+from econbayes.inference.settings import MOST_STATE, Resources, Settings, plan_room
+from econbayes.inference.trace import Trace
 from econbayes.inference.workers import Workers
 from econbayes.kernels.compiling import watch_compiler
 
 _FIRST_CHECK = 1000  # sweeps a chain
-_MOST_CHAINS = 256
-_POPULATION_BUDGET = 2**29  # bytes, before thinning sets in early
-_POPULATION_LIMIT = 2**33  # bytes, beyond which a run is refused
-_UNIT_BUDGET = 2**28  # bytes
-_MOST_UNIT_DRAWS = 2048  # over all chains
+_CHECKPOINT_SECONDS = 5.0  # at least, between two
+_CHECKPOINT_SHARE = 0.03  # of the time, at most
 
 
-@dataclass(frozen=True)
-class Settings:
-    chains: int
-    draws: int | None
-    warmup: int
-    ess: float
-    seed: int
-    max_sweeps: int
-
-    @classmethod
-    def checked(
-        cls, chains: int, draws: int | None, warmup: int, ess: float, seed: int | None, max_sweeps: int
-    ) -> Self:
-        if not isinstance(ess, numbers.Real) or not 0 < ess < math.inf:
-            raise ModelError(f"ess must be a positive number, not {ess!r}.")
-        return cls(
-            whole_number("chains", chains, 1, _MOST_CHAINS),
-            None if draws is None else whole_number("draws", draws, 1),
-            whole_number("warmup", warmup, 0),
-            float(ess),
-            secrets.randbits(32) if seed is None else whole_number("seed", seed, 0),
-            whole_number("max_sweeps", max_sweeps, 1),
-        )
-
-
-def run(model: Fittable, settings: Settings, threads: int | None, progress: bool | None) -> Fit:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    sampling = _Sampling(model, settings, cores if threads is None else whole_number("threads", threads, 1))
-    screen = open_progress(progress)
+def run(model: Fittable, settings: Settings, resources: Resources, earlier: Snapshot | None = None) -> Fit:
+    """Go on from the checkpoint if there is one, and otherwise from `earlier` or from the start."""
+    checkpoint = None if resources.checkpoint is None else Checkpoint(resources.checkpoint, model)
+    if checkpoint and (saved := checkpoint.read()):
+        settings = _continuing(settings, saved.position, str(checkpoint.path))
+        earlier = earlier if earlier and min(earlier.position.done) > min(saved.position.done) else saved
+    threads, crew = resources.engage(settings.chains, model.footprint is not None)
     try:
-        with watch_compiler(sampling.note_compiling):
-            verdict = sampling.run(screen)
-        fit = sampling.result(verdict)
-    except KeyboardInterrupt:
-        raise Interrupted(sampling.interrupt()) from None
+        sampling = _Sampling(model, settings, threads, crew, checkpoint)
+        fit = sampling.watch(open_progress(resources.progress), earlier)
     finally:
-        sampling.workers.stop(wait=False)
-        screen.close()
+        crew.close()
     if not fit.converged:
         warn(fit.verdict, ConvergenceWarning)
     for caution in [] if model.standing_cautions else sampling.news:  # one warning is enough; the verdict has all
@@ -78,105 +56,181 @@ def run(model: Fittable, settings: Settings, threads: int | None, progress: bool
     return fit
 
 
+def _continuing(settings: Settings, position: Position, path: str) -> Settings:
+    settings = settings if settings.is_seeded else replace(settings, seed=position.seed)
+    needed = {"seed": position.seed, "chains": len(position.done), "warmup": position.warmup}
+    faults = [f"{name}={value}" for name, value in needed.items() if getattr(settings, name) != value]
+    if (settings.draws or math.inf) < max(position.done) - position.warmup:
+        faults.append(f"at least draws={max(position.done) - position.warmup}")
+    if faults:
+        raise ModelError(f"To go on from the checkpoint {path!r}, pass {' and '.join(faults)}. Or give another path.")
+    return settings
+
+
 class _Sampling:
     """One call of `fit`."""
 
-    def __init__(self, model: Fittable, settings: Settings, threads: int) -> None:
+    def __init__(
+        self, model: Fittable, settings: Settings, threads: int, crew: Crew, checkpoint: Checkpoint | None
+    ) -> None:
         self.model, self.settings, self.layout = model, settings, model.layout
         self.workers = Workers(self._advance, settings.chains, threads)
-        self._seconds = 0.0
         self.news: list[str] = []  # the cautions that only the draws revealed
+        self._crew, self._checkpoint = crew, checkpoint
+        self._seconds, self._between_saves = 0.0, _CHECKPOINT_SECONDS if checkpoint else math.inf
         self._compiling = self._announced = False
+        self._target = settings.draws or min(_FIRST_CHECK, settings.max_sweeps)
 
         layout, chains = self.layout, settings.chains
-        size = chains * bytes_per_draw(layout, layout.posterior)
-        # After thinning, half the capacity remains, which must still hold the effective draws asked for.
-        least = min(math.ceil(8 * settings.ess / chains), settings.max_sweeps)
-        capacity = settings.draws or max(least, min(8192, _POPULATION_BUDGET // size), 64)
-        if capacity * size > _POPULATION_LIMIT:
-            raise ModelError(
-                f"{capacity:,} draws for each of {chains} chains need {capacity * size / 2**30:,.0f} GiB, and the "
-                f"limit is {_POPULATION_LIMIT // 2**30} GiB. Ask for fewer draws or a lower ess, or use fewer terms."
-            )
-        unit_size = chains * bytes_per_draw(layout, layout.units, layout.unit_dtype)
-        unit_capacity = max(2, min(capacity, _MOST_UNIT_DRAWS // chains, _UNIT_BUDGET // max(unit_size, 1)))
-        self._posterior = Trace(layout, layout.posterior, chains, capacity)
-        self._stats = Trace(layout, layout.stats, chains, capacity)
-        self._units = Trace(layout, layout.units, chains, unit_capacity, layout.unit_dtype)
+        self._room = room = plan_room(layout, model.footprint, settings, crew)
+        self._traces = {
+            "posterior": Trace(layout, layout.posterior, chains, room.draws),
+            "sample_stats": Trace(layout, layout.stats, chains, room.draws),
+            "unit_posterior": Trace(layout, layout.units, chains, room.unit_draws, layout.unit_dtype),
+        }
 
     @property
     def sweeps(self) -> int:
         """After warm-up, in the chain that has done fewest."""
         return min(self.workers.done) - self.settings.warmup
 
-    def note_compiling(self) -> None:
-        self._compiling = True
+    @property
+    def _furthest(self) -> int:
+        return max(self.workers.done) - self.settings.warmup
 
-    def run(self, screen: Progress) -> Verdict:
+    @property
+    def _is_saved(self) -> bool:
+        return bool(self._checkpoint and self._checkpoint.done)
+
+    def watch(self, screen: Progress, earlier: Snapshot | None) -> Fit:
+        def note_compiling() -> None:
+            self._compiling = True
+
+        try:
+            if self._room.statement:
+                screen.announce(self._room.statement)
+            with watch_compiler(note_compiling):
+                self._start(earlier)
+                verdict = self._sample(screen)
+            self._save()
+            return self._result(verdict)
+        except KeyboardInterrupt:
+            raise Interrupted(self._interrupt()) from None
+        except ClusterError as error:
+            resumes = f"The same call goes on from the checkpoint {str(self._checkpoint and self._checkpoint.path)!r}."
+            advice = (
+                resumes if self._is_saved else "" if self._checkpoint else "With checkpoint=, a run can be resumed."
+            )
+            raise ClusterError(f"{error} {advice}".strip()) from error.__cause__
+        finally:
+            self.workers.stop(wait=False)
+            screen.close()
+
+    def _start(self, earlier: Snapshot | None) -> None:
         settings, started = self.settings, time.perf_counter()
-        self.chains = self.model.start_chains(
-            np.random.SeedSequence(settings.seed).spawn(settings.chains), settings.warmup
-        )
-        self._seconds = time.perf_counter() - started
+        seeds = np.random.SeedSequence(settings.seed).spawn(settings.chains)
+        self.chains = self.model.start_chains_on(self._crew, seeds, settings.warmup)
+        if earlier:
+            position = earlier.position
+            try:
+                for number, chain in enumerate(self.chains):
+                    chain.restore(earlier.state(number))
+                for group, thin in position.thinning.items():
+                    self._traces[group].restore(thin, max(position.done) - settings.warmup, earlier.draws(group))
+            except (KeyError, ValueError) as error:
+                if isinstance(error, DataError):
+                    raise
+                raise ModelError("That run was made by another version of the sampler. Fit the model anew.") from error
+            self.workers.done, self._seconds = list(position.done), position.seconds
+            self._target = settings.draws or max(min(position.target, settings.max_sweeps), self._furthest)
+        self._seconds += time.perf_counter() - started
+        self._save()
+
+    def _sample(self, screen: Progress) -> Verdict:
+        settings, stage = self.settings, "Sampling"
         self._run_to(0, "Warming up", screen)
-        target, stage = settings.draws or min(_FIRST_CHECK, settings.max_sweeps), "Sampling"
         while True:
-            for trace in self._posterior, self._stats, self._units:
-                trace.make_room(self.sweeps, target)
-            self._run_to(target, stage, screen)
-            monitored = [own for own in self.model.quantities(self._posterior.dataset(self.sweeps)) if own.monitored]
-            table = diagnose(monitored)
+            for trace in self._traces.values():
+                trace.make_room(self._furthest, self._target)
+            self._run_to(self._target, stage, screen)
+            draws = self._traces["posterior"].dataset(self.sweeps)
+            table = diagnose(monitored := [own for own in self.model.quantities(draws) if own.monitored])
             needed = shortfall(table, settings.ess).max()
-            if needed <= 1 or settings.draws or target == settings.max_sweeps:
+            if needed <= 1 or settings.draws or self._target >= settings.max_sweeps:
                 longer = "leave draws unset, so that it runs until converged" if settings.draws else "raise max_sweeps"
                 return judge(table, {own.name: own.draws for own in monitored}, settings.ess, longer, self.model.remedy)
-            target = min(math.ceil(target * min(max(1.1 * needed, 1.25), 2.5)), settings.max_sweeps)
+            self._target = min(math.ceil(self._target * min(max(1.1 * needed, 1.25), 2.5)), settings.max_sweeps)
             size = table[["ess_bulk", "ess_tail"]].to_numpy().min()
             stage = f"Sampling (R-hat {table['r_hat'].max():.3f}, ESS {size:,.0f})"
 
-    def interrupt(self) -> Fit | None:
-        has_draws = self.sweeps > 0
-        self.workers.stop(wait=has_draws)
-        if not has_draws:
+    def _save(self) -> None:
+        """Only while no chain is running. A failure after the first is no reason to give up the run."""
+        if not self._checkpoint or self._checkpoint.done == self.workers.done:
+            return
+        started, done, traces = time.perf_counter(), list(self.workers.done), self._traces
+        thinning = {group: trace.thin for group, trace in traces.items()}
+        position = Position(self.settings.seed, self.settings.warmup, done, self._target, self._seconds, thinning)
+        try:
+            self._checkpoint.write(
+                Snapshot(
+                    position, lambda at: self.chains[at].state(), lambda group: traces[group].arrays(self._furthest)
+                )
+            )
+        except DataError as error:
+            if not self._is_saved:
+                raise
+            warn(f"{error} The run goes on, and the last checkpoint is intact.", DataWarning)
+        self._between_saves = max(_CHECKPOINT_SECONDS, (time.perf_counter() - started) / _CHECKPOINT_SHARE)
+
+    def _interrupt(self) -> Fit | None:
+        can_wait = self.sweeps > 0 or (self._is_saved and min(self.workers.done) > 0)
+        self.workers.stop(wait=can_wait)
+        if can_wait and not self.workers.has_failed:
+            self._save()
+        if self.sweeps <= 0:
             return None
         text = f"NOT CONVERGED: do not rely on these results. The run was interrupted after {self.sweeps:,} sweeps."
-        return self.result(Verdict(False, text))
+        return self._result(Verdict(False, text))
 
-    def result(self, verdict: Verdict) -> Fit:
-        settings, sweeps = self.settings, self.sweeps
-        groups = {
-            "posterior": self.model.finish(self._posterior.dataset(sweeps)),
-            "sample_stats": self._stats.dataset(sweeps),
-        }
-        if not self.layout.stats:
-            del groups["sample_stats"]
-        if self.layout.units:
-            groups |= {"unit_posterior": self._units.dataset(sweeps), "unit_moments": self._unit_moments()}
-        states = [chain.state() for chain in self.chains]
-        state = {name: np.stack([own[name] for own in states]) for name in states[0]}
+    def _result(self, verdict: Verdict) -> Fit:
+        settings, sweeps, layout = self.settings, self.sweeps, self.layout
+        present = {"posterior": True, "sample_stats": layout.stats, "unit_posterior": layout.units}
+        groups = {group: trace.dataset(sweeps) for group, trace in self._traces.items() if present[group]}
+        groups["posterior"] = self.model.finish(groups["posterior"])
+        if layout.units:
+            groups["unit_moments"] = self._unit_moments()
         cautions = list(self.model.standing_cautions)
         if verdict.converged:
             draws, quantities = flat_draws(groups["posterior"]), self.model.quantities(groups["posterior"])
             self.news = prior_caution([own for own in quantities if own.monitored], self.model.log_priors(draws))
             self.news += self.model.cautions(draws)
         lengths = settings.warmup, sweeps, settings.ess, self._seconds
-        return Fit(
-            self.model,
-            Run(settings.seed, *lengths, verdict.converged, verdict.text, cautions + self.news),
-            groups,
-            state,
-        )
+        run = Run(settings.seed, *lengths, verdict.converged, verdict.text, cautions + self.news, settings.unit_memory)
+        return Fit(self.model, run, groups, self._final_state())
+
+    def _final_state(self) -> Arrays:
+        """None where the chains were stopped at different sweeps, or where it would swell the fit."""
+        footprint, count = self.model.footprint, len(self.chains)
+        if self.sweeps < self._furthest or (footprint and count * footprint.state > MOST_STATE):
+            return {}
+        states = [chain.state() for chain in self.chains]
+        return {
+            name: np.stack([own[name] for own in states]) if count > 1 else states[0][name][None] for name in states[0]
+        }
 
     def _unit_moments(self) -> xr.Dataset:
         count = sum(self.workers.done) - self.settings.chains * self.settings.warmup
-        sums, moments = [chain.unit_sums() for chain in self.chains], {}
-        for name in self.layout.units:
-            mean, square = np.sum([own[name] for own in sums], axis=0) / count
-            moments[name] = np.stack([mean, np.sqrt(np.maximum(square - mean**2, 0) * count / max(count - 1, 1))])
+        moments = dict(self.chains[0].unit_sums())
+        for chain in self.chains[1:]:
+            for name, sums in chain.unit_sums().items():
+                moments[name] += sums
+        for own in moments.values():
+            own /= count
+            own[1] = np.sqrt(np.maximum(own[1] - own[0] ** 2, 0) * count / max(count - 1, 1))
         return self.layout.label(moments, self.layout.units, moment=np.array(["mean", "sd"], dtype=object))
 
     def _run_to(self, sweeps: int, stage: str, screen: Progress) -> None:
-        warmup, started = self.settings.warmup, time.perf_counter()
+        warmup, arrived = self.settings.warmup, False
 
         def report() -> None:
             if self._compiling and not self._announced:
@@ -185,17 +239,21 @@ class _Sampling:
             done = sum(self.workers.done) // self.settings.chains
             screen.update(stage, *((done - warmup, sweeps) if sweeps else (done, warmup)))
 
-        try:
-            report()
-            self.workers.run_to(warmup + sweeps, report)
-        finally:
-            self._seconds += time.perf_counter() - started
+        while not arrived:
+            started = time.perf_counter()
+            try:
+                report()
+                arrived = self.workers.run_to(warmup + sweeps, report, self._between_saves)
+            finally:
+                self._seconds += time.perf_counter() - started
+            if not arrived:
+                self._save()
 
     def _advance(self, chain: int, done: int, count: int) -> None:
-        start = done - self.settings.warmup
+        start, traces = done - self.settings.warmup, self._traces
         if start < 0:
             self.chains[chain].advance(np.zeros(count, bool), np.zeros(count, bool))
             return
-        draws = self.chains[chain].advance(self._posterior.wanted(start, count), self._units.wanted(start, count))
-        for trace, arrays in zip((self._posterior, self._stats, self._units), draws, strict=True):
+        wanted = (traces[group].wanted(start, count) for group in ("posterior", "unit_posterior"))
+        for trace, arrays in zip(traces.values(), self.chains[chain].advance(*wanted), strict=True):
             trace.store(chain, start, arrays)

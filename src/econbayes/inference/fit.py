@@ -12,10 +12,15 @@ import xarray as xr
 from econbayes.arguments import check_share, generator, whole_number
 from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError, warn
+from econbayes.files import Target
 from econbayes.inference import storage
+from econbayes.inference.checkpoints import Position, Snapshot
 from econbayes.inference.model import Arrays, Fittable
+from econbayes.inference.settings import Resources, Settings
 from econbayes.inference.summaries import as_text, summarise, summarise_units, with_verdict
 from econbayes.version import __version__
+
+FEW_DRAWS = 100
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Run:
     converged: bool
     verdict: str
     cautions: Sequence[str] = ()
+    unit_memory: float | None = None
 
 
 class Fit:
@@ -56,6 +62,12 @@ class Fit:
     def has_units(self) -> bool:
         return "unit_posterior" in self._groups
 
+    @property
+    def has_few_unit_draws(self) -> bool:
+        """Whether memory has left too few for the ends of an interval, which must then come from their spread."""
+        own = self.unit_posterior.sizes if self.has_units else self.posterior.sizes
+        return own["draw"] < self.posterior.sizes["draw"] and own["chain"] * own["draw"] < FEW_DRAWS
+
     def unit_means(self) -> xr.Dataset:
         """The posterior means of each unit's own parameters, over every sweep."""
         return self._groups["unit_moments"][list(self.unit_posterior)].sel(moment="mean", drop=True)
@@ -78,9 +90,13 @@ class Fit:
         return with_verdict(summarise(list(self.model.quantities(self.posterior)), prob, hdi), self.verdict)
 
     def unit_summary(self, prob: float = 0.95, hdi: bool = False) -> pd.DataFrame:
-        """The same for each unit and term. Means and sds use every sweep; intervals use the stored draws."""
+        """The same for each unit and term. Means and sds use every sweep; intervals use the stored draws.
+
+        With fewer than 100 of those, an interval is that of a normal with the unit's mean and sd.
+        """
         self.warn_unless_converged()
-        return with_verdict(summarise_units(self.unit_posterior, self._groups["unit_moments"], prob, hdi), self.verdict)
+        table = summarise_units(self.unit_posterior, self._groups["unit_moments"], prob, hdi, self.has_few_unit_draws)
+        return with_verdict(table, self.verdict)
 
     def predict(
         self, data: Source | None = None, prob: float = 0.95, *, unit_data: Source | None = None
@@ -107,6 +123,45 @@ class Fit:
         `options` are those of `Model.fit`.
         """
         return self.model.with_more(data).fit(**options)
+
+    def extend(
+        self,
+        draws: int | None = None,
+        ess: float | None = None,
+        *,
+        max_sweeps: int = 100_000,
+        threads: int | None = None,
+        progress: bool | None = None,
+        checkpoint: Target | None = None,
+        cluster: Any = None,
+    ) -> "Fit":
+        """A longer fit, whose chains go on from where these ended.
+
+        They run `draws` more sweeps each, or else until they have converged with `ess`, which by default is this fit's.
+        The other arguments are those of `Model.fit`.
+        """
+        from econbayes.inference.driver import run
+
+        if not self._state:
+            raise ModelError(
+                "This fit lacks its sampler's state, since it was interrupted, saved with data=False, or is very "
+                "large. Fit the model with checkpoint=, and repeat that call with more draws or a higher ess."
+            )
+        chains, total = self.posterior.sizes["chain"], draws and self.sweeps + whole_number("draws", draws, 1)
+        ess = self._run.ess if ess is None else ess
+        settings = Settings.checked(chains, total, self.warmup, ess, self.seed, max_sweeps, self._run.unit_memory)
+        labels = {name: own["draw"].values for name, own in self._groups.items() if "draw" in own.dims}
+        # With one draw, the thinning is the first power of two that passes the last sweep.
+        thinning = {
+            name: int(own[1]) if own[1:].size else 1 << (self.sweeps - 1).bit_length() for name, own in labels.items()
+        }
+        done = [self.warmup + self.sweeps] * chains
+        earlier = Snapshot(
+            Position(self.seed, self.warmup, done, self.sweeps, self.sampling_time, thinning),
+            lambda chain: {name: array[chain] for name, array in self._state.items()},
+            lambda group: {str(name): own.values for name, own in self._groups[group].items()},
+        )
+        return run(self.model, settings, Resources(threads, progress, checkpoint, cluster), earlier)
 
     def log_marginal_likelihood(self) -> float:
         """The log density of the outcomes under the prior, exactly. It needs a conjugate prior that you stated."""

@@ -1,5 +1,6 @@
 """What the driver needs of a model, and what every model offers in return."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,10 @@ import xarray as xr
 from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.data.reading import Source
+from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import ModelError
+from econbayes.files import Target
+from econbayes.inference.crews import Crew
 
 if TYPE_CHECKING:
     from econbayes.inference.fit import Fit
@@ -78,6 +82,15 @@ class Chain(Protocol):
         """The current parameters, in that form."""
 
 
+class Footprint(NamedTuple):
+    """Of a model whose units are in shards. Sizes are in bytes."""
+
+    n_shards: int
+    data: float
+    chain: float  # what each chain adds
+    state: float  # the part of that which outlives a sweep
+
+
 class Quantity(NamedTuple):
     """A row of the summary."""
 
@@ -131,6 +144,17 @@ class Fittable(ABC):
     default_warmup = 500
     standing_cautions: Sequence[str] = ()  # what building the model warned of, and every verdict repeats
 
+    _stored: StoredPanel[Any] | None = None
+
+    @property
+    def footprint(self) -> Footprint | None:
+        return None
+
+    @property
+    def reads_in_pieces(self) -> bool:
+        """Whether the data stay in a large file. Whatever needs all their rows at once then has to load them."""
+        return self._stored is not None
+
     @property
     def remedy(self) -> str:
         """For chains that disagree however long they run."""
@@ -146,6 +170,10 @@ class Fittable(ABC):
         threads: int | None = None,
         progress: bool | None = None,
         max_sweeps: int = 100_000,
+        *,
+        checkpoint: Target | None = None,
+        cluster: Any = None,
+        unit_memory: float | None = None,
     ) -> "Fit":
         """Draw from the posterior.
 
@@ -156,17 +184,22 @@ class Fittable(ABC):
             ess: Converged means R-hat ≤ 1.01, and bulk and tail effective sample sizes of at least this, for
                 every monitored quantity.
             seed: One seed gives the same draws on any number of threads. By default a new one, which the fit records.
-            threads: By default one a chain, up to the number of cores.
+            threads: By default, as many as there are cores. Those beyond one a chain share a large panel's units.
             progress: By default shown in a terminal and in a notebook. False prints nothing at all.
             max_sweeps: Where a run without `draws` gives up, in sweeps a chain after warm-up.
+            checkpoint: A file that keeps the run's progress. If it exists, the run goes on from there, with its seed.
+            cluster: A Dask `Client`, or a scheduler's address. Its workers then hold a hierarchical model's units.
+            unit_memory: The gigabytes for stored draws of the units. By default 0.27, or enough for 32 draws.
 
         Raises:
             Interrupted: On Ctrl-C. Its `fit` holds the draws so far.
         """
-        from econbayes.inference.driver import Settings, run
+        from econbayes.inference.driver import run
+        from econbayes.inference.settings import Resources, Settings
 
         warmup = self.default_warmup if warmup is None else warmup
-        return run(self, Settings.checked(chains, draws, warmup, ess, seed, max_sweeps), threads, progress)
+        settings = Settings.checked(chains, draws, warmup, ess, seed, max_sweeps, unit_memory)
+        return run(self, settings, Resources(threads, progress, checkpoint, cluster))
 
     def posterior_predictive(
         self, fit: "Fit", data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
@@ -212,6 +245,10 @@ class Fittable(ABC):
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
         """One chain for each seed, from dispersed starts."""
 
+    def start_chains_on(self, crew: Crew, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        """The same, where a model with a `footprint` leaves its shards with the crew."""
+        return self.start_chains(seeds, warmup)
+
     @abstractmethod
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         """The summary's rows. A monitored one is never a constant, and never depends on a component's label."""
@@ -226,6 +263,13 @@ class Fittable(ABC):
     def tables(self) -> dict[str, pd.DataFrame]:
         """The columns of the data that the model uses."""
         return {}
+
+    def fingerprint(self) -> str:
+        """Changes with the data, and with anything else that `to_record` leaves out."""
+        digest = hashlib.sha256()
+        for table in self.tables().values():
+            digest.update(pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes())
+        return digest.hexdigest()
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:  # noqa: B027
         """Fill a blank instance from a saved fit. `tables` is empty if the data were left out."""

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +53,9 @@ def write(
         for node in tree.subtree
     }
     # The file is made in memory, since HDF5 does not survive a failed write.
-    content = tree.to_netcdf(engine="h5netcdf", encoding=checksums)
+    # Beside a Dask client xarray would take a lock on the cluster, which fails for such a file, or if that is down.
+    with sys.modules["dask"].config.set(scheduler="synchronous") if "distributed" in sys.modules else nullcontext():
+        content = tree.to_netcdf(engine="h5netcdf", encoding=checksums)
     SAVED_FIT.write(path, content)
 
 

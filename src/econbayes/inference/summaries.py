@@ -1,5 +1,6 @@
 """Tables of posterior means, standard deviations and intervals."""
 
+import functools
 import html
 import math
 import textwrap
@@ -9,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 from econbayes.arguments import check_share
 from econbayes.arrays import Array, Floats
@@ -16,6 +18,7 @@ from econbayes.inference.diagnostics import diagnose
 from econbayes.inference.model import Quantity
 
 _DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
+FILLED = 4000
 
 
 class Summary(pd.DataFrame):
@@ -71,6 +74,23 @@ def interval(draws: Array, prob: float, hdi: bool = False) -> Floats:
     return np.moveaxis(np.asarray(array_stats.hdi(draws, prob, axis=-1), dtype=float), -1, 0)
 
 
+def filled_out(draws: Array) -> Floats:
+    """Many draws, along the first axis, in place of a few independent ones of a nearly normal quantity.
+
+    They follow Student's t for the next such draw, so their intervals hold what they should, and keep the mean.
+    """
+    return np.asarray(draws.mean(axis=0) + np.tensordot(_t_weights(len(draws)), draws - draws.mean(axis=0), 1))
+
+
+@functools.cache
+def _t_weights(count: int) -> Floats:
+    rng = np.random.default_rng(0)
+    half = rng.standard_normal((FILLED // 2, count)) * np.sqrt(
+        (1 + 1 / count) / rng.chisquare(count - 1, (FILLED // 2, 1))
+    )
+    return np.vstack([half, -half])
+
+
 def interval_of(quantity: Quantity, prob: float, hdi: bool) -> tuple[float, float]:
     """In closed form where there is one."""
     check_share("prob", prob)
@@ -99,11 +119,16 @@ def summarise(quantities: Sequence[Quantity], prob: float, hdi: bool) -> pd.Data
     return table.join(diagnose(quantities).round({"ess_bulk": 0, "ess_tail": 0}))
 
 
-def summarise_units(draws: xr.Dataset, moments: xr.Dataset, prob: float, hdi: bool) -> pd.DataFrame:
+def summarise_units(draws: xr.Dataset, moments: xr.Dataset, prob: float, hdi: bool, as_normal: bool) -> pd.DataFrame:
     """A row for each unit and term. A unit's `sigma`, if it has one, follows its terms."""
     parts = []
     for name, own in draws.items():
-        ends = interval(np.moveaxis(own.values.reshape(-1, *own.shape[2:]), 0, -1), prob, hdi)
+        if as_normal:
+            check_share("prob", prob)
+            mean, sd = moments[name].values
+            ends = mean + np.multiply.outer(special.ndtri([(1 - prob) / 2, (1 + prob) / 2]), sd)
+        else:
+            ends = interval(np.moveaxis(own.values.reshape(-1, *own.shape[2:]), 0, -1), prob, hdi)
         parts.append(np.concatenate([moments[name].values, ends]).reshape(4, draws.sizes["unit"], -1))
     terms = [*draws["term"].values, *(name for name in draws if name != "coef")]
     index = pd.MultiIndex.from_product([draws["unit"].values, terms], names=["unit", "term"])

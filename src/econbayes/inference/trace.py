@@ -19,7 +19,7 @@ class Trace:
 
     def __init__(self, layout: Layout, dims: Dims, chains: int, capacity: int, dtype: Any = np.float64) -> None:
         self._layout, self._dims, self._chains, self._capacity = layout, dims, chains, capacity
-        self._arrays = {name: np.empty((chains, capacity, *layout.shape(own)), dtype) for name, own in dims.items()}
+        self._arrays = {name: np.zeros((chains, capacity, *layout.shape(own)), dtype) for name, own in dims.items()}
         self.thin = 1
 
     def make_room(self, done: int, total: int) -> None:
@@ -29,7 +29,7 @@ class Trace:
             factor *= 2
         if factor > 1:
             stored = self._count(done)
-            thinned = {name: np.empty_like(array) for name, array in self._arrays.items()}
+            thinned = {name: np.zeros(array.shape, array.dtype) for name, array in self._arrays.items()}
             for name, array in self._arrays.items():
                 thinned[name][:, : -(-stored // factor)] = array[:, :stored:factor]
             self._arrays, self.thin = thinned, self.thin * factor  # together, in case of Ctrl-C
@@ -43,12 +43,22 @@ class Trace:
         for name in self._arrays.keys() & draws.keys():
             self._arrays[name][chain, first : first + len(draws[name])] = draws[name]
 
+    def arrays(self, sweeps: int) -> Arrays:
+        return {name: array[:, : self._count(sweeps)] for name, array in self._arrays.items()}
+
+    def restore(self, thin: int, sweeps: int, arrays: Arrays) -> None:
+        """Take up the draws of an earlier run of so many sweeps, thinned further if there is less room now."""
+        self.thin = thin
+        while self._count(sweeps) > self._capacity:
+            self.thin *= 2
+        for name, array in self.arrays(sweeps).items():
+            array[...] = arrays[name][:, :: self.thin // thin]
+
     def dataset(self, sweeps: int) -> xr.Dataset:
         """The draws of the first sweeps. A draw's label is its sweep."""
-        arrays = {name: array[:, : self._count(sweeps)] for name, array in self._arrays.items()}
         return self._layout.label(
-            arrays, self._dims, chain=np.arange(self._chains), draw=np.arange(0, sweeps, self.thin)
+            self.arrays(sweeps), self._dims, chain=np.arange(self._chains), draw=np.arange(0, sweeps, self.thin)
         )
 
     def _count(self, sweeps: int) -> int:
-        return -(-sweeps // self.thin)
+        return -(-max(sweeps, 0) // self.thin)

@@ -1,5 +1,7 @@
 """Runs chains on threads, in slices short enough for progress reports and for Ctrl-C."""
 
+import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -23,9 +25,10 @@ class Workers:
         self._finished: list[threading.Event] = []
         self._errors: list[BaseException] = []
 
-    def run_to(self, target: int, on_poll: Callable[[], None]) -> None:
-        """Bring every chain to `target` sweeps."""
-        waiting = deque(chain for chain, done in enumerate(self.done) if done < target)
+    def run_to(self, target: int, on_poll: Callable[[], None], seconds: float = math.inf) -> bool:
+        """Bring every chain to `target` sweeps, or pause them after about `seconds`. Returns whether all are there."""
+        waiting = deque(chain for done, chain in sorted(zip(self.done, itertools.count())) if done < target)
+        self._pause = time.perf_counter() + seconds
         self._finished = []
         for _ in range(self._n_threads):
             finished = threading.Event()
@@ -37,6 +40,12 @@ class Workers:
                 on_poll()
         if self._errors:
             raise self._errors[0]
+        return min(self.done) >= target
+
+    @property
+    def has_failed(self) -> bool:
+        """If so, a chain may have stopped within a sweep."""
+        return bool(self._errors)
 
     def stop(self, wait: bool) -> None:
         self._stopping = True
@@ -57,6 +66,8 @@ class Workers:
                 self._slice[chain] = max(1, int(min(affordable, 8 * self._slice[chain])))
                 if self.done[chain] < target:
                     waiting.append(chain)
+                if time.perf_counter() > self._pause:
+                    return
         except BaseException as error:
             self._errors.append(error)
             self._stopping = True

@@ -85,7 +85,7 @@ def _log_weight(censoring: Censoring, point: Floats, mean: Floats, precision: Fl
     density = total(censored) + add_normal_force(unused, censoring.seen, np.zeros(size + 1), point)
     density += add_normal_force(unused, precision, mean, coef) - scale * point[size] * point[size] / 2
     density += (censoring.n_seen + df - 1 - size) * math.log(point[size])  # with the Jacobian
-    return density + (_PROPOSAL_DF + size + 1) / 2 * math.log(1 + distance / _PROPOSAL_DF)
+    return float(density + (_PROPOSAL_DF + size + 1) / 2 * math.log(1 + distance / _PROPOSAL_DF))
 
 
 @kernel

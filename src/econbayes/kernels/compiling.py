@@ -99,7 +99,7 @@ def entry_point(function: Function) -> Function:
         cache = caching.FunctionCache(function)
         # Numba looks only at the function's own file, and would run stale code after a change to a callee. It
         # compares this version before it unpickles an entry, whose types may no longer exist.
-        cache._cache_file._version = (numba.__version__, cache._cache_file._source_stamp, _kernels_digest())
+        cache._cache_file._version = (numba.__version__, cache._cache_file._source_stamp, kernels_digest())
         dispatcher._cache = cache
     return cast(Function, dispatcher)
 
@@ -117,7 +117,7 @@ def _without_collecting() -> Iterator[None]:
 
 
 @functools.cache
-def _kernels_digest() -> str:
+def kernels_digest() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 

@@ -1,6 +1,7 @@
 """A sampler made of the user's steps, as the driver sees it."""
 
 import copy
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -159,6 +160,18 @@ class Gibbs(Fittable):
     def to_record(self) -> dict[str, Any]:
         return {"title": self._title, "posterior": self._layout.posterior}
 
+    def fingerprint(self) -> str:
+        """Of the data, and of the functions' own code. What else those read is beyond our sight."""
+        digest = hashlib.sha256()
+        for value in self.data:
+            is_table = isinstance(value, np.ndarray) and value.dtype != object
+            digest.update(value.tobytes() if is_table else repr(value).encode())
+        for function in (own for step in self.steps for own in step.functions):
+            if code := getattr(function, "__code__", None):
+                numbers = [own for own in code.co_consts if isinstance(own, int | float)]
+                digest.update(code.co_code + repr((code.co_names, numbers)).encode())
+        return digest.hexdigest()
+
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         self.steps, self._title = [], record["title"]
         self._layout = Layout(coords, {name: tuple(dims) for name, dims in record["posterior"].items()})
@@ -230,14 +243,26 @@ class GibbsChain(Chain):
         return ModelError(f"{step} {fault[0]} at {self._sampler.blocks.show(state)}. {fault[1]}")
 
     def state(self) -> Arrays:
-        generator = self._rng.bit_generator.state["state"]
-        words = np.array([part for name in ("state", "inc") for part in divmod(generator[name], 2**64)], np.uint64)
+        generator = self._rng.bit_generator.state
+        halves = [part for name in ("state", "inc") for part in divmod(generator["state"][name], 2**64)]
+        words = np.array([*halves, generator["has_uint32"], generator["uinteger"]], np.uint64)
         tuned = {
             f"step_{index}_{name}": array
             for index, own in enumerate(self._tunings)
             for name, array in own._asdict().items()
         }
         return {"blocks": self._state, "generator": words, "sweeps": np.array([self._sweeps]), **tuned}
+
+    def restore(self, state: Arrays) -> None:
+        super().restore(state)
+        words, self._sweeps = [int(word) for word in state["generator"]], int(state["sweeps"][0])
+        own = {"state": words[0] << 64 | words[1], "inc": words[2] << 64 | words[3]}
+        self._rng.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": own,
+            "has_uint32": words[4],
+            "uinteger": words[5],
+        }
 
     def place(self, parameters: Arrays) -> None:
         self._state[:] = self._sampler.blocks.flatten(parameters, "The prior's draw")

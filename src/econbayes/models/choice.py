@@ -15,12 +15,12 @@ import xarray as xr
 from econbayes.arguments import check_option
 from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.attributes import Attribute, find_attributes, products_by_level, typical_products
-from econbayes.data.choice_design import ChoiceCoding, incomplete_rows
+from econbayes.data.choice_design import ChoiceCoding, incomplete_rows, usable_tasks
 from econbayes.data.choices import COLUMN_ROLES, DROP_TASKS, ChoiceData, Missing, check_missing
 from econbayes.data.columns import LAST_CHOICE, find_column, label_array, label_text, optional_column, positions_of
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
-from econbayes.data.history import LOST, History, state_codes
+from econbayes.data.history import History, state_codes
 from econbayes.data.reading import Source, read_table
 from econbayes.data.scaling import main_columns
 from econbayes.data.separation import find_separation, report_separation
@@ -28,7 +28,7 @@ from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import NO_DATA, Arrays, Model, Pointwise
 from econbayes.inference.summaries import interval
-from econbayes.models.choice_tasks import FIRST_TRIPS, LoyalTasks, Piece, Tasks
+from econbayes.models.choice_tasks import FIRST_TRIPS, Piece, Tasks, tasks_under
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
 COEF_SD = 5.0
@@ -59,6 +59,10 @@ class ChoiceModel(Model):
     def _keep_complete(
         self, formula: Formula, choices: ChoiceData, missing: Missing | None, first_trip: str = FIRST_TRIPS[0]
     ) -> ChoiceData:
+        self._learn_roles(formula, choices, missing, first_trip)
+        return usable_tasks(formula, choices, self._remedy_for_missing)
+
+    def _learn_roles(self, formula: Formula, choices: ChoiceData, missing: Missing | None, first_trip: str) -> None:
         check_missing(missing := missing or choices.missing)
         check_option("first_trip", first_trip, FIRST_TRIPS)
         self.roles, self.first_trip = choices.roles() | {"missing": missing}, first_trip
@@ -70,18 +74,6 @@ class ChoiceModel(Model):
             raise ModelError(f"{LAST_CHOICE} needs one purchase a task, and no dual response or worst choice.")
         if not formula.has_state and first_trip != FIRST_TRIPS[0]:
             raise ModelError(f"first_trip= applies only to a formula with {LAST_CHOICE}.")
-        return self._usable(formula, choices, self._remedy_for_missing)
-
-    @staticmethod
-    def _usable(formula: Formula, choices: ChoiceData, remedy: str | None) -> ChoiceData:
-        choices = choices.without_tasks(incomplete_rows(formula, choices, remedy))
-        if not formula.has_state:
-            return choices
-        choices = choices.in_time_order()
-        if choices.chosen is None:
-            return choices
-        # After a dropped task with no readable answer, the state is unknown until the next purchase.
-        return choices.without_tasks((History(choices).states == LOST)[choices.task_of_row])
 
     @property
     def _remedy_for_missing(self) -> str | None:
@@ -96,11 +88,13 @@ class ChoiceModel(Model):
         return root
 
     def _check_separation(self, root: Floats, transform: Floats, flat: bool) -> None:
-        direction = None if self.choices.chosen is None else find_separation(-self.tasks.differences()[0] @ transform)
-        if direction is not None:
+        if self.roles["chosen"] is not None and (direction := self._find_separation(transform)) is not None:
             names = main_columns(transform @ direction, root, self.terms)
             how = "alone or together, they never favour a rejected alternative, as when nobody chose some brand"
             self.standing_cautions = report_separation(names, how, flat)
+
+    def _find_separation(self, transform: Floats) -> Floats | None:
+        return find_separation(-self.tasks.differences()[0] @ transform)
 
     @property
     def terms(self) -> list[str]:
@@ -154,30 +148,33 @@ class ChoiceModel(Model):
 
     def tasks_of(self, choices: ChoiceData, continued: bool = True) -> Tasks:
         """With `continued`, a unit of the fit starts from the state in which the fitted data left it."""
-        if not self.coding.formula.has_state:
-            return Tasks(choices, self.coding.matrix(choices))
-        return LoyalTasks(choices, self.coding, self.first_trip, self._states_before(choices) if continued else None)
+        start = self._states_before(choices) if continued and self.coding.formula.has_state else None
+        return tasks_under(self.coding, self.first_trip, choices, start)
 
     def _states_before(self, choices: ChoiceData) -> Integers | None:
         if choices.unit is None:
             return None
         known = [*self.last_states.values(), None]
         states = [known[position] for position in positions_of(choices.unit_ids, self.last_states)]
-        if self._choices is not None:
-            for unit, state in History(self._choices).states_where_retold(choices).items():
+        if (fitted := self._fitted_choices_of(choices.unit_ids)) is not None:
+            for unit, state in History(fitted).states_where_retold(choices).items():
                 states[unit] = state
         return state_codes(states, choices.alternative_labels.categories)
+
+    def _fitted_choices_of(self, ids: pd.Index) -> ChoiceData | None:
+        """Of these units, and perhaps of others."""
+        return self._choices
 
     def with_choices(self, choices: ChoiceData) -> Self:
         """This model, with the same prior and coding, for some of its tasks or another order of them."""
         result = copy.copy(self)
-        result._choices = self._usable(self.coding.formula, choices, None)
+        result._choices = usable_tasks(self.coding.formula, choices, None)
         for name in "tasks", "last_states", "unit_ids", "unit_weights":
             result.__dict__.pop(name, None)
         return result
 
     def title(self) -> str:
-        data = "saved without its data" if self._choices is None else repr(self._choices)
+        data = self._stored or self._choices or "saved without its data"
         first = "" if self.first_trip == FIRST_TRIPS[0] else f', first_trip="{self.first_trip}"'
         return f"{type(self).__name__}: {self.coding.formula.text}{first}\nData: {data}"
 

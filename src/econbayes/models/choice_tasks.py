@@ -239,3 +239,10 @@ class LoyalTasks(Tasks):
                 state = offer.state_given_outside(state)
             else:
                 state = (alternatives == history.answers[task]) * np.ones(len(coef))
+
+
+def tasks_under(coding: ChoiceCoding, first_trip: str, choices: ChoiceData, start: Integers | None = None) -> Tasks:
+    """`start` is each unit's state before these choices."""
+    if coding.formula.has_state:
+        return LoyalTasks(choices, coding, first_trip, start)
+    return Tasks(choices, coding.matrix(choices))

@@ -1,9 +1,10 @@
 """What the hierarchical models share: a population of units, their covariates, and how both are saved."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, Self
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,17 @@ from econbayes.data.coding import Block, find_missing, read_columns, term_keys
 from econbayes.data.columns import label_array
 from econbayes.data.covariates import Covariates, UnitRows, unit_locator
 from econbayes.data.formula import Formula
+from econbayes.data.parquet import divide_units
 from econbayes.data.reading import Source
+from econbayes.data.stored_panel import Part, StoredPanel
 from econbayes.errors import DataError, ModelError
-from econbayes.inference.model import NO_DATA, Arrays, Layout, Model, Quantity
+from econbayes.inference.crews import Blueprint, Crew, LocalCrew
+from econbayes.inference.model import NO_DATA, Arrays, Chain, Footprint, Layout, Model, Quantity
 from econbayes.models.constrained_population import population_from_record
 from econbayes.models.hierarchical_chain import stats_of
 from econbayes.models.population import PopulationModel
+from econbayes.models.population_state import Coordinates
+from econbayes.models.shard_data import Packing, read_packings, shard_makers
 from econbayes.priors.resolved import ResolvedNormal
 
 
@@ -28,6 +34,7 @@ class HierarchicalModel(Model):
     population: PopulationModel
     _covariates: Covariates | None
     _unit_table: pd.DataFrame | None = None
+    _bytes_an_information: ClassVar[int]
 
     def _learn_covariates(
         self, text: str | None, unit_data: Source | None, rows: UnitRows, remedy: str | None
@@ -52,6 +59,60 @@ class HierarchicalModel(Model):
             self._covariates, self._covariate_transform = Covariates.learn(formula, table[~lacking])
         self.unit_ids = label_array(rows.ids[~lacking])
         return lacking
+
+    def _survey(
+        self, stored: StoredPanel[Part], covariates: str | None, unit_data: Source | None, remedy: str | None
+    ) -> Iterator[Part]:
+        """Take on a panel that is read in pieces, and learn its units and their covariates."""
+        stored.check_columns()
+        self._stored = stored
+        if covariates is not None:
+            self._learn_covariates(
+                covariates, unit_data, stored.unit_rows(Formula(covariates, "covariates").columns), remedy
+            )
+            stored.ids = pd.Index(self.unit_ids)
+        yield from stored.survey()
+        if covariates is None:
+            self._learn_covariates(None, unit_data, stored.unit_rows([]), remedy)
+
+    def __copy__(self) -> Self:
+        """A copy is about to get other data than the file's."""
+        result = object.__new__(type(self))
+        result.__dict__.update(self.__dict__, _stored=None)
+        return result
+
+    @property
+    @abstractmethod
+    def _rows_and_bytes(self) -> tuple[int, float]:
+        """How many rows are in use, and the size of their shards."""
+
+    @property
+    def _bounds(self) -> Integers:
+        """Shard s has the units from bounds[s] up to bounds[s + 1]."""
+        if self._stored:
+            return np.cumsum([0, *self._stored.sizes.values()])
+        return divide_units(len(self.unit_ids), self._rows_and_bytes[0])
+
+    @property
+    def footprint(self) -> Footprint:
+        n_terms, n_units = len(self.population.terms), len(self.unit_ids)
+        state = n_units * (self._bytes_an_information * n_terms * (n_terms + 1) + 28 * n_terms + 48)
+        return Footprint(len(self._bounds) - 1, self._rows_and_bytes[1], state + n_units * (36 * n_terms + 16), state)
+
+    def _hold(
+        self,
+        crew: Crew,
+        coordinates: Coordinates,
+        pack: Callable[[Any], Packing],
+        whole: Callable[[], Iterator[Packing]],
+    ) -> None:
+        """`pack` takes a part of a stored panel. Otherwise `whole` gives all shards, which are asked for together."""
+        packings = partial(read_packings, self._stored, pack) if self._stored else lambda _: whole()
+        makers = partial(shard_makers, packings, self._bounds, coordinates.regressors)
+        crew.hold(Blueprint(len(self._bounds) - 1, makers, travels=self._stored is not None))
+
+    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        return self.start_chains_on(LocalCrew(), seeds, warmup)
 
     def _learn_population(
         self,
@@ -140,19 +201,22 @@ class HierarchicalModel(Model):
         return self.population.label_parameters(parameters, self.unit_ids)
 
     def to_record(self) -> dict[str, Any]:
-        return super().to_record() | {
-            "population": self.population.to_record(),
-            "covariates": self._covariates and self._covariates.to_record(),
-            "needs_double": self._needs_double,
-        }
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return super().tables() | (
-            {} if self._unit_table is None else {"units": self._unit_table.reset_index(drop=True)}
+        return (
+            super().to_record()
+            | {
+                "population": self.population.to_record(),
+                "covariates": self._covariates and self._covariates.to_record(),
+                "needs_double": self._needs_double,
+            }
+            | ({"stored": self._stored.to_record()} if self._stored else {})
         )
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        own = {"sample": self._stored.sample} if self._stored else super().tables()
+        return own | ({} if self._unit_table is None else {"units": self._unit_table.reset_index(drop=True)})
+
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
-        super().restore(record, tables, coords)
+        super().restore(record, {} if "stored" in record else tables, coords)
         self.population = population_from_record(record["population"])
         self._covariates = record["covariates"] and Covariates.from_record(record["covariates"])
         self.unit_ids, self._needs_double = label_array(coords["unit"].tolist()), record["needs_double"]

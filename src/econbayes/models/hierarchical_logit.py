@@ -10,27 +10,28 @@ import pandas as pd
 
 from econbayes.arguments import check_option
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.choice_design import ChoiceCoding, choice_formula
+from econbayes.data.choice_design import ChoiceCoding, choice_formula, usable_tasks
 from econbayes.data.choices import ChoiceData, Missing
 from econbayes.data.columns import LAST_CHOICE, label_text, positions_of
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
+from econbayes.data.stored_kinds import StoredChoices
 from econbayes.errors import ModelError
-from econbayes.inference.crews import LocalCrew
+from econbayes.inference.crews import Crew, LocalCrew
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, flat_draws, spread_draws
-from econbayes.kernels.choice_units import LOG_SCALE, ChoicePanel
-from econbayes.kernels.packing import pack_choices, pack_openings
-from econbayes.models.choice import COEF_SD, LogitModel
+from econbayes.inference.summaries import filled_out
+from econbayes.kernels.choice_units import LOG_SCALE
+from econbayes.models.choice import COEF_SD
 from econbayes.models.choice_tasks import FIRST_TRIPS, Piece, Tasks
 from econbayes.models.constrained_population import ConstrainedPopulation
 from econbayes.models.constraints import Orders, Signs, find_constraints
-from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.hierarchical_logit_sampler import LogitChain
 from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
-from econbayes.models.shards import HeldShard
+from econbayes.models.shard_data import LogitPacker
+from econbayes.models.unit_choices import UnitChoices
 from econbayes.priors import Dirichlet, InverseWishart, Normal
 from econbayes.priors.resolved import ResolvedNormal, check_keys
 
@@ -39,7 +40,7 @@ _TYPICAL_STEP = 0.5  # the default prior's median for a constrained coefficient,
 _UNIT_WARMUP = 40
 
 
-class HierarchicalLogit(HierarchicalModel, LogitModel):
+class HierarchicalLogit(UnitChoices):
     """Each unit chooses by a logit with coefficients of its own, which come from a mixture of normals.
 
         P(unit i chooses j) ∝ exp(xⱼ′βᵢ)        βᵢ ~ Σ_c weights[c] · N(μ_c + Δ′wᵢ, Σ_c)
@@ -94,10 +95,15 @@ class HierarchicalLogit(HierarchicalModel, LogitModel):
             check_option("A prior by name", prior, [PAPER])
         allowed = prior_names(components, covariates is not None)
         parsed, stated = choice_formula(formula, choices), {} if isinstance(prior, str) else check_keys(prior, allowed)
-        complete = self._keep_complete(parsed, choices, missing, first_trip)
-        lacking = self._learn_covariates(covariates, unit_data, complete.unit_rows, self._remedy_for_missing)
-        complete = complete.without_tasks(lacking[complete.unit_of_row])
-        root = self._learn(parsed, complete)
+        self._learn_roles(parsed, choices, missing, first_trip)
+        if choices.stored:
+            stored = StoredChoices(choices.stored, choices.roles(), parsed, self._remedy_for_missing is None)
+            root = self._learn_in_pieces(stored, covariates, unit_data)
+        else:
+            complete = usable_tasks(parsed, choices, self._remedy_for_missing)
+            lacking = self._learn_covariates(covariates, unit_data, complete.unit_rows, self._remedy_for_missing)
+            root = self._learn(parsed, complete.without_tasks(lacking[complete.unit_of_row]))
+            self.choices.report_dropped(choices.dropped_tasks)
         columns = find_common(common, self.coding.blocks, self.terms)
         if prior == PAPER:
             stated = _paper_prior(len(root) - len(columns), components)
@@ -109,7 +115,6 @@ class HierarchicalLogit(HierarchicalModel, LogitModel):
             default = ResolvedNormal(np.zeros(len(root)), COEF_SD * transform)
             self._learn_population(stated, components, columns, self.terms, self.coding.blocks, transform, default)
         self._choose_precision(root, transform)
-        complete.report_dropped(choices.dropped_tasks)
         self._check_separation(root, transform, self.population.coef.flat)
 
     def _learn_constrained(
@@ -137,23 +142,21 @@ class HierarchicalLogit(HierarchicalModel, LogitModel):
             origin,
         )
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[LogitChain]:
-        population, (differences, n_rejected) = self.population, self.tasks.differences()
+    def start_chains_on(self, crew: Crew, seeds: Sequence[np.random.SeedSequence], warmup: int) -> list[LogitChain]:
+        population = self.population
         order, (bound, steps) = np.r_[population.varying, population.common], population.exponentials()
         columns, origin = self._transform.copy(), np.zeros(len(self.terms))
         if len(bound):
             origin, columns[bound, bound] = self._origin, np.exp(self._origin[bound])
             columns = steps.T @ columns
-        columns = columns[:, order]
-        tasks, seating = pack_choices(differences @ columns, n_rejected, self.choices.unit_of_task)
-        panel = ChoicePanel(tasks, pack_openings(self.tasks.openings(columns), seating), np.argsort(order)[bound])
+        packer = LogitPacker(self.coding, self.first_trip, columns[:, order], np.argsort(order)[bound])
         coordinates = Coordinates(population, origin, self._transform, self.covariate_matrix)
-        crew = LocalCrew(0, [HeldShard(0, panel, seating, coordinates.regressors)])
+        self._hold(crew, coordinates, packer.of_part, lambda: packer.of_tasks(self.tasks, self._bounds))
         return [LogitChain(crew, number, coordinates, seed, warmup) for number, seed in enumerate(seeds)]
 
     def draw_units(self, population: Mapping[Any, Any], count: int, rng: np.random.Generator) -> Floats:
         """Draws (draw, unit, term) of the units' coefficients, with the population held at one posterior draw."""
-        (chain,) = self.start_chains([np.random.SeedSequence(int(rng.integers(2**62)))], _UNIT_WARMUP)
+        (chain,) = self.start_chains_on(LocalCrew(), [np.random.SeedSequence(int(rng.integers(2**62)))], _UNIT_WARMUP)
         chain.place(self.draw_parameters(rng, population))
         chain.holds_population = True
         keep = np.arange(_UNIT_WARMUP + count) >= _UNIT_WARMUP
@@ -183,17 +186,6 @@ class HierarchicalLogit(HierarchicalModel, LogitModel):
             first_trip=self.first_trip if has_state else FIRST_TRIPS[0],
         )
 
-    @property
-    def unit_table(self) -> pd.DataFrame | None:
-        """The covariates' columns, as `unit_data`."""
-        name = self.roles["unit"] or self.roles["task"]
-        return None if self._unit_table is None else self._unit_table.rename_axis(name)
-
-    def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
-        if unit_data is None and self._unit_table is not None and set(names) <= set(self._unit_table):
-            return self._unit_table[names]
-        return super().unit_columns(names, unit_data)
-
     def known_units(self, choices: ChoiceData) -> Integers:
         """Each unit's position in the fit, or −1."""
         # Without a unit column, a task's id names a unit only in the fitted data.
@@ -211,7 +203,8 @@ class HierarchicalLogit(HierarchicalModel, LogitModel):
     def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
         position, own = self.known_units(tasks.choices), flat_draws(fit.unit_posterior)["coef"]
         if (position >= 0).any():
-            yield from tasks.probabilities(lambda unit: own[:, position[unit]], position >= 0)
+            fill = filled_out if fit.has_few_unit_draws else np.asarray
+            yield from tasks.probabilities(lambda unit: fill(own[:, position[unit]]), position >= 0)
         if (position < 0).any():
             covariates = self.covariates_of_new(tasks.choices, position < 0, unit_data)
             components = self.population.components_of(spread_draws(fit.posterior, PREDICTIVE_DRAWS))

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,14 @@ import xarray as xr
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.choices import Missing
-from econbayes.data.coding import find_missing
-from econbayes.data.columns import as_labels, has_column, optional_column, positions_of
+from econbayes.data.columns import optional_column, positions_of
 from econbayes.data.covariates import UnitRows
-from econbayes.data.formula import Formula, split_equation
+from econbayes.data.formula import split_equation
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
-from econbayes.data.scaling import mean_square_root, standardise
+from econbayes.data.scaling import standardise
 from econbayes.errors import ModelError
-from econbayes.inference.crews import LocalCrew
+from econbayes.inference.crews import Crew
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import (
     Arrays,
@@ -31,22 +29,21 @@ from econbayes.inference.model import (
     spread_draws,
     spread_positions,
 )
+from econbayes.inference.summaries import filled_out
 from econbayes.kernels.covariance import covariance_prior
-from econbayes.kernels.normal_units import NormalPanel
-from econbayes.kernels.packing import Seating
-from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.hierarchical_regression_sampler import RegressionChain
 from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
-from econbayes.models.row_model import COEF_SD, ERROR_HALF_T, Predictor, RowModel
-from econbayes.models.shards import HeldShard
+from econbayes.models.row_model import COEF_SD, ERROR_HALF_T, Predictor
+from econbayes.models.shard_data import RegressionPacker
 from econbayes.models.truth import read_truth
+from econbayes.models.unit_regressions import UnitRegressions
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys, resolve_errors
 
 _VARIANCE_DF = 5.0  # how closely the default prior ties the units' variances together
 
 
-class HierarchicalRegression(HierarchicalModel, RowModel):
+class HierarchicalRegression(UnitRegressions):
     """Each unit has a regression of its own, whose coefficients come from a mixture of normals.
 
         y = x′βᵢ + σᵢ e        βᵢ ~ Σ_c weights[c] · N(μ_c + Δ′wᵢ, Σ_c)        σᵢ² ~ sigma² · df / χ²(df)
@@ -81,22 +78,13 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         missing: Missing = "error",
     ) -> None:
         stated = check_keys(prior, [*prior_names(components, covariates is not None), "variance"])
-        (left, right), frame, self._unit = split_equation(formula), read_table(data), unit
+        (left, right), self._unit = split_equation(formula), unit
         if unit in right.columns:
             raise ModelError(
                 f"The formula uses the unit column {unit!r}. Every unit has its own coefficients already, so remove it."
             )
-        rows = self._read([left], [right], frame, missing, [unit, *self._own_covariates(covariates, frame)])
-        rows = rows.without(
-            find_missing(pd.DataFrame({unit: as_labels(rows.frame[unit])}), rows.locate, self._remedy_for_missing)
-        )
-        grouped = self._group(rows)
-        lacking = self._learn_covariates(covariates, unit_data, grouped, self._remedy_for_missing)
-        self._learn([left], [right], rows.without(lacking[grouped.unit_of_row]))
-
+        root = self._learn_units(left, right, data, covariates, unit_data, missing)
         design = self._designs[0]
-        self._origin, self._outcome_unit = self._origin_and_unit(self._observed[:, 0], design)
-        root = mean_square_root(self._matrix)
         columns = find_common(common, design.blocks, design.names)
         transform = self._outcome_unit * standardise(root, design.blocks, design.names, columns, "coef" in stated)
         default_coef = ResolvedNormal(self._origin, COEF_SD * transform)
@@ -111,27 +99,6 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
                 "A flat prior on 'variance' leaves no posterior, since a unit's own terms can fit it exactly. "
                 "Use an InverseGamma."
             )
-
-    @staticmethod
-    def _own_covariates(covariates: str | None, frame: pd.DataFrame) -> list[str]:
-        names = [] if covariates is None else Formula(covariates, "covariates").columns
-        return [name for name in names if has_column(frame, name)]
-
-    def _group(self, rows: Rows) -> UnitRows:
-        """Without the unit column, all rows are of one new unit."""
-        has_ids = self._unit in rows.frame
-        ids = as_labels(rows.frame[self._unit] if has_ids else pd.Series(np.zeros(len(rows), np.int64)))
-        return UnitRows(
-            rows.frame,
-            np.arange(len(rows)),
-            ids.codes.astype(np.int64),
-            ids.categories,
-            self._unit if has_ids else None,
-        )
-
-    @cached_property
-    def _unit_of_row(self) -> Integers:
-        return self._group(self.rows).unit_of_row
 
     @property
     def layout(self) -> Layout:
@@ -153,20 +120,17 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         if len(self._variance.rate):
             yield Quantity("sigma", posterior["sigma"].values)
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        n_rows, unit = np.bincount(self._unit_of_row), self._outcome_unit
-        seating = Seating(np.zeros(len(n_rows)))
+    def start_chains_on(self, crew: Crew, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        unit = self._outcome_unit
         coordinates = Coordinates(self.population, self._origin, self._transform, self.covariate_matrix)
-        standard = (
-            np.vstack([coordinates.to_terms @ self._matrix.T, self._observed[:, 0] - self._matrix @ self._origin])
-            / unit
+        packer = RegressionPacker(self._designs + self._responses, self._unit, coordinates.to_terms, self._origin, unit)
+        self._hold(
+            crew,
+            coordinates,
+            packer.of_part,
+            lambda: packer.of_rows(self._matrix, self._observed[:, 0], self._unit_of_row, self._bounds),
         )
-        cross = np.empty((len(n_rows), len(standard), len(standard)))
-        for i, j in zip(*np.triu_indices(len(standard)), strict=True):
-            cross[:, i, j] = cross[:, j, i] = np.bincount(self._unit_of_row, standard[i] * standard[j])
-        panel = NormalPanel(seating.to_lanes(cross), seating.to_lanes(n_rows), np.zeros((0, 0)), unit)
         prior = covariance_prior(*self._variance.standard(np.full((1, 1), unit)))
-        crew = LocalCrew(0, [HeldShard(0, panel, seating, coordinates.regressors)])
         return [RegressionChain(crew, at, coordinates, seed, warmup, prior, unit) for at, seed in enumerate(seeds)]
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
@@ -176,10 +140,7 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         )
 
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
-        ids = pd.DataFrame(
-            {self._unit: as_labels(rows.frame[self._unit])} if self._unit in rows.frame else {}, index=range(len(rows))
-        )
-        return super().incomplete(rows, remedy) | find_missing(ids, rows.locate, remedy)
+        return super().incomplete(rows, remedy) | (self._unit in rows.frame and rows.lacks(self._unit, remedy))
 
     def _known(self, rows: UnitRows) -> Integers:
         return positions_of(rows.ids, self.unit_ids) if rows.unit else np.full(len(rows.ids), -1)
@@ -187,18 +148,19 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
     def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
         data = None if data is None else read_table(data)
         _, complete, rows = self._rows_to_predict(data)
-        grouped = self._group(rows)
+        grouped = rows.by_unit(self._unit)
         complete[complete] = (self._known(grouped) >= 0)[grouped.unit_of_row]
         return super().predict(fit, data, prob, unit_data).assign(known_unit=complete)
 
     def _predictor(
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> Predictor:
-        grouped, own = self._group(rows), flat_draws(fit.unit_posterior)
+        grouped, own = rows.by_unit(self._unit), flat_draws(fit.unit_posterior)
         at = spread_positions(fit.unit_posterior, count)
         position = self._known(grouped)
-        # Every draw of a new unit uses the population at the same sweep as the known units' draws.
-        population = spread_draws(fit.posterior.sel(draw=fit.unit_posterior["draw"]), count)
+        # Every draw of a new unit uses the population at the same sweep as the known units' draws, if there are enough.
+        shared = fit.posterior if fit.has_few_unit_draws else fit.posterior.sel(draw=fit.unit_posterior["draw"])
+        population = spread_draws(shared, count)
         covariates = np.zeros((len(position), len(self.population.covariates)))
         if (position < 0).any():
             covariates[position < 0] = self._covariates_of(grouped.only(position < 0), unit_data)
@@ -206,6 +168,12 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         entropy = int(rng.integers(2**62))
 
         def draws_of(unit: int) -> tuple[Floats, Floats]:
+            if position[unit] >= 0 and fit.has_few_unit_draws:
+                many = filled_out(
+                    np.column_stack([own["coef"][:, position[unit]], np.log(own["sigma"][:, position[unit]])])
+                )
+                many = many[np.arange(count) % len(many)]
+                return many[:, :-1], np.exp(many[:, -1])
             if position[unit] >= 0:
                 return own["coef"][at, position[unit]], own["sigma"][at, position[unit]]
             unit_rng = np.random.default_rng([entropy, unit])  # the same in every piece of the rows
@@ -269,20 +237,9 @@ class HierarchicalRegression(HierarchicalModel, RowModel):
         }
 
     def to_record(self) -> dict[str, Any]:
-        own = {
-            "unit": self._unit,
-            "origin": self._origin.tolist(),
-            "outcome_unit": self._outcome_unit,
-            "transform": self._transform.tolist(),
-        }
-        return super().to_record() | own | {"variance": self._variance.to_record()}
+        return super().to_record() | {"transform": self._transform.tolist(), "variance": self._variance.to_record()}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
-        self._unit, self._origin, self._outcome_unit = (
-            record["unit"],
-            np.array(record["origin"]),
-            record["outcome_unit"],
-        )
         self._transform = np.array(record["transform"])
         self._variance = ResolvedCovariance.from_record(record["variance"])

@@ -138,7 +138,7 @@ class OrderedProbit(IndexModel):
 
         counts = np.bincount(self._observed[:, 0].astype(int), minlength=count + 1) + 0.5
         start = from_user({"coef": np.zeros(size), "cutpoints": special.ndtri(counts.cumsum()[:-1] / counts.sum())})
-        prior = mean, whitener.T @ whitener, np.zeros(3)
+        prior = mean.astype(float), whitener.T @ whitener, np.zeros(3)
         return self._matrix @ self._transform[:, 1:], prior, start, Coordinates(to_user, from_user)
 
     def index_coefficients(self, draws: Arrays) -> Floats:

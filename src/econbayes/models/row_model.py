@@ -54,6 +54,11 @@ class RowModel(Model):
         extra: Iterable[str] = (),
     ) -> Rows:
         """The complete rows."""
+        self._check_sides(left, right, missing)
+        rows = Rows(frame, [*(column for formula in (*left, *right) for column in formula.columns), *extra])
+        return rows.without(rows.incomplete([*left, *right], self._remedy_for_missing))
+
+    def _check_sides(self, left: Sequence[Formula], right: Sequence[Formula], missing: Missing) -> None:
         check_missing(missing)
         self._missing = missing
         for outcomes, terms in zip(left, right, strict=False):
@@ -61,16 +66,17 @@ class RowModel(Model):
                 raise ModelError(
                     f"The outcome {listing(both)} is also among its own terms. Remove it from the right side."
                 )
-        rows = Rows(frame, [*(column for formula in (*left, *right) for column in formula.columns), *extra])
-        return rows.without(rows.incomplete([*left, *right], self._remedy_for_missing))
 
     @property
     def _remedy_for_missing(self) -> str | None:
         return None if self._missing == "drop" else DROP_ROWS
 
     def _learn(self, left: Sequence[Formula], right: Sequence[Formula], rows: Rows) -> None:
-        self._rows = rows
-        self._responses, self._designs = [rows.learn_outcomes(own) for own in left], [rows.learn(own) for own in right]
+        self._rows, state = rows, self._stored.state if self._stored else None
+        self._responses, self._designs = (
+            [rows.learn_outcomes(own, state=state) for own in left],
+            [rows.learn(own, state) for own in right],
+        )
         if len(set(self.outcomes)) < len(self.outcomes):
             raise ModelError(f"An outcome is repeated among {listing(self.outcomes)}. Give each one equation.")
         self._check_outcomes()
@@ -178,9 +184,7 @@ class RowModel(Model):
     def title(self) -> str:
         sides = [[coding.formula.text.strip() for coding in own] for own in (self._responses, self._designs)]
         formulas = "; ".join(map(" ~ ".join, zip(*sides, strict=True))) if self._designs else ", ".join(self.outcomes)
-        return (
-            f"{type(self).__name__}: {formulas}\nData: {'saved without its data' if self._rows is None else self._rows}"
-        )
+        return f"{type(self).__name__}: {formulas}\nData: {self._stored or self._rows or 'saved without its data'}"
 
     @abstractmethod
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:

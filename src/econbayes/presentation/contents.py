@@ -28,6 +28,7 @@ from econbayes.models.row_model import RowModel
 Holdout = bool | int | Collection[object] | Source
 
 _REFIT_SWEEPS = 1000
+_MOST_REFIT_UNITS = 20_000  # beyond which the model is fitted again only on request
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Contents:
         with suppress(DataError):  # an early file that was saved without its data has no attributes
             return model if isinstance(model, ChoiceModel) and model.attributes else None
         return None
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the data are at hand. A report never loads a table that is read in pieces."""
+        return getattr(self.fit.model, "has_data", False) and not self.fit.model.reads_in_pieces
 
     @property
     def by_unit(self) -> dict[str, Any]:
@@ -108,7 +114,7 @@ class Contents:
     def checks(self) -> list[Table]:
         model = self.choice_model
         tables = list(self._validation(model)) if model and self.holdout is not False else []
-        if isinstance(model, HierarchicalLogit) and model.has_data:
+        if isinstance(model, HierarchicalLogit) and self.has_rows:
             note = (
                 "RLH is the typical probability that the model gives to a respondent's own choices. A respondent is "
                 "flagged if it is under the cutoff, as it is for 95% of people who answer at random."
@@ -123,7 +129,7 @@ class Contents:
         fit = self.fit
         note = "The posterior's mean, standard deviation and interval. R-hat should be at most 1.01."
         tables = [Table("Estimates", note, pd.DataFrame(fit.summary(self.prob)))]
-        if isinstance(fit.model, RowModel) and fit.model.has_data:
+        if isinstance(fit.model, RowModel) and self.has_rows:
             note = "The change in the expected outcome with each column, averaged over the data's rows."
             with suppress(ModelError, DataError):  # as with several outcomes, or none of the data's columns
                 tables.append(Table("Marginal effects", note, margins(fit, prob=self.prob)))
@@ -139,13 +145,13 @@ class Contents:
             raise ModelError("Part-worths for each respondent need the fit of a HierarchicalLogit.")
         table = part_worths(self.fit, units=True)
         table.columns = pd.Index(["{}[{}]".format(*labels) for labels in table.columns])
-        return table.join(respondent_fit(self.fit)[["rlh", "flagged"]]) if model.has_data else table
+        return table.join(respondent_fit(self.fit)[["rlh", "flagged"]]) if self.has_rows else table
 
     def _validation(self, model: ChoiceModel) -> Iterator[Table]:
         fit, holdout, options = self.fit, self.holdout, self.by_unit
         if not isinstance(holdout, int | list | tuple | set):
             what, held = "The tasks are ones that the model was not fitted to.", holdout
-        elif holdout is True and not model.has_data:
+        elif holdout is True and not (self.has_rows and len(model.unit_ids) <= _MOST_REFIT_UNITS):
             return
         else:
             what, (kept, held) = _split(model, holdout)

@@ -59,6 +59,8 @@ def page(contents: Contents) -> bytes:
 
 def _plots(fit: Fit) -> Iterator[tuple[str, str]]:
     for caption, draw in _PLOTS.items():
+        if draw is plot.predictive_check and fit.model.reads_in_pieces:
+            continue
         try:
             with pyplot.ioff():
                 figure = draw(fit)

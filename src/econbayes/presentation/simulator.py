@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from econbayes.analysis.respondents import Respondents, Segments
 from econbayes.analysis.shelf import Shelf
@@ -46,7 +47,7 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
     # The order is random, so that it says nothing of who is who.
     secret = zlib.crc32(contents.fit.posterior["coef"].values.tobytes())
     units = np.random.default_rng(secret).permutation(len(respondents.source))[
-        : max(_STORED_VALUES // (count * size), 1)
+        : max(_STORED_VALUES // (len(respondents.coef) * size), 1)
     ]
     weights, is_shared = respondents.weights[:, units], not respondents.coef.strides[1]
     present = weights.sum(axis=1) > 0
@@ -72,8 +73,14 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
         "weights": (weights[present] / weights[present].sum(axis=1, keepdims=True)).tolist(),
         "sampled": len(units) if len(units) < len(respondents.source) else 0,
         "prob": contents.prob,
+        "reach": _reach(len(respondents.coef), contents.prob) if respondents.are_few else 0,
         **_compress(respondents.coef[:, :1] if is_shared else respondents.coef[:, units]),
     }
+
+
+def _reach(count: int, prob: float) -> float:
+    """With few draws an interval is the mean ± so many of their sds, as in `filled_out`."""
+    return float(special.stdtrit(count - 1, (1 + prob) / 2) * math.sqrt(1 + 1 / count))
 
 
 def _input_of(attribute: Attribute, column: "pd.Series[Any]") -> dict[str, Any]:

@@ -143,7 +143,7 @@ def _column(fit: Any, prob: float) -> tuple[pd.DataFrame, dict[str, str]]:
         summary = summary[summary.index.str.startswith(prefix)].rename(index=lambda name: f"coef[{name[len(prefix) :]}")
     if isinstance(model, RowModel):
         facts = {"Outcome": ", ".join(model.outcomes[:1] if isinstance(model, IV) else model.outcomes)} | facts
-    if isinstance(model, RowModel | ChoiceModel) and model.has_data:
+    if isinstance(model, RowModel | ChoiceModel) and model.has_data and not model.reads_in_pieces:
         facts["Observations"] = f"{len(model.rows) if isinstance(model, RowModel) else model.choices.n_tasks:,}"
     if fit.has_units:
         facts["Units"] = f"{fit.unit_posterior.sizes['unit']:,}"

@@ -95,7 +95,10 @@
         const at = level * (nDraws - 1), low = Math.floor(at);
         return own[low] + (at - low) * (own[Math.ceil(at)] - own[low]);
       };
-      return { mean: own.reduce((a, b) => a + b) / nDraws, lower: quantile((1 - model.prob) / 2), upper: quantile((1 + model.prob) / 2) };
+      const mean = own.reduce((a, b) => a + b) / nDraws;
+      const reach = model.reach * Math.sqrt(own.reduce((sum, x) => sum + (x - mean) ** 2, 0) / (nDraws - 1));
+      if (model.reach) return { mean, lower: Math.max(mean - reach, 0), upper: Math.min(mean + reach, 1) };
+      return { mean, lower: quantile((1 - model.prob) / 2), upper: quantile((1 + model.prob) / 2) };
     });
   }
 

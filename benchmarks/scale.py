@@ -1,0 +1,125 @@
+"""Large panels: 16 tasks, 5 alternatives and 10 terms a unit. docs/large-panels.md has the figures.
+
+Usage:  python benchmarks/scale.py FOLDER [converge | growth | parallel ...]
+
+FOLDER keeps the simulated panels, which take 0.6 GB.
+"""
+
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+import resource
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+
+import econbayes as eb
+from econbayes.inference import driver
+
+FORMULA = "brand + price + a + b + c + d + e"
+MEAN = np.array([0.5, -0.5, 0.25, 0.0, -1.0, 0.6, 0.4, 0.2, -0.3, 0.8])
+SD = np.array([1.0, 1.0, 0.8, 0.8, 0.5, 0.7, 0.6, 0.5, 0.6, 0.9])
+TASKS, BRANDS, UNITS_A_FILE = 16, list("ABCDE"), 10_000
+
+
+def simulate(folder, n_units):
+    path = Path(folder, str(n_units))
+    path.mkdir(parents=True, exist_ok=True)
+    for first in range(0, n_units, UNITS_A_FILE):
+        if (file := path / f"{first:08}.parquet").exists():
+            continue
+        rng, shape = np.random.default_rng(first), (UNITS_A_FILE, TASKS, len(BRANDS))
+        unit, task, brand = np.indices(shape)
+        numbers = np.concatenate([rng.uniform(1, 4, (*shape, 1)).round(2), rng.integers(2, size=(*shape, 5))], axis=-1)
+        design = np.concatenate([np.eye(len(BRANDS))[brand][..., 1:], numbers], axis=-1)
+        utility = np.einsum("utak,uk->uta", design, rng.normal(MEAN, SD, (UNITS_A_FILE, 10))) + rng.gumbel(size=shape)
+        frame = pd.DataFrame(numbers.reshape(-1, 6), columns=["price", *"abcde"]).assign(
+            id=first + unit.ravel(),
+            task=task.ravel(),
+            brand=pd.Categorical.from_codes(brand.ravel(), BRANDS),
+            chosen=(brand == utility.argmax(axis=-1)[..., None]).ravel(),
+        )
+        duckdb.from_df(frame).write_parquet(str(file))
+    return path
+
+
+def model_of(path):
+    choices = eb.ChoiceData(path, unit="id", task="task", alternative="brand", chosen="chosen")
+    return eb.HierarchicalLogit(FORMULA, choices)
+
+
+def sweep_time(model, warmup, draws, **options):
+    """The fit of one chain, and its seconds a sweep after warm-up."""
+    advance, times = driver._Sampling._advance, []
+
+    def timed(self, chain, done, count):
+        start = time.perf_counter()
+        advance(self, chain, done, count)
+        times.append((time.perf_counter() - start) * (done >= warmup))
+
+    driver._Sampling._advance = timed
+    try:
+        with warnings.catch_warnings(action="ignore", category=eb.ConvergenceWarning):
+            return model.fit(1, draws, warmup, seed=1, progress=False, **options), sum(times) / draws
+    finally:
+        driver._Sampling._advance = advance
+
+
+def peak():
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f} GB"
+
+
+def converge(folder):
+    path, start = simulate(folder, 100_000), time.perf_counter()
+    fit = model_of(path).fit(seed=1)
+    print(f"100,000 units: {time.perf_counter() - start:.0f} s, {fit.sweeps:,} sweeps, {peak()}. {fit.verdict}")
+    for name, truth in ("coef", MEAN), ("coef_sd", SD):
+        gaps = (fit.posterior[name].mean(["chain", "draw"]) - truth) / fit.posterior[name].std(["chain", "draw"])
+        print(f"{name} is at most {abs(gaps).max():.1f} posterior sds from the truth")
+
+
+def one_size(path, n_units):
+    start = time.perf_counter()
+    model, built = model_of(path), time.perf_counter()
+    fit, seconds = sweep_time(model, 25, 25 * max(1, 100_000 // n_units), threads=1)
+    text = f"{n_units:,} units: {1e6 * seconds / n_units:.2f} µs a sweep and unit; model {built - start:.0f} s"
+    print(f"{text}, fit {time.perf_counter() - built:.0f} s, {peak()}", flush=True)
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore", category=eb.ConvergenceWarning):
+        eb.Market(fit).shares()
+        shares = time.perf_counter()
+        eb.report(fit, path.with_suffix(".html"), holdout=False)
+    print(f"    shares {shares - start:.0f} s, report {time.perf_counter() - shares:.0f} s, {peak()}", flush=True)
+
+
+def growth(folder):
+    for n_units in 10_000, 100_000, 1_000_000:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:  # so that the peak of memory is its own
+            process.submit(one_size, simulate(folder, n_units), n_units).result()
+
+
+def parallel(folder):
+    from distributed import Client
+
+    model, times = model_of(simulate(folder, 200_000)), {}
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+        ways = {"one thread": {"threads": 1}, "two threads": {"threads": 2}, "two workers": {"cluster": client}}
+        for name, options in [*ways.items()] * 2:
+            times.setdefault(name, []).append(sweep_time(model, 25, 50, **options)[1])
+    for name, own in times.items():
+        gain = np.mean(times["one thread"]) / np.mean(own)
+        print(f"200,000 units on {name}: {np.round(own, 3)} s a sweep, {gain:.2f} times")
+
+
+if __name__ == "__main__":
+    parts = {own.__name__: own for own in (growth, parallel, converge)}
+    for part in sys.argv[2:] or parts:
+        parts[part](sys.argv[1])

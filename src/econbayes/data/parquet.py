@@ -1,0 +1,196 @@
+"""A Parquet file or a folder of them, which is read in pieces of whole units where it is large."""
+
+import glob
+import hashlib
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Integers
+from econbayes.data.columns import as_labels, find_column
+from econbayes.errors import DataError
+from econbayes.memory import require_memory
+
+SUFFIXES = (".parquet", ".pq")
+MOST_ROWS_AT_ONCE = 2**20
+_MOST_UNITS_AT_ONCE = 2**13
+_BYTES_A_VALUE = 40  # in a whole table, with the copies that a model makes of it
+_FOOTER = 2**16
+_POSITION, _PIECE = "__position", "__piece"
+
+
+def divide_units(n_units: int, n_rows: int) -> Integers:
+    """The bounds of pieces, which become shards. Their number suits any power of two of workers."""
+    count = max(n_units / _MOST_UNITS_AT_ONCE, n_rows / MOST_ROWS_AT_ONCE, 1)
+    count = 2 ** math.ceil(math.log2(count)) if count <= 64 else 64 * math.ceil(count / 128)
+    return np.unique(np.arange(count + 1) * n_units // count)
+
+
+def files_of(path: Path) -> list[Path]:
+    """Those of a folder leave out hidden ones, and Spark's notes."""
+    if not path.is_dir():
+        return [path] * (path.suffix.lower() in SUFFIXES and path.is_file())
+    found = (own for own in path.rglob("*") if own.suffix.lower() in SUFFIXES and own.is_file())
+    return sorted(own for own in found if not any(part[0] in "._" for part in own.relative_to(path).parts))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@contextmanager
+def connected(path: Path) -> Iterator[Any]:
+    """A connection in which `source` is the table. It spills to a temporary folder."""
+    import duckdb
+
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "memory_limit": "2GB",
+        "threads": min(os.cpu_count() or 1, 8),
+    }
+    try:
+        with tempfile.TemporaryDirectory() as spill, duckdb.connect(config=config | {"temp_directory": spill}) as own:
+            own.execute("SET enable_progress_bar = false")
+            names = [glob.escape(str(file.resolve())) for file in files_of(path)]
+            # A folder may keep a column in its subfolders' names, as in week=3.
+            own.read_parquet(names, hive_partitioning=path.is_dir(), union_by_name=path.is_dir()).create_view("source")
+            yield own
+    except (duckdb.Error, OSError) as error:
+        cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
+        raise DataError(f"{path.name} could not be read as a table: {cause}") from error
+
+
+def read_whole(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    with connected(path) as connection:
+        table = connection.table("source").project("*" if columns is None else ", ".join(map(_quoted, columns)))
+        require_memory(
+            math.prod(table.shape) * _BYTES_A_VALUE,
+            f"Holding all of {path.name}",
+            "The hierarchical models fit it in pieces, from its path. For anything else, use a sample of its units.",
+        )
+        frame: pd.DataFrame = table.df()
+        return frame
+
+
+def _digest(path: Path, thorough: bool) -> str:
+    """Of every byte, or else of each file's size and end, where Parquet describes its contents."""
+    digest = hashlib.sha256()
+    for own in files_of(path):
+        with own.open("rb") as file:
+            digest.update(f"{own.relative_to(path).parent.as_posix()} {(size := own.stat().st_size)}".encode())
+            file.seek(0 if thorough else max(size - _FOOTER, 0))
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+@dataclass
+class LargeTable:
+    """It holds no data, so it can be saved, or sent to a worker."""
+
+    path: str
+    n_rows: int
+    columns: list[str]
+    quick_digest: str
+    digest: str = ""  # computed when it is first saved
+    is_trusted: bool = True  # whether the whole file is known to have that digest
+
+    @classmethod
+    def of(cls, source: object) -> Self | None:
+        """None for any source that is read whole."""
+        if not isinstance(source, str | os.PathLike) or not files_of(path := Path(source).expanduser().absolute()):
+            return None
+        with connected(path) as connection:
+            n_rows, columns = (table := connection.table("source")).shape[0], table.columns
+        return cls(str(path), n_rows, columns, _digest(path, False)) if n_rows > MOST_ROWS_AT_ONCE else None
+
+    def to_record(self) -> dict[str, Any]:
+        self.digest = self.digest or _digest(self.checked_path(), True)
+        return {name: value for name, value in asdict(self).items() if name != "is_trusted"}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(**record, is_trusted=False)
+
+    def checked_path(self) -> Path:
+        path = Path(self.path)
+        if not files_of(path):
+            raise DataError(
+                f"This needs the data, which were read from {self.path!r} and are not there. Put them back."
+            )
+        if _digest(path, False) != self.quick_digest or not (self.is_trusted or _digest(path, True) == self.digest):
+            raise DataError(
+                f"{self.path!r} has changed since the model was built. Restore it, or build the model anew."
+            )
+        self.is_trusted = True
+        return path
+
+    @property
+    def header(self) -> pd.DataFrame:
+        return pd.DataFrame(columns=self.columns)
+
+    def spellings(self, names: Sequence[str]) -> list[str]:
+        """The file's columns that go by these names."""
+        wanted = {str(name).strip() for name in names}
+        return [column for column in self.columns if column.strip() in wanted]
+
+    def whole(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        return read_whole(self.checked_path(), None if columns is None else self.spellings(columns))
+
+    def census(self, unit: str) -> pd.DataFrame:
+        """For each value of the unit column, `id`, its number of `rows`, and its `piece`, which is −1 for a blank."""
+        find_column(self.header, unit, "unit")
+        with connected(self.checked_path()) as connection:
+            query = f"SELECT {_quoted(self.spellings([unit])[0])} AS id, count(*) AS rows FROM source GROUP BY 1"
+            census: pd.DataFrame = connection.sql(query).df()
+        labels = as_labels(census["id"].rename(unit))
+        bounds = divide_units(max(len(labels.categories), 1), self.n_rows)
+        return census.assign(piece=np.searchsorted(bounds, labels.codes, side="right") - 1)
+
+    def pieces(self, unit: str, columns: Sequence[str], census: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
+        """The number and the rows of each piece that has units in `census`."""
+        key, names = _quoted(self.spellings([unit])[0]), self.spellings(columns)
+        selected, groups = ", ".join(map(_quoted, names)), census.groupby("piece")["id"]
+        with connected(path := self.checked_path()) as connection, tempfile.TemporaryDirectory() as folder:
+            if not _is_sorted(connection, path, self.spellings([unit])[0], self.n_rows, groups.ngroups):
+                # One pass deals the rows out to files, since every piece would otherwise read the whole table.
+                connection.register("census", census)
+                numbered = f"(SELECT {selected}, row_number() OVER () AS {_POSITION} FROM source) own"
+                query = f"SELECT own.*, piece AS {_PIECE} FROM {numbered} JOIN census ON own.{key} = census.id"
+                connection.sql(query).write_parquet(folder, partition_by=[_PIECE])
+            for number, ids in groups:
+                if (dealt := Path(folder, f"{_PIECE}={number}")).exists():
+                    own = connection.read_parquet(f"{glob.escape(str(dealt))}/*", hive_partitioning=False)
+                    frame = own.order(_POSITION).project(selected).df()
+                else:
+                    query = f"SELECT {selected} FROM source WHERE {key} BETWEEN ? AND ?"
+                    frame = connection.execute(query, [_plain(ids.min()), _plain(ids.max())]).df()
+                    frame = frame[frame[self.spellings([unit])[0]].isin(ids)]
+                yield int(number), frame.reset_index(drop=True)  # type: ignore[arg-type]
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_sorted(connection: Any, path: Path, unit: str, n_rows: int, n_pieces: int) -> bool:
+    """Whether the row groups hold such narrow ranges of ids that a piece is found without reading much else."""
+    names = [glob.escape(str(file.resolve())) for file in files_of(path)]
+    kind = str(connection.table("source").project(_quoted(unit)).types[0])
+    if not (kind == "VARCHAR" or kind.endswith(("INT", "INTEGER"))):
+        return False
+    groups = connection.execute(
+        f"SELECT TRY_CAST(stats_min_value AS {kind}) AS low, TRY_CAST(stats_max_value AS {kind}) AS high, "
+        "row_group_num_rows AS rows FROM parquet_metadata(?) WHERE path_in_schema = ? ORDER BY low, high",
+        [names, unit],
+    ).df()
+    if not len(groups) or groups.isna().any(axis=None) or groups["rows"].max() * n_pieces > 4 * n_rows:
+        return False
+    return bool((groups["high"].to_numpy()[:-1] <= groups["low"].to_numpy()[1:]).all())
