@@ -23,6 +23,9 @@ import pandas as pd
 
 import econbayes as eb
 from econbayes.inference import driver
+from econbayes.inference.cluster import ClusterCrew
+from econbayes.inference.crews import LocalCrew
+from econbayes.inference.joint_test import run_sweeps
 
 FORMULA = "brand + price + a + b + c + d + e"
 MEAN = np.array([0.5, -0.5, 0.25, 0.0, -1.0, 0.6, 0.4, 0.2, -0.3, 0.8])
@@ -56,16 +59,16 @@ def model_of(path):
     return eb.HierarchicalLogit(FORMULA, choices)
 
 
+def timed(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
 def sweep_time(model, warmup, draws, **options):
     """The fit of one chain, and its seconds a sweep after warm-up."""
     advance, times = driver._Sampling._advance, []
-
-    def timed(self, chain, done, count):
-        start = time.perf_counter()
-        advance(self, chain, done, count)
-        times.append((time.perf_counter() - start) * (done >= warmup))
-
-    driver._Sampling._advance = timed
+    driver._Sampling._advance = lambda *own: times.append(timed(advance, *own) * (own[2] >= warmup))
     try:
         with warnings.catch_warnings(action="ignore", category=eb.ConvergenceWarning):
             return model.fit(1, draws, warmup, seed=1, progress=False, **options), sum(times) / draws
@@ -89,7 +92,7 @@ def converge(folder):
 def one_size(path, n_units):
     start = time.perf_counter()
     model, built = model_of(path), time.perf_counter()
-    fit, seconds = sweep_time(model, 25, 25 * max(1, 100_000 // n_units), threads=1)
+    fit, seconds = sweep_time(model, 25, 25, threads=1)
     text = f"{n_units:,} units: {1e6 * seconds / n_units:.2f} µs a sweep and unit; model {built - start:.0f} s"
     print(f"{text}, fit {time.perf_counter() - built:.0f} s, {peak()}", flush=True)
     start = time.perf_counter()
@@ -107,16 +110,23 @@ def growth(folder):
 
 
 def parallel(folder):
+    """The three ways take short turns, since a machine's speed drifts."""
     from distributed import Client
 
-    model, times = model_of(simulate(folder, 200_000)), {}
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
-        ways = {"one thread": {"threads": 1}, "two threads": {"threads": 2}, "two workers": {"cluster": client}}
-        for name, options in [*ways.items()] * 2:
-            times.setdefault(name, []).append(sweep_time(model, 25, 50, **options)[1])
-    for name, own in times.items():
-        gain = np.mean(times["one thread"]) / np.mean(own)
-        print(f"200,000 units on {name}: {np.round(own, 3)} s a sweep, {gain:.2f} times")
+    for n_units in 100_000, 400_000:
+        model = model_of(simulate(folder, n_units))
+        with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+            crews = {"one thread": LocalCrew(), "two threads": LocalCrew(1), "two workers": ClusterCrew(client)}
+            crews["two workers"].make_room(0, model.footprint.n_shards)
+            chains = [model.start_chains_on(own, [np.random.SeedSequence(1)], 50)[0] for own in crews.values()]
+            run_sweeps(chains[1], 50)
+            for chain in chains[::2]:
+                chain.restore(chains[1].state())
+                run_sweeps(chain, 1)  # may compile
+            times = np.array([[timed(run_sweeps, chain, 4) / 4 for chain in chains] for _ in range(10)])
+        for name, own in zip(crews, times.T, strict=True):
+            gain = times[:, 0].sum() / own.sum()
+            print(f"{n_units:,} units on {name}: {own.mean():.3f} s a sweep, {gain:.2f} times", flush=True)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,6 @@ from econbayes.inference.trace import Trace
 from econbayes.inference.workers import Workers
 from econbayes.kernels.compiling import watch_compiler
 
-_FIRST_CHECK = 1000  # sweeps a chain
 _CHECKPOINT_SECONDS = 5.0  # at least, between two
 _CHECKPOINT_SHARE = 0.03  # of the time, at most
 
@@ -79,7 +78,7 @@ class _Sampling:
         self._crew, self._checkpoint = crew, checkpoint
         self._seconds, self._between_saves = 0.0, _CHECKPOINT_SECONDS if checkpoint else math.inf
         self._compiling = self._announced = False
-        self._target = settings.draws or min(_FIRST_CHECK, settings.max_sweeps)
+        self._target = settings.draws or min(model.first_check, settings.max_sweeps)
 
         layout, chains = self.layout, settings.chains
         self._room = room = plan_room(layout, model.footprint, settings, crew)

@@ -147,6 +147,11 @@ class Fittable(ABC):
     _stored: StoredPanel[Any] | None = None
 
     @property
+    def first_check(self) -> int:
+        """After how many sweeps convergence is first judged."""
+        return 1000
+
+    @property
     def footprint(self) -> Footprint | None:
         return None
 

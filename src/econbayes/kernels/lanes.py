@@ -179,6 +179,17 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.get_dummy_value()
 
 
+def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, number = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+    for_reading, to_level_2, of_data = number(0), number(2), number(1)
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+        [address, for_reading, to_level_2, of_data],
+    )
+    return context.get_dummy_value()
+
+
 def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     view = cgutils.create_struct_proxy(signature.return_type)(context, builder)
     view.array = values[0]
@@ -298,6 +309,8 @@ lanes: Callable[[Array], LaneArray] = _function("lanes", lambda a: _ViewType(a) 
 # As `aligned_zeros`, in double precision and in single.
 blank: Callable[[int | tuple[int, ...]], Floats] = _function("blank", _blank_of(types.float64), _blank)
 blank_singles: Callable[[int | tuple[int, ...]], Singles] = _function("blank_singles", _blank_of(types.float32), _blank)
+# Asks for an entry that will soon be read. One beyond the array's end does no harm.
+prefetch: Callable[[LaneArray, int | tuple[int, ...]], None] = _function("prefetch", lambda a, i: types.none, _prefetch)
 single: Callable[[Lanes | float], Lanes] = _function("single", lambda x: _SINGLE, _cast)
 double: Callable[[Lanes | float], Lanes] = _function("double", lambda x: _DOUBLE, _cast)
 where: Callable[[Mask, Lanes | float, Lanes | float], Lanes] = _function("where", lambda m, a, b: _widest(a, b), _where)

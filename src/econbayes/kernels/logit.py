@@ -24,12 +24,14 @@ from econbayes.kernels.lanes import (
     lanes,
     mantissa,
     maximum,
+    prefetch,
     single,
 )
 from econbayes.kernels.references import by_reference
 from econbayes.kernels.special import quick_log
 
 ROW_GROUP = 4  # rows that share one load of a coefficient; a block's rows are padded to a multiple
+_ROWS_AHEAD = 64
 
 
 @by_reference
@@ -41,6 +43,7 @@ class Panel(NamedTuple):
     slot_rows: Integers  # slot s has the rows from slot_rows[s] up to slot_rows[s + 1]
     block_slots: Integers  # likewise, the slots of each block
     most_rows: int  # in any one block
+    exceeds_cache: bool
 
 
 @by_reference
@@ -61,6 +64,16 @@ def _subtract_rows(x: LaneArray, row: int, probability: LaneArray, at: int, forc
     p0, p1, p2, p3 = probability[at], probability[at + 1], probability[at + 2], probability[at + 3]
     for k in range(n_terms):
         force[k] = force[k] - x[row, k] * p0 - x[row + 1, k] * p1 - x[row + 2, k] * p2 - x[row + 3, k] * p3
+
+
+@inline_kernel
+def _fetch_ahead(panel: Panel, row: int) -> None:
+    """Have memory send a later row, while the processor is busy with this one."""
+    if panel.exceeds_cache:
+        x, ahead = lanes(panel.differences), row + _ROWS_AHEAD
+        prefetch(lanes(panel.offset), ahead)
+        for k in range(panel.differences.shape[1]):
+            prefetch(x, (ahead, k))
 
 
 @kernel
@@ -92,6 +105,7 @@ def rough_force(panel: Panel, block: int, coef: Floats, work: Workspace, out: Si
         odds = single(1.0)
         for at in range(low - first, high - first):
             odds += probability[at]
+            _fetch_ahead(panel, first + at)
         share = 1.0 / odds
         for at in range(low - first, high - first):
             probability[at] *= share
@@ -126,6 +140,7 @@ def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out:
             weight = exp(utility[at] - excess)
             probability[at] = weight
             odds += weight
+            _fetch_ahead(panel, first + at)
         share = 1.0 / single(odds)
         for at in range(low, high):
             probability[at] *= share

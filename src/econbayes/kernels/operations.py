@@ -150,6 +150,6 @@ def ask(holder: Holder, population: Population, operation: Operation, number: fl
 
 
 @entry_point
-def serve(shard: Shard, population: Population, operation: Operation, number: float, given: Floats) -> Floats:
+def serve(shard: Shard, population: Population, operation: Any, number: float, given: Floats) -> Floats:
     """One shard's part of a relayed request."""
     return ask_with(shard, population, operation, number, given)

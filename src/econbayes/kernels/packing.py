@@ -11,6 +11,7 @@ from econbayes.kernels.logit import ROW_GROUP, Panel
 
 # Units are sorted by length within runs of this many, so a run can be laid out without seeing the others.
 _RUN = 4096
+_CACHE = 2**21  # bytes
 
 
 class Seating:
@@ -62,7 +63,8 @@ def pack_choices(differences: Floats, n_rejected: Integers, unit_of_task: Intege
     offset = aligned_zeros((slot_rows[-1],), np.float32)
     offset[...] = -np.inf
     packed[row, :, lane], offset[row, lane] = differences, 0
-    return Panel(packed, offset, slot_rows, block_slots, int(np.diff(slot_rows[block_slots]).max())), seating
+    most_rows = int(np.diff(slot_rows[block_slots]).max())
+    return Panel(packed, offset, slot_rows, block_slots, most_rows, packed.nbytes > _CACHE), seating
 
 
 class OpeningRows(NamedTuple):

@@ -28,6 +28,8 @@ from econbayes.models.population_state import Coordinates
 from econbayes.models.shard_data import Packing, read_packings, shard_makers
 from econbayes.priors.resolved import ResolvedNormal
 
+_MANY_UNITS = 20_000
+
 
 class HierarchicalModel(Model):
     _transform: Floats
@@ -99,6 +101,19 @@ class HierarchicalModel(Model):
         state = n_units * (self._bytes_an_information * n_terms * (n_terms + 1) + 28 * n_terms + 48)
         return Footprint(len(self._bounds) - 1, self._rows_and_bytes[1], state + n_units * (36 * n_terms + 16), state)
 
+    @property
+    def _is_brief(self) -> bool:
+        """With very many units every sweep is dear, and one normal's posterior is nearly normal and soon found."""
+        return len(self.unit_ids) > _MANY_UNITS and self.population.components == 1
+
+    @property
+    def default_warmup(self) -> int:  # type: ignore[override]
+        return 200 if self._is_brief else 500
+
+    @property
+    def first_check(self) -> int:
+        return 400 if self._is_brief else super().first_check
+
     def _hold(
         self,
         crew: Crew,
@@ -107,6 +122,7 @@ class HierarchicalModel(Model):
         whole: Callable[[], Iterator[Packing]],
     ) -> None:
         """`pack` takes a part of a stored panel. Otherwise `whole` gives all shards, which are asked for together."""
+        coordinates.unit_dtype = self.layout.unit_dtype
         packings = partial(read_packings, self._stored, pack) if self._stored else lambda _: whole()
         makers = partial(shard_makers, packings, self._bounds, coordinates.regressors)
         crew.hold(Blueprint(len(self._bounds) - 1, makers, travels=self._stored is not None))

@@ -1,10 +1,8 @@
 """What the chains of all hierarchical models share: their state, and the way their draws reach the driver."""
 
-import ctypes
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -13,12 +11,10 @@ from econbayes.inference.crews import Crew, LocalCrew
 from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels.hierarchy import STATS, Recorder
 from econbayes.kernels.interweaving import WeaveTuning
-from econbayes.kernels.operations import Holder, Relay, RelayFailed
-from econbayes.kernels.shard import Operation
+from econbayes.kernels.operations import Holder
 from econbayes.models.population import PopulationModel
 from econbayes.models.population_state import Coordinates
-
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_double)
+from econbayes.models.relaying import relay_to
 
 
 def stats_of(model: PopulationModel) -> dict[str, tuple[str, ...]]:
@@ -61,37 +57,18 @@ class HierarchicalChain(Chain, ABC):
         )
         if stored:
             self._crew.call("open_record", self._number, stored)
-        with self.holder() as holder:
+        with self._holder() as holder:
             self._run(holder, out)
         self._sweeps += len(keep)
         rates = dict(zip(STATS, (out.stats / [self.n_units, self.n_units, 1, 1, 1]).T, strict=True))
-        units = self._by_name(self._crew.call("take_record", self._number)) if stored else {}
+        units = self._by_name(self._crew.call("take_record", self._number, coordinates.unit_dtype)) if stored else {}
         return Draws(coordinates.model.describe(out.population._asdict()), rates, units)
 
-    @contextmanager
-    def holder(self) -> Iterator[Holder]:
+    def _holder(self) -> AbstractContextManager[Holder]:
         """What compiled code asks for operations on the units."""
         if isinstance(self._crew, LocalCrew) and len(self._units) == 1:
-            yield self._crew.shards[0].chains[self._number]
-            return
-        population, errors = self._population, []
-        shape, values = np.zeros(3, np.int64), np.zeros(len(population.weights) * sum(population.shared.shape) ** 2)
-
-        def answer(operation: int, number: float) -> int:
-            try:
-                given = values[: shape.prod()].reshape(shape)
-                parts = self._crew.call("perform", self._number, population, Operation(operation), number, given)
-                sums = sum(parts[1:], parts[0])
-                shape[:], values[: sums.size] = sums.shape, sums.ravel()
-            except BaseException as error:  # no exception passes through compiled code
-                errors.append(error)
-            return len(errors)
-
-        callback = _CALLBACK(answer)
-        try:
-            yield Relay(ctypes.cast(callback, ctypes.c_void_p).value or 0, shape, values)
-        except RelayFailed:
-            raise errors[0] from errors[0].__cause__
+            return nullcontext(self._crew.shards[0].chains[self._number])
+        return relay_to(self._crew, self._number, self._population)
 
     def _by_name(self, parts: list[Floats]) -> Arrays:
         values, n_terms = np.concatenate(parts, axis=1), len(self._coordinates.order)

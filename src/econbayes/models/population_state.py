@@ -1,5 +1,7 @@
 """The population layer in standard coordinates, as the kernels need it, and the way back to the user's."""
 
+from typing import Any
+
 import numpy as np
 
 from econbayes.arrays import Array, Floats
@@ -13,6 +15,8 @@ from econbayes.models.population import PopulationModel
 
 class Coordinates:
     """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
+
+    unit_dtype: type[np.floating[Any]] = np.float64  # in which the units' draws leave their shards
 
     def __init__(self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats) -> None:
         self.model, self.size = model, len(model.varying)

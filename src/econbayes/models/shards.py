@@ -1,6 +1,6 @@
 """One shard's data, and each chain's state in it, wherever the shard is held."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from econbayes.kernels.operations import serve
 from econbayes.kernels.packing import Seating
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import new_streams
-from econbayes.kernels.shard import Likelihood, Operation, Shard, Trial, UnitTuning
+from econbayes.kernels.shard import Likelihood, Shard, Trial, UnitTuning
 from econbayes.kernels.unit_moves import LONGEST_STEP
 from econbayes.kernels.units import Units
+
+Request = tuple[Population, int, float, Floats]  # the operation goes by its number, which Numba takes in more quickly
 
 
 def start_units(population: Population, seating: Seating, regressors: Floats, seed: np.random.SeedSequence) -> Units:
@@ -69,8 +71,8 @@ class HeldShard:
         )
         return len(self.seating.block), blocks
 
-    def perform(self, chain: int, population: Population, operation: Operation, number: float, given: Floats) -> Floats:
-        return serve(self.chains[chain], population, operation, number, given)
+    def perform(self, chain: int, requests: Sequence[Request]) -> list[Floats]:
+        return [serve(self.chains[chain], *request) for request in requests]
 
     def open_record(self, chain: int, count: int) -> None:
         """Make room for so many draws."""
@@ -78,9 +80,9 @@ class HeldShard:
         draws = aligned_zeros((count, *shard.record.sums.shape[::2]))
         self.chains[chain] = shard._replace(record=shard.record._replace(draws=draws))
 
-    def take_record(self, chain: int) -> Floats:
+    def take_record(self, chain: int, dtype: type[np.floating[Any]]) -> Array:
         """(draw, unit, value)."""
-        draws = self.seating.from_lanes(self.chains[chain].record.draws)
+        draws = self.seating.from_lanes(self.chains[chain].record.draws.astype(dtype, copy=False))
         self.open_record(chain, 0)
         return draws
 
