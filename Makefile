@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint bench figures pins
+.PHONY: demo test test-slow lint bench bench-scale figures pins
 
 demo: $(VENV)/.base
 	$(BIN)/econbayes demo --seed 1 --report report.html
@@ -20,9 +20,20 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs R with MCMCpack and AER (Debian: r-cran-mcmcpack r-cran-aer).
-bench: $(VENV)/.base
+# Needs R and its packages (Debian: r-cran-bayesm r-cran-mcmcpack r-cran-aer). Results go to bench/.
+bench: $(VENV)/.base bench/peers/.done
+	$(BIN)/python benchmarks/races.py bench/peers/bin/python bench
+	$(BIN)/python benchmarks/waits.py
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/metropolis.py
+
+bench-scale: $(VENV)/.dev
+	$(BIN)/python benchmarks/scale.py bench/panels
+
+# The NUTS peers want versions of their own.
+bench/peers/.done:
+	$(PYTHON) -m venv bench/peers
+	bench/peers/bin/pip install --quiet pymc nutpie numpyro
+	touch $@
 
 # Redraws the figures of the course and of the inertia study, by running their code.
 figures: $(VENV)/.base

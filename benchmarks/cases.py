@@ -96,7 +96,7 @@ def hierarchical_logits(read):
         "Hierarchical logit, camera", "rhierMnlRwMixture", camera, choice_inputs(camera), 40_000, 3000, 20, population
     )
     yield case
-    yield from (replace(case, peer=peer, iterations=1500, warmup=0, thin=1) for peer in ("nutpie", "NumPyro"))
+    yield from (replace(case, peer=peer, iterations=5000, warmup=0, thin=1) for peer in ("nutpie", "NumPyro"))
 
     # The peer cannot sum over the first state, so loyalty is a column, and first trips are left out.
     panel = eb.datasets.cracker().rename(columns={"trip": "task", "brand": "alt"})

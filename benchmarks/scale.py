@@ -2,7 +2,7 @@
 
 Usage:  python benchmarks/scale.py FOLDER [converge | growth | parallel ...]
 
-FOLDER keeps the simulated panels, which take 0.6 GB.
+FOLDER keeps the simulated panels, which take 0.3 GB.
 """
 
 import os
