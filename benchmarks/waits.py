@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,7 @@ def mixtures(folder):
 
 if __name__ == "__main__":
     parts = {"start": start, "compile": compiling, "priors": priors, "mixtures": mixtures}
+    warnings.simplefilter("ignore", eb.PriorWarning)
     with datasets() as folder:
         for part in sys.argv[1:] or parts:
             parts[part](folder)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -150,7 +151,7 @@ def test_a_survey_goes_from_its_export_to_a_report_and_a_market(run, panel):
     assert (code, "linear(price) < 0; size[M] > size[S]" in out) == (0, True)
     segments = ["--by", "half", "--unit-data", "answers.csv"]
     assert run("report", "fit.nc", "--out", "r.xlsx", "--out", "r.csv", "--holdout-tasks", "3,7", *segments)[0] == 0
-    assert pd.read_excel("r.xlsx", "Validation", header=3)["tasks"].tolist() == [120] * 3 + [60] * 6
+    assert pd.read_excel("r.xlsx", "Validation", header=3, engine="openpyxl")["tasks"].tolist() == [120] * 3 + [60] * 6
     assert run("simulate", "fit.nc", "products.csv", "--out", "shares.csv")[0] == 0
     shares = eb.Market(eb.load("fit.nc"), pd.read_csv("products.csv", index_col=0)).shares()
     np.testing.assert_allclose(pd.read_csv("shares.csv", index_col=0).loc[["ours", "theirs"]], shares)
@@ -160,3 +161,44 @@ def test_a_survey_goes_from_its_export_to_a_report_and_a_market(run, panel):
     )
     assert run("simulate", "fit.nc", "products.csv", "--show", "curve")[0] == 2
     assert "not overwritten" in run("simulate", "fit.nc", "products.csv", "--out", "products.csv")[2]
+
+
+def test_json_holds_the_verdict_and_the_table_or_the_error(run):
+    code, out, _ = run("fit", "multinomial-logit", "choices.csv", "brand + price", *COLUMNS, "--out", "a.nc", "--json")
+    result, summary = json.loads(out), eb.load("a.nc").summary()
+    assert (code, result["converged"], result["seed"]) == (0, True, 1)
+    assert {row["name"]: row["mean"] for row in result["table"]} == summary["mean"].to_dict()
+    for command in ["summary"], ["simulate"], ["simulate", "--show", "elasticities"], ["sensitivity"], ["compare"]:
+        assert json.loads(run("--json", *command, "a.nc")[1])["table"]
+    assert json.loads(run("report", "a.nc", "--out", "a.xlsx", "--json")[1])["written"] == ["a.xlsx"]
+    assert "price" in json.loads(run("table", "a.nc", "--json")[1])["formatted"]
+    assert json.loads(run("check", "choices.csv", *COLUMNS[:-2], "--json")[1])["ok"]
+    code, out, error = run("summary", "choices.csv", "--json")
+    assert (code, f"Error: {json.loads(out)['error']}\n") == (1, error)
+    assert not run("summary", "a.nc")[1].startswith("{")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["fitt"], ["summary"], ["summary", "a.nc", "--prob", "most"], ["fit", "probit", "a.csv", "y", "~", "x"]],
+)
+def test_a_command_that_cannot_be_parsed_is_one_line(run, arguments):
+    code, out, error = run(*arguments)
+    assert (code, out, error.count("\n"), error[:7]) == (2, "", 1, "Error: ")
+
+
+def test_an_earlier_output_is_not_replaced_while_it_is_an_input(run, fit):
+    fit.save("fit.nc")
+    assert run("report", "fit.nc", "--out", "people.csv")[0] == 0
+    before = Path("people.csv").read_bytes()
+    code, _, error = run("report", "fit.nc", "--out", "people.csv", "--unit-data", "./people.csv")
+    assert (code, Path("people.csv").read_bytes()) == (1, before)
+    assert "not overwritten" in error
+
+
+def test_the_decimal_mark_applies_to_one_command(run):
+    Path("sales.csv").write_text("y;x\n" + "".join(f"{y}.{y * y:03};{y % 7}\n" for y in range(1, 30)))
+    command = ["fit", "regression", "sales.csv", "y ~ x", "--json"]
+    means = [json.loads(run(*command, "--decimal", mark)[1])["table"][0]["mean"] for mark in ".,"]
+    assert means[1] == pytest.approx(1000 * means[0])
+    assert "--decimal" in run(*command)[2]

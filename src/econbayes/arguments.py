@@ -3,10 +3,13 @@
 import math
 import numbers
 from collections.abc import Collection
+from typing import Literal
 
 import numpy as np
 
 from econbayes.errors import ModelError, listing
+
+Missing = Literal["error", "drop"]
 
 
 def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:
@@ -28,3 +31,8 @@ def check_share(name: str, value: float) -> None:
 def check_option(name: str, value: object, options: Collection[str]) -> None:
     if not isinstance(value, str) or value not in options:
         raise ModelError(f"{name} must be one of {listing(options)}, not {value!r}.")
+
+
+def check_missing(missing: str) -> None:
+    if missing not in ("error", "drop"):
+        raise ModelError(f'missing must be "error" or "drop", not {missing!r}.')

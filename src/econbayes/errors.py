@@ -4,6 +4,7 @@ import difflib
 import sys
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 
@@ -71,6 +72,11 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     if close := difflib.get_close_matches(str(name).strip().casefold(), by_text, n=1):
         return f"Did you mean {by_text[close[0]]!r}?"
     return f"The choices are {listing(by_text.values(), 20)}."
+
+
+def unreadable(path: Path, error: Exception) -> DataError:
+    cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
+    return DataError(f"{path.name} could not be read as a table: {cause}")
 
 
 def report_dropped(dropped: int, kept: int, things: str) -> None:

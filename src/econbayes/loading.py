@@ -57,7 +57,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
         model = object.__new__(_MODELS[record["model"]])
         coords = {str(name): labels.values for group in groups.values() for name, labels in group.coords.items()}
         model.restore(record["specification"], tables, coords)
-        model.standing_cautions = record.get("standing_cautions", ())
+        model.standing_cautions = record["standing_cautions"]
         return Fit(model, Run(**record["run"]), groups, state)
     except Error:
         raise

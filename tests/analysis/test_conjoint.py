@@ -83,3 +83,27 @@ def test_random_answerers_are_flagged_under_a_dual_response_too():
     table = eb.respondent_fit(eb.HierarchicalLogit("x", choices).fit(seed=1, draws=200, warmup=200))
     assert table["chance"].tolist() == pytest.approx([1 / 3] * 120)
     assert table["flagged"][:40].sum() >= 34
+
+
+def test_the_pooled_baseline_is_scored_in_its_own_coding(panel):
+    choices = support.choices(panel.assign(x=panel["x"] * np.where(panel["task"] > 9, 4, 1)))
+    kept, held = choices.split(2)
+    whole, own = (eb.HierarchicalLogit("poly(x, 2) + price", data) for data in (choices, kept))
+    scores = [eb.validate(model.fit(seed=1), held)["log_score"] for model in (whole.with_choices(kept), own)]
+    assert scores[0]["pooled logit"] == pytest.approx(scores[1]["pooled logit"], abs=0.01)
+
+
+def test_a_split_leaves_out_the_units_that_a_model_dropped(panel):
+    people = panel.groupby("id")[["income"]].first().iloc[3:]
+    with pytest.warns(eb.DataWarning, match="Dropped"):
+        model = eb.HierarchicalLogit(
+            "x", support.choices(panel.drop(columns="income")), 1, "income", people, missing="drop"
+        )
+    assert [own.n_units for own in model.choices.split(tasks=[0])] == [197, 197]
+
+
+def test_a_designs_check_does_not_depend_on_how_its_trips_are_spelled():
+    frame = support.panel(units=30, alternatives=(2, 4))
+    weeks = frame.assign(task=frame["task"].map("week {}".format))
+    checks = [eb.check_design("price + last_choice()", support.choices(own)).terms for own in (frame, weeks)]
+    pd.testing.assert_frame_equal(*checks)

@@ -94,3 +94,9 @@ def test_other_models_are_pointed_elsewhere(fit):
         eb.margins(fit)
     with pytest.raises(eb.ModelError, match="several outcomes"):
         eb.margins(eb.MultivariateRegression("y + w ~ x", FRAME).fit(seed=1))
+
+
+def test_a_compared_column_of_many_labels_has_an_effect_only_for_those_named(panel):
+    frame = panel.assign(city=(panel.index % 900).map("city {}".format))
+    fit = eb.Regression("x ~ I(city == 'city 7')", frame).fit(seed=1)
+    assert eb.margins(fit).index.tolist() == ["city: city 7 vs city 0"]

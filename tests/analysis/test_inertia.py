@@ -10,13 +10,14 @@ STUDY = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "inertia.p
 SHORT = {"draws": 150, "warmup": 150, "chains": 2}
 
 
-def findings(account):
-    fit = STUDY["model"](STUDY["simulate"](account, 1, 200, 15)).fit(seed=1, **SHORT)
+def findings(account, seed=1):
+    fit = STUDY["model"](STUDY["simulate"](account, seed, 200, 15)).fit(seed=1, **SHORT)
     return eb.inertia(fit, replicas=3, **SHORT)
 
 
-def test_true_loyalty_passes_every_test():
-    assert not findings("loyalty")["flagged"].any()
+def test_true_loyalty_passes_every_test_on_most_panels():
+    # Each test has false alarms: at a rate of 5%, two in three panels would have a chance of 0.7%.
+    assert (sum(findings("loyalty", seed)["flagged"].astype(int) for seed in (1, 2, 3)) <= 1).all()
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ def test_an_unknown_answer_is_named():
 
 
 def test_a_misspelt_column_gets_a_suggestion():
-    with pytest.raises(eb.DataError, match="no column 'ID'.*Did you mean 'id'"):
-        support.choices(FRAME, unit="ID")
+    with pytest.raises(eb.DataError, match="no column 'ids'.*Did you mean 'id'"):
+        support.choices(FRAME, unit="ids")
 
 
 def test_a_forgotten_unit_column_gets_a_hint():

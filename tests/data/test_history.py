@@ -61,7 +61,7 @@ def test_the_state_follows_time_however_it_is_written(labels):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (["01/02/2024", "02/01/2024", "03/01/2024"], "ambiguous.*day first or month first"),
+        (["01/02/2024", "02/01/2024", "03/01/2024"], "ambiguous.*day-first or month-first"),
         (["13/01/2024", "01/14/2024"], "not all valid"),
         (["first", "second"], "'first' in column 'trip' is no number"),
         (["2024-03-09", "9/3/2024"], "'9/3/2024'"),

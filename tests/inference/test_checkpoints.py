@@ -27,9 +27,9 @@ def log_density(width):
     return -(width**2) / 2
 
 
-def own_sampler(y=(1.0, 2.0)):
+def own_sampler(y=(1.0, 2.0), bounds=None):
     steps = [eb.mcmc.Draw("mean", draw_mean), eb.mcmc.RandomWalk("width", log_density)]
-    return eb.mcmc.Gibbs({"mean": 0.0, "width": 0.0}, steps, {"y": np.array(y)})
+    return eb.mcmc.Gibbs({"mean": 0.0, "width": 0.5}, steps, {"y": np.array(y)}, bounds=bounds)
 
 
 MODELS = {
@@ -152,8 +152,9 @@ def test_a_checkpoint_of_something_else_is_refused_and_left_alone(other, options
 
 def test_your_own_samplers_data_are_checked_too(tmp_path):
     own_sampler().fit(checkpoint=tmp_path / "run", **RUN)
-    with pytest.raises(eb.DataError, match="other data"):
-        own_sampler((1.0, 2.5)).fit(checkpoint=tmp_path / "run", **RUN)
+    for other in own_sampler((1.0, 2.5)), own_sampler(bounds={"width": (0, None)}):
+        with pytest.raises(eb.DataError, match="other data"):
+            other.fit(checkpoint=tmp_path / "run", **RUN)
 
 
 def test_a_damaged_checkpoint_and_a_file_that_is_none_are_refused(tmp_path):

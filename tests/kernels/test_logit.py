@@ -6,7 +6,7 @@ from scipy.special import logsumexp, softmax
 
 from econbayes.kernels import logit
 from econbayes.kernels.lanes import WIDTH, lanes
-from econbayes.kernels.packing import pack_choices
+from econbayes.models.packing import pack_choices
 
 
 def evaluate(panel, coef):

@@ -99,7 +99,7 @@ def test_a_fit_is_saved_predicts_simulates_and_reports(fits, name, tmp_path):
     support.assert_recovers(MODELS[name](data).fit(seed=1).posterior["coef"], truth["coef"])
     assert np.isfinite(fit.model.prior_predictive(5, seed=1)).all()
     eb.report(fit, tmp_path / "report.xlsx")
-    assert ("Marginal effects" in pd.read_excel(tmp_path / "report.xlsx", None)) == (name != "both")
+    assert ("Marginal effects" in pd.read_excel(tmp_path / "report.xlsx", None, engine="openpyxl")) == (name != "both")
 
 
 @pytest.mark.parametrize(

@@ -273,3 +273,9 @@ def test_a_lost_or_silent_worker_stops_the_run_and_its_checkpoint_resumes(how, c
     resumed = model.fit(cluster=client, checkpoint=tmp_path / "run", **RUN)
     assert resumed.to_datatree().equals(model.fit(**RUN).to_datatree())
     gc.collect()
+
+
+def test_looking_at_a_large_table_does_not_load_it(tmp_path):
+    choices = support.choices(as_parquet(FRAME, tmp_path / "panel.parquet"))
+    assert not hasattr(choices, "_repr_html_")
+    assert choices.stored

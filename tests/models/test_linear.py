@@ -234,3 +234,19 @@ def test_a_tobit_term_seen_only_in_censored_rows_is_left_to_the_prior():
 def test_bad_input_is_explained(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_a_matrix_with_labels_goes_by_them(panel):
+    cov = pd.DataFrame(np.diag([9.0, 4, 1]), *[["I(x**2)", "x", "Intercept"]] * 2)
+
+    def build(matrix):
+        return eb.Regression("price ~ x + I(x**2)", panel, prior={"coef": eb.priors.Normal(0, cov=matrix)})
+
+    assert build(cov).prior_table()["sd"].tolist()[:3] == [1, 2, 3]
+    with pytest.raises(eb.ModelError, match="Did you mean 'Intercept'"):
+        build(cov.rename(index={"Intercept": "Intercpt"}))
+
+
+def test_a_system_that_transforms_an_outcome_is_not_simulated_with_the_real_one(panel):
+    with pytest.raises(eb.ModelError, match=r"'I\(x \*\* 2\)' transforms"):
+        eb.SUR(["x ~ income", "price ~ x + I(x**2)"], panel).simulate(seed=1)

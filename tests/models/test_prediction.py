@@ -46,9 +46,8 @@ def test_a_unit_is_known_in_the_index_and_with_leading_zeros(panel, fit):
         np.testing.assert_array_equal(fit.predict(other), fit.predict(rows))
 
 
-def test_a_misspelt_unit_column_does_not_turn_everybody_into_strangers(panel, fit):
-    with pytest.raises(eb.DataError, match="Did you mean 'ID'"):
-        fit.predict(panel.rename(columns={"id": "ID"}))
+def test_a_unit_column_in_capitals_does_not_turn_everybody_into_strangers(panel, fit):
+    assert fit.predict(panel.head(8).rename(columns={"id": "ID"}))["known_unit"].all()
 
 
 def test_unavailable_rows_get_zero_and_missing_values_are_errors(panel):

@@ -9,6 +9,8 @@ import pytest
 
 import econbayes as eb
 
+import support
+
 pytestmark = pytest.mark.filterwarnings("ignore::econbayes.ConvergenceWarning")
 SAVED = sorted((Path(__file__).parents[1] / "saved").glob("*.nc"))
 
@@ -52,7 +54,7 @@ def test_the_workbook_has_the_same_numbers_and_no_formula(folder, awkward_fit):
     assert "Respondents" not in book.sheetnames
     assert "=SUM(A1)" in [cell.value for cell in cells]
     assert not [cell for cell in cells if cell.data_type == "f"]
-    table = pd.read_excel(folder / "report.xlsx", "Importances", header=3)
+    table = pd.read_excel(folder / "report.xlsx", "Importances", header=3, engine="openpyxl")
     np.testing.assert_allclose(table["mean"], eb.importances(awkward_fit, by="region")["mean"])
 
 
@@ -80,3 +82,11 @@ def test_every_model_has_a_report_even_without_its_data(saved, tmp_path):
     text = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(html.escape(name, quote=False) in text for name in fit.summary().index)
     assert text.count("<img") >= 2
+
+
+def test_a_column_that_describes_the_occasion_is_held_at_its_mean(panel, tmp_path):
+    choices = support.choices(panel.assign(weekend=1 * (panel["task"] % 4 == 0)))
+    fit = eb.MultinomialLogit("brand + price + price:weekend + price:income", choices).fit(seed=1)
+    assert eb.Market(fit).products["weekend"].tolist() == [0.25] * 4
+    eb.report(fit, tmp_path / "report.html")
+    assert '"name": "weekend"' in (tmp_path / "report.html").read_text(encoding="utf-8")

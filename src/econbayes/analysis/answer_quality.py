@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from econbayes.analysis.respondents import ByUnit, Segments, model_of
+from econbayes.analysis.fits import model_of
+from econbayes.analysis.respondents import EVERYONE, ByUnit, Segments
 from econbayes.arrays import Flags, Floats
 from econbayes.data.choices import ChoiceData
 from econbayes.data.reading import Source
@@ -53,7 +54,7 @@ def respondent_fit(
     table = pd.DataFrame(columns, index=pd.Index(model.unit_ids, name=choices.unit or choices.task))
     if units and by is None:
         return table
-    means = pd.DataFrame(segments.weights @ table.to_numpy(float), segments.labels or ["all"], table.columns)
+    means = pd.DataFrame(segments.weights @ table.to_numpy(float), segments.labels or [EVERYONE], table.columns)
     return means.assign(units=np.count_nonzero(segments.weights, axis=1)).rename_axis("segment")
 
 

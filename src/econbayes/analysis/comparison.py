@@ -8,24 +8,15 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from econbayes.analysis.evidence import marginal_likelihood
-from econbayes.analysis.respondents import model_of
+from econbayes.analysis.fits import model_of, named
 from econbayes.arguments import check_option
 from econbayes.arrays import Floats, Integers
 from econbayes.errors import DataError, DataWarning, ModelError, warn
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Model, spread_draws
+from econbayes.inference.model import Model, distinct_draws
 
 Fits = Mapping[Any, Fit] | Sequence[Fit] | Fit
 _PARETO_LIMIT = 0.7
-
-
-def named(fits: Any) -> dict[Any, Any]:
-    """Without names, they are numbered as in a paper."""
-    if not isinstance(fits, Mapping):
-        fits = {f"({number})": fit for number, fit in enumerate(fits if isinstance(fits, list | tuple) else [fits], 1)}
-    if not fits:
-        raise ModelError('Give some fits, as a list or by name: {"short": fit1, "long": fit2}.')
-    return dict(fits)
 
 
 def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
@@ -111,7 +102,7 @@ def _leave_one_out(fit: Fit, model: Model) -> Floats:
     from arviz_stats.base import array_stats
 
     source = fit.unit_posterior if fit.has_units else fit.posterior
-    draws = spread_draws(source, min(model.pointwise_draws, source.sizes["chain"] * source.sizes["draw"]))
+    draws = distinct_draws(source, model.pointwise_draws)
     if len(next(iter(draws.values()))) < 100:
         raise ModelError("Leave-one-out needs at least 100 stored draws. Fit with more, or use eb.holdout.")
     result = np.full((3, len(model.observed())), np.nan)

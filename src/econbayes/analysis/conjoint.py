@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from econbayes.analysis.respondents import ByUnit, Respondents, Segments, choice_model_of
+from econbayes.analysis.fits import choice_model_of
+from econbayes.analysis.respondents import ByUnit, Respondents, Segments
 from econbayes.arguments import check_option
 from econbayes.arrays import Floats
 from econbayes.data.columns import label_text

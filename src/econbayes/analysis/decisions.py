@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy import optimize
 
+from econbayes.analysis.fits import model_of
 from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError, listing, suggestion
@@ -74,11 +75,9 @@ def _shape(values: dict[str, float], single: bool) -> Any:
 
 def select(fit: Fit, of: Target) -> tuple[list[Quantity], bool]:
     """The quantities, and whether one alone was asked for."""
-    if not isinstance(fit, Fit):
-        raise ModelError(f"This needs a fit, not a {type(fit).__name__}. Call .fit() first.")
     if isinstance(of, list | tuple):
         return [quantity for target in of for quantity in select(fit, target)[0]], False
-    fit.warn_unless_converged()
+    model_of(fit, object, "any model")
     if callable(of):
         return _evaluate(fit, of)
     rows = {quantity.name: quantity for quantity in fit.model.quantities(fit.posterior)}

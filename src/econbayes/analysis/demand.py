@@ -9,6 +9,7 @@ from econbayes.analysis.shelf import Design, Shelf
 from econbayes.arrays import Floats
 from econbayes.data.columns import positions_of
 from econbayes.errors import DataError, ModelError, suggestion
+from econbayes.memory import require_memory
 from econbayes.models.loyalty import Offer
 
 STATES = ("steady", "last", "none")
@@ -80,6 +81,8 @@ class Demand:
         """∂Sⱼ/∂pₖ as (segment, j, k, draw), for inside products k."""
         if self.first_choice:
             raise ModelError('First choices jump with price, and have no derivative. Use rule="logit", or a curve.')
+        size = len(self.respondents.weights) * len(self.respondents.coef) * len(self.shelf.labels) ** 2
+        require_memory(32 * size, "Every product's effect on every other", "Use fewer draws=, segments or products.")
         shelf, (steps, slope) = self.shelf, self.shelf.price_steps()
         if not shelf.has_state:
             return self._logit_slopes(slope.plain)[:, :, shelf.inside]

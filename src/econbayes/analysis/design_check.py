@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.data.attributes import tested_rows
-from econbayes.data.choice_design import ChoiceCoding, centre_within_tasks, choice_formula, incomplete_rows
+from econbayes.data.choice_design import ChoiceCoding, centre_within_tasks, choice_formula, usable_tasks
 from econbayes.data.choices import DROP_TASKS, ChoiceData
 from econbayes.data.columns import MOST_VALUES, label_text
 from econbayes.data.scaling import mean_square_root
@@ -41,10 +41,8 @@ class DesignCheck:
 def check_design(formula: str, choices: ChoiceData) -> DesignCheck:
     """Count each attribute's levels, and find the terms of the formula that the design cannot estimate."""
     parsed = choice_formula(formula, choices)
-    choices = choices.without_tasks(incomplete_rows(parsed, choices, None if choices.missing == "drop" else DROP_TASKS))
-    coding, matrix, _ = ChoiceCoding.learn(
-        parsed, choices.in_time_order() if parsed.has_state else choices, check=False
-    )
+    choices = usable_tasks(parsed, choices, None if choices.missing == "drop" else DROP_TASKS)
+    coding, matrix, _ = ChoiceCoding.learn(parsed, choices, check=False)
     # At zero, a task's information is the covariance of its rows.
     rows = centre_within_tasks(matrix, choices) / np.sqrt(choices.task_sizes)[choices.task_of_row, None]
     root = mean_square_root(rows) * np.sqrt(len(rows))

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from econbayes.analysis.respondents import model_of, summary_of
+from econbayes.analysis.fits import model_of, summary_of
 from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.data.columns import as_labels, as_numbers, label_text
+from econbayes.data.expressions import distinct_levels
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, spread_draws
+from econbayes.inference.model import Arrays, distinct_draws
 from econbayes.models.row_model import RowModel
 from econbayes.models.truth import read_truth
 
@@ -63,13 +64,14 @@ def margins(
         raise ModelError(f"{fault}. {suggestion(unknown[0], known) if names else ''}")
 
     count = int(np.clip(_EVALUATIONS // len(model.rows), *_DRAWS))
-    draws = spread_draws(fit.posterior, min(count, fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"]))
+    draws = distinct_draws(fit.posterior, count)
     if parameters is not None:
         fixed = read_truth(parameters, model.layout)
         draws = {name: fixed[name][None] if name in fixed else own.mean(axis=0)[None] for name, own in draws.items()}
     effects, (levels, points) = _Effects(model, draws, kind), _points(model, at)
     tables = {}
     for key, rows in points:
+        rows.incomplete(model.index_codings, "Fill in those values.")
         labels, values = zip(*(effect for name in names for effect in effects.of(name, rows)), strict=True)
         index = pd.Index(labels, name="effect of")
         if categories := model.response_labels:
@@ -78,7 +80,7 @@ def margins(
     return pd.concat(tables, names=levels) if levels else tables[()]
 
 
-def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], list[tuple[Any, Rows]]]:
+def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], Iterator[tuple[Any, Rows]]]:
     """The names of the index's levels, and for each key the rows to average over."""
     columns = list(dict.fromkeys(model.index_columns))
     if at is None or isinstance(at, Mapping):
@@ -91,15 +93,13 @@ def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[lis
             raise ModelError(f"at= must give from 1 to {_MOST_POINTS:,} combinations of values.")
         keys = list(itertools.product(*grids.values()))
         frames = (model.rows.frame.assign(**dict(zip(grids, key, strict=True))) for key in keys)
-        levels, points = list(grids), [(key, Rows(frame, columns)) for key, frame in zip(keys, frames, strict=True)]
+        levels, points = list(grids), ((key, Rows(frame, columns)) for key, frame in zip(keys, frames, strict=True))
     else:
         frame = read_table(at)
         if len(frame) > _MOST_POINTS or frame.index.has_duplicates:
             raise ModelError(f"A table in at= may have {_MOST_POINTS:,} rows, each with an index of its own.")
         frame = frame.set_axis(frame.index.to_flat_index().map(label_text) if frame.index.nlevels > 1 else frame.index)
-        levels, points = ["row"], [((key,), Rows(frame.iloc[[row]], columns)) for row, key in enumerate(frame.index)]
-    for _, rows in points:
-        rows.incomplete(model.index_codings, "Fill in those values.")
+        levels, points = ["row"], (((key,), Rows(frame.iloc[[row]], columns)) for row, key in enumerate(frame.index))
     return levels, points
 
 
@@ -115,7 +115,9 @@ class _Effects:
         uses = {text: own for text, own in coding.formula.expressions.items() if name in own.columns}
         factors = [text for text in uses if text in coding.levels]
         if factors or name in coding.categorical:
-            levels = coding.levels[factors[0]] if factors else as_labels(fitted.frame[name]).categories.tolist()
+            levels = (
+                coding.levels[factors[0]] if factors else distinct_levels(as_labels(fitted.frame[name]), uses.values())
+            )
             base = getattr(getattr(uses[factors[0]], "contrasts", None), "base", None) if factors else None
             base = next((level for level in levels if level == base), levels[0])
             before = self._mean(rows, name, base)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import expit
 
-from econbayes.analysis.respondents import model_of
+from econbayes.analysis.fits import model_of
 from econbayes.arguments import check_option
 from econbayes.arrays import Floats
 from econbayes.data.scaling import mean_square_root

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from econbayes.analysis.respondents import model_of
+from econbayes.analysis.fits import model_of
 from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Floats
 from econbayes.data.choices import ChoiceData
-from econbayes.data.columns import LAST_CHOICE, as_numbers, find_column, has_column
+from econbayes.data.columns import LAST_CHOICE, as_numbers, find_column, free_name
 from econbayes.errors import ConvergenceWarning, DataError, DataWarning, ModelError, warn
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
-from econbayes.models.choice_tasks import LoyalTasks
 from econbayes.models.hierarchical_logit import HierarchicalLogit
+from econbayes.models.loyal_tasks import LoyalTasks
 
 _PROB = 0.95
 _DRAWS = 4000
@@ -315,8 +315,6 @@ class Study:
 
 def _with_column(choices: ChoiceData, name: str, values: Any, at_start: float | None = None) -> tuple[ChoiceData, str]:
     """The data with these values in the rows in use, under a name that is free."""
-    while has_column(choices.frame, name):
-        name += "_"
-    column = np.zeros(len(choices.frame))
+    name, column = free_name(choices.frame, name), np.zeros(len(choices.frame))
     column[choices.rows] = values
     return choices.with_column(name, column, at_start), name

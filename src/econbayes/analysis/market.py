@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from econbayes.analysis.demand import Demand
-from econbayes.analysis.respondents import ByUnit, Respondents, Segments, model_of
+from econbayes.analysis.fits import model_of
+from econbayes.analysis.respondents import ByUnit, Respondents, Segments
 from econbayes.analysis.shelf import Design, Shelf
 from econbayes.arguments import check_option, whole_number
 from econbayes.arrays import Floats
@@ -19,6 +20,7 @@ from econbayes.errors import DataWarning, ModelError, warn
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
 from econbayes.kernels.describing import QUANTILES
+from econbayes.memory import require_memory
 from econbayes.models.choice import LogitModel
 
 _GRID = 21
@@ -151,8 +153,8 @@ class Market:
         for segment, (own, shares) in enumerate(zip(rows, self._curve(at, np.array(rows)[:, 0]), strict=True)):
             row: dict[str, Any] = dict(zip(("price", "lower", "upper"), own, strict=True))
             for name, draws in ("share", shares[segment]), ("profit", (own[0] - cost) * shares[segment]):
-                ends = interval(draws, self._prob)
-                row |= {name: draws.mean(), f"{name}_lower": ends[0], f"{name}_upper": ends[1]}
+                ends = self._respondents.summary_of(draws[None], pd.Index([name])).iloc[0]
+                row |= {name: draws.mean(), f"{name}_lower": ends["lower"], f"{name}_upper": ends["upper"]}
             tables.append(pd.DataFrame(row | {"at_edge": own[0] in grid[[0, -1]]}, self._shelf.index[[at]]))
         return self._respondents.segments.stack(tables)
 
@@ -216,6 +218,8 @@ class Market:
 
     def _curve(self, at: int, prices: Floats, change: Mapping[str, Any] | None = None) -> Floats:
         name = self._shelf.price_name
+        size = len(prices) * sum(own.nbytes for own in self._shelf.design)
+        require_memory(size, f"A market at {len(prices):,} prices", "Use fewer prices or products.")
         designs: list[Design] = [self._shelf.design_with({at: {**(change or {}), name: price}}) for price in prices]
         return self._demand.shares(designs, at)
 

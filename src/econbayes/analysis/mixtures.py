@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from econbayes.analysis.respondents import model_of
+from econbayes.analysis.fits import model_of
 from econbayes.arrays import Floats
 from econbayes.data.columns import as_numbers
 from econbayes.data.reading import Source, read_table

@@ -1,24 +1,24 @@
 """The units whose draws an analysis averages: their coefficients, their weights and their segments."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from econbayes.analysis.fits import summary_of
 from econbayes.arguments import check_option, check_share, whole_number
 from econbayes.arrays import Array, Floats
 from econbayes.data.columns import as_labels, as_numbers, label_text, positions_of
 from econbayes.data.reading import Source
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import FEW_DRAWS, Fit
-from econbayes.inference.model import spread_draws
-from econbayes.inference.summaries import FILLED, filled_out, interval
+from econbayes.inference.model import distinct_draws, spread_draws
+from econbayes.inference.summaries import FILLED, filled_out
 from econbayes.models.choice import ChoiceModel
 from econbayes.models.hierarchical_logit import HierarchicalLogit
 
 ByUnit = str | Mapping[Any, Any] | pd.Series | None  # a column's name, or values by unit id
-Kind = TypeVar("Kind")
 
 EVERYONE = "all"
 MOST_SEGMENTS = 100
@@ -26,20 +26,6 @@ _NEW_UNITS = 1024
 _NEW_VALUES = 2**25
 _FEWEST_DRAWS = 12
 _VALUES_AT_ONCE = 2**16
-
-
-def model_of(fit: Fit, kind: type[Kind], what: str) -> Kind:
-    """The fit's model, which must be of this kind. Warns if the fit has not converged."""
-    if not isinstance(fit, Fit):
-        raise ModelError(f"This needs a fit, not a {type(fit).__name__}. Call .fit() first.")
-    if not isinstance(fit.model, kind):
-        raise ModelError(f"This needs the fit of {what}, not of a {type(fit.model).__name__}.")
-    fit.warn_unless_converged()
-    return fit.model
-
-
-def choice_model_of(fit: Fit) -> ChoiceModel:
-    return model_of(fit, ChoiceModel, "a choice model")  # type: ignore[type-abstract]
 
 
 def unit_values(model: ChoiceModel, source: ByUnit, unit_data: Source | None, purpose: str) -> "pd.Series[Any]":
@@ -102,14 +88,14 @@ class Respondents:
         self.segments, self.prob, n_units = segments, prob, segments.weights.shape[1]
         self.source = np.arange(n_units)  # the unit of the fit that each stands for
         if not isinstance(model, HierarchicalLogit):
-            own = spread_draws(fit.posterior, min(count, fit.posterior["coef"][..., 0].size))["coef"]
+            own = distinct_draws(fit.posterior, count)["coef"]
             self.coef: Array = np.broadcast_to(own[:, None], (len(own), n_units, own.shape[1]))
         elif population == "sample":
-            self.coef = spread_draws(fit.unit_posterior, min(count, fit.unit_posterior["coef"][..., 0, 0].size))["coef"]
+            self.coef = distinct_draws(fit.unit_posterior, count)["coef"]
         else:
             self.source = np.tile(self.source, -(-_NEW_UNITS // n_units))
             count = min(count, max(_NEW_VALUES // (len(self.source) * len(model.terms)), _FEWEST_DRAWS))
-            components = model.population.components_of(spread_draws(fit.posterior, count))
+            components = model.population.components_of(spread_draws(fit.posterior, model.population.affordable(count)))
             latent = components.spread(np.random.default_rng(fit.seed), model.covariate_matrix[self.source])
             self.coef = model.population.natural(latent)
         self.weights: Floats = segments.weights[:, self.source] * n_units / len(self.source)
@@ -135,12 +121,3 @@ class Respondents:
         if self.are_few:
             draws = np.array([filled_out(own) if np.isfinite(own).all() else np.resize(own, FILLED) for own in draws])
         return summary_of(draws, index, self.prob, ratio)
-
-
-def summary_of(draws: Floats, index: pd.Index, prob: float, ratio: bool = False) -> pd.DataFrame:
-    if ratio:
-        levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
-        ends = np.quantile(draws, levels, axis=-1, method="nearest")
-        return pd.DataFrame(ends.T, index, ["median", "lower", "upper"])
-    columns = [draws.mean(axis=-1), draws.std(axis=-1), *interval(draws, prob)]
-    return pd.DataFrame(np.column_stack(columns), index, ["mean", "sd", "lower", "upper"])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from econbayes.analysis.respondents import model_of
+from econbayes.analysis.fits import model_of
 from econbayes.arguments import whole_number
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError

@@ -9,7 +9,7 @@ import pandas as pd
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.attributes import Attribute
-from econbayes.data.columns import as_numbers, find_column, has_column, label_text, optional_column, positions_of
+from econbayes.data.columns import as_numbers, find_column, has_column, label_text, positions_of
 from econbayes.data.reading import Source, read_table
 from econbayes.errors import DataError, DataWarning, ModelError, listing, suggestion, warn
 from econbayes.models.choice import ChoiceModel
@@ -54,7 +54,7 @@ class Shelf:
             raise DataError(f"The products' index repeats {listing(frame.index[frame.index.duplicated()].unique())}.")
         self.index, self._attributes = frame.index, {own.name: own for own in model.attributes}
         names, alternative = model.coding.formula.table_columns, model.roles["alternative"]
-        of_units = [name for name in names if name not in self._attributes and not optional_column(frame, name, "used")]
+        of_units = [name for name in names if name not in self._attributes and not has_column(frame, name)]
         self.frame = pd.DataFrame(
             {
                 name: find_column(frame, name, "of the products").to_numpy(object)

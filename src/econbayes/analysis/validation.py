@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from econbayes.analysis.fits import choice_model_of
 from econbayes.analysis.new_units import score_new_units
-from econbayes.analysis.respondents import ByUnit, Segments, choice_model_of
+from econbayes.analysis.respondents import ByUnit, Segments
 from econbayes.arrays import Floats
 from econbayes.data.choices import ChoiceData
-from econbayes.data.columns import positions_of
+from econbayes.data.holding import retold
 from econbayes.data.reading import Source
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
@@ -49,14 +50,14 @@ def validate(
     held = data if isinstance(data, ChoiceData) else ChoiceData(data, **model.roles)
     tasks = model.tasks_to_predict(held)
     choices, scores = tasks.choices, {"model": _task_scores(fit, model, tasks, unit_data)}
-    if model.has_data and (model.choices.retold(choices) >= 0).any():
+    if model.has_data and (retold(model.choices, choices) >= 0).any():
         raise DataError("These tasks were in the fit, so they cannot validate it. Hold some out with ChoiceData.split.")
     if isinstance(model, HierarchicalLogit) and model.has_data:
         pooled = MultinomialLogit.like(model)
         scores["pooled logit"] = _task_scores(pooled.fit(seed=fit.seed, progress=False), pooled, tasks, None)
     scores["chance"] = np.array([1 / choices.task_sizes, -np.log(choices.task_sizes)])
 
-    segments, position = Segments(model, by, weights, unit_data), positions_of(choices.unit_ids, model.unit_ids)
+    segments, position = Segments(model, by, weights, unit_data), model.known_units(choices)
     if (position < 0).any() and (by is not None or weights is not None):
         raise DataError("by= and weights= apply to the units of the fit, and these data have others.")
     tables = []
@@ -95,7 +96,7 @@ def holdout(
         raise ModelError('models must map names to unfitted choice models, as in {"one normal": model, ...}.')
     first = next(iter(models.values())).choices
     for name, model in models.items():
-        if model.choices.n_tasks != first.n_tasks or (first.retold(model.choices) < 0).any():
+        if model.choices.n_tasks != first.n_tasks or (retold(first, model.choices) < 0).any():
             raise DataError(f"The model {name!r} has other tasks or choices than the first, so scores cannot compare.")
         if tasks is not None and model.coding.formula.has_state:
             raise ModelError("With last_choice(), tasks cannot be taken from the middle of a history. Use last=.")

@@ -5,34 +5,97 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Annotated, Literal
 
-from cyclopts import CycloptsError, UnusedCliTokensError
+from cyclopts import CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from econbayes.cli.commands import app
+from econbayes.cli.output import AS_JSON, show_error
+from econbayes.cli.results import Switch
 from econbayes.cli.running import BAD_INPUT, BAD_USAGE, UsageError
-from econbayes.errors import ConvergenceWarning, Error
+from econbayes.errors import ConvergenceWarning, DataError, Error
+
+_OUTPUTS = ("out", "checkpoint", "report")
+app.meta.group_parameters = Group("Any command")
+
+
+@app.meta.default
+def _launch(
+    *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    json: Switch = False,
+    decimal: Literal[".", ","] | None = None,
+    dates: Literal["day-first", "month-first", "year-first"] | None = None,
+    codes: Switch = False,
+) -> int:
+    """Bayesian econometrics.
+
+    Args:
+        json: Print the result, or the error, as one JSON object.
+        decimal: The files' decimal mark, where numbers such as 1,200 do not tell.
+        dates: The order in the files' dates, such as 03/09/24.
+        codes: Read Stata's and SPSS's numbers, and not their value labels.
+    """
+    from econbayes.data.reading import Conventions, assuming
+
+    AS_JSON.set(json)
+    command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+    _check_outputs(bound.arguments)
+    with assuming(Conventions(decimal, dates, codes)):
+        return int(command(*bound.args, **bound.kwargs) or 0)
+
+
+def _paths(name: str, value: object) -> Iterator[tuple[str, Path]]:
+    if is_dataclass(value):
+        for field in vars(value).items():
+            yield from _paths(*field)
+    elif isinstance(value, list | tuple):
+        for own in value:
+            yield from _paths(name, own)
+    elif isinstance(value, Path):
+        yield name, value
+
+
+def _check_outputs(arguments: Mapping[str, object]) -> None:
+    """An earlier output may be replaced, but not while it serves as an input."""
+    from econbayes.data.reading import file_and_sheet
+
+    files = [
+        (name, file_and_sheet(path.expanduser())[0].resolve())
+        for argument in arguments.items()
+        for name, path in _paths(*argument)
+    ]
+    for name, file in files:
+        if name in _OUTPUTS and sum(other == file for _, other in files) > 1:
+            raise DataError(f"--{name} names {file.name!r}, which the command also uses, so it is not overwritten.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    return copy_context().run(_main, arguments)
+
+
+def _main(arguments: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show must not lose a fit
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         warnings.simplefilter("ignore", ConvergenceWarning)  # every command prints the verdict itself
         try:
-            command, bound, _ = app.parse_args(arguments, exit_on_error=False)
+            command, bound, _ = app.meta.parse_args(arguments, exit_on_error=False, print_error=False)
             code = command(*bound.args, **bound.kwargs)
             sys.stdout.flush()
             return int(code or 0)
         except CycloptsError as error:
-            if isinstance(error, UnusedCliTokensError):
-                print('A formula goes in quotes, as in "brand + price".', file=sys.stderr)
+            error.verbose, hint = False, ' A formula goes in quotes, as in "brand + price".'
+            show_error(f"{error}{hint * isinstance(error, UnusedCliTokensError)}")
             return BAD_USAGE
         except Error as error:
-            print(f"Error: {error}", file=sys.stderr)
+            show_error(str(error))
             return BAD_USAGE if isinstance(error, UsageError) else BAD_INPUT
         except BrokenPipeError:  # as in `econbayes summary fit.nc | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,6 +10,7 @@ from cyclopts import App, Parameter
 import econbayes as eb
 from econbayes.cli import results
 from econbayes.cli.choice_options import ChoiceOptions, as_mapping
+from econbayes.cli.output import show
 from econbayes.cli.running import BAD_INPUT, DEFAULTS, Sampling, fit_and_show
 
 app = App(name="econbayes", help="Bayesian econometrics.", version=eb.__version__, help_format="plaintext")
@@ -107,7 +108,7 @@ def regression(
     """A linear regression.
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         formula: Such as "log(wage) ~ education + experience".
         errors: Student-t errors make the fit robust to outliers.
         df: Their degrees of freedom; by default 4.
@@ -129,7 +130,7 @@ def tobit(
     """A regression whose outcome is censored at known limits.
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         formula: Such as "hours ~ education + age".
     """
     return fit_and_show(lambda: eb.Tobit(formula, data, _limit(lower), _limit(upper), missing=missing), sampling)
@@ -147,7 +148,7 @@ def sur(data: Path, /, *formulas: str, missing: Missing = "error", sampling: Sam
     """Seemingly unrelated regressions.
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         formulas: One for each outcome, such as "y1 ~ x1" "y2 ~ x2".
     """
     return fit_and_show(lambda: eb.SUR(formulas, data, missing=missing), sampling)
@@ -160,7 +161,7 @@ def normal_mixture(
     """A mixture of normals for some columns.
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         columns: The names of one or more columns of numbers.
         components: How many normals.
     """
@@ -181,7 +182,7 @@ def hierarchical_regression(
     """A regression for each unit, with coefficients from a normal population or a mixture.
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         formula: Such as "log(sales) ~ log(price) + display".
         unit: The column that identifies the unit.
     """
@@ -233,7 +234,7 @@ def ordered_probit(
     """A probit for an outcome in ordered categories.
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         formula: Such as "rating ~ age + education".
         order: For an outcome of text, its values, such as "low<middle<high".
     """
@@ -249,7 +250,7 @@ def multivariate_probit(
     """Probits for several yes-or-no outcomes, with correlated errors.
 
     Args:
-        data: A CSV, TSV or Parquet file.
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         formulas: One for each outcome, such as "y1 ~ x1" "y2 ~ x2".
     """
     return fit_and_show(lambda: eb.MultivariateProbit(formulas, data, missing=missing), sampling)
@@ -283,7 +284,8 @@ def check(data: Path, formula: str = ".", /, *, reading: ChoiceOptions = _LONG) 
         data: The choices, or their design.
         formula: The terms; by default all attributes.
     """
-    print(result := eb.check_design(formula, reading.read(data)))
+    result = eb.check_design(formula, reading.read(data))
+    show(lambda: result, **vars(result))
     return 0 if result.ok else BAD_INPUT
 
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import econbayes as eb
+from econbayes.cli import output
 from econbayes.cli.choice_options import as_mapping
+from econbayes.cli.output import show_fit, verdict_of
 from econbayes.cli.running import NOT_CONVERGED, UsageError, exit_code
 
 if TYPE_CHECKING:
@@ -40,10 +42,7 @@ def summary(file: Path, /, *, prob: float = 0.95, units: Switch = False) -> int:
         prob: The probability that each interval holds.
         units: Print each unit's coefficients instead of the population's.
     """
-    from econbayes.inference.fit import describe
-
-    saved = eb.load(file)
-    print(describe(saved, saved.unit_summary(prob) if units else saved.summary(prob), prob))
+    show_fit(saved := eb.load(file), prob, units)
     return exit_code(saved)
 
 
@@ -76,7 +75,7 @@ def report(
     saved = eb.load(file)
     options: dict[str, Any] = asdict(respondents) | {"title": title, "unit_ids": unit_ids, "prob": prob}
     eb.report(saved, *out, products=products, holdout=holdout_tasks.split(",") if holdout_tasks else held, **options)
-    print(saved.verdict)
+    output.show(lambda: saved.verdict, **verdict_of(saved), written=list(map(str, out)))
     print(f"Wrote {', '.join(map(str, out))}", file=sys.stderr)
     return exit_code(saved)
 
@@ -166,8 +165,9 @@ def inertia(
         seed: Of the shuffle, the simulations and the fits.
     """
     findings = eb.inertia(eb.load(file), price=price, discount=discount, display=display, seed=seed)
-    print(findings)
-    return NOT_CONVERGED if findings["reading"].str.startswith("NOT CONVERGED").any() else 0
+    converged = not findings["reading"].str.startswith("NOT CONVERGED").any()
+    output.show(lambda: findings, converged=converged, table=findings)
+    return 0 if converged else NOT_CONVERGED
 
 
 def margins(
@@ -229,7 +229,8 @@ def table(
     result = eb.table(fits := _load_all(files), statistic=statistic, digits=digits)
     if out:
         result.save(out)
-    print(getattr(result, format)())
+    text = getattr(result, format)()
+    output.show(lambda: text, **verdict_of(*fits.values()), formatted=text)
     return max(map(exit_code, fits.values()))
 
 
@@ -239,8 +240,10 @@ def _load_all(files: tuple[Path, ...]) -> "dict[str, eb.Fit]":
 
 
 def _show(result: "pd.DataFrame", *fits: "eb.Fit") -> int:
-    verdicts = "\n".join(fit.verdict for fit in fits)
-    print(f"{verdicts}\n\n{result.to_string(float_format='{:.6g}'.format)}")
+    fields = verdict_of(*fits)
+    output.show(
+        lambda: f"{fields['verdict']}\n\n{result.to_string(float_format='{:.6g}'.format)}", **fields, table=result
+    )
     return max(map(exit_code, fits))
 
 

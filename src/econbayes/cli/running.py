@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from econbayes.cli.output import show_fit
 from econbayes.errors import Error, Interrupted
 
 if TYPE_CHECKING:
@@ -57,8 +58,7 @@ def fit_and_show(build: Callable[[], "Model"], options: Sampling, then: Callable
     if options.out:
         from econbayes.inference.storage import SAVED_FIT
 
-        if SAVED_FIT.check(options.out) == (options.checkpoint and options.checkpoint.expanduser().resolve()):
-            raise UsageError("--out and --checkpoint must be different files.")
+        SAVED_FIT.check(options.out)
     try:
         fit = build().fit(
             options.chains,
@@ -82,7 +82,7 @@ def fit_and_show(build: Callable[[], "Model"], options: Sampling, then: Callable
         if options.out:
             _save(fit, options.out)
     finally:
-        print(fit)
+        show_fit(fit)
     if then:
         then(fit)
     return exit_code(fit)

@@ -8,7 +8,8 @@ import pandas as pd
 
 from econbayes.data.choice_design import ChoiceCoding
 from econbayes.data.choices import ChoiceData
-from econbayes.data.columns import MOST_VALUES, NOT_SHOWN, label_text
+from econbayes.data.columns import MOST_VALUES, NOT_SHOWN, label_text, varies_within
+from econbayes.data.expressions import distinct_levels
 
 _SAMPLE_ROWS = 500
 
@@ -50,6 +51,10 @@ def find_attributes(coding: ChoiceCoding, choices: ChoiceData) -> list[Attribute
         if not ((np.diff(codes) != 0) & (np.diff(task) == 0)).any():
             continue
         values: list[Any] = [level for level in levels.tolist() if level != NOT_SHOWN]
+        if not is_number and name not in coding.coding.levels:
+            uses = [own for own in coding.formula.expressions.values() if name in own.columns]
+            is_factor = any(own.text in coding.coding.levels for own in uses)
+            values = values if is_factor else distinct_levels(pd.Categorical(values, values), uses)
         if is_number and len(values) > MOST_VALUES:
             decimals = 2 - int(np.floor(np.log10(values[-1] - values[0])))
             values = [values[0], *np.linspace(values[0], values[-1], 5)[1:-1].round(decimals).tolist(), values[-1]]
@@ -66,18 +71,25 @@ def find_attributes(coding: ChoiceCoding, choices: ChoiceData) -> list[Attribute
 def typical_products(coding: ChoiceCoding, choices: ChoiceData, attributes: list[Attribute]) -> pd.DataFrame:
     """A row for each alternative: the mean of each number, and the commonest level of each factor.
 
-    Where alternatives are only positions on a page, their averages mean nothing, and the first task serves.
+    Where alternatives are only positions on a page, their averages mean nothing, and the first task serves. A column
+    that describes the occasion, such as a weekend, is at its own mean or commonest level.
     """
-    columns = tested_rows(coding, choices)[[attribute.name for attribute in attributes]]
+    columns, names = tested_rows(coding, choices), [attribute.name for attribute in attributes]
+    others = columns.drop(columns=names)
+    occasion = {
+        str(name): own.mean() if own.dtype == float else own.mode()[0]
+        for name, own in others.loc[:, varies_within(others, choices.unit_of_row[columns.index])].items()
+    }
+    columns = columns[names]
     if choices.alternative not in columns and not coding.formula.has_state:
         task = choices.task_of_row[columns.index]
-        first: pd.DataFrame = columns[task == task[0]]
+        first: pd.DataFrame = columns[task == task[0]].assign(**occasion)
         return first.set_axis([f"Product {number}" for number in range(1, len(first) + 1)])
     labels = choices.alternative_labels[choices.rows[columns.index]].remove_unused_categories()
     rules = {own.name: "mean" if own.is_number else lambda column: column.mode()[0] for own in attributes}
     index = pd.Index(labels.categories, name=choices.alternative)
     table = columns.groupby(labels.codes).agg(rules) if rules else pd.DataFrame(index=range(len(index)))
-    return table.set_axis(index).assign(**{str(choices.alternative): index}).rename_axis(None)
+    return table.set_axis(index).assign(**occasion, **{str(choices.alternative): index}).rename_axis(None)
 
 
 def products_by_level(attributes: list[Attribute]) -> pd.DataFrame:

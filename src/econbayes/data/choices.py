@@ -3,37 +3,44 @@
 import copy
 import warnings
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from econbayes.arguments import generator
+from econbayes.arguments import Missing, check_missing, generator
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.columns import as_flags, as_labels, as_numbers, find_column, label_text, positions_of
+from econbayes.data.columns import (
+    as_flags,
+    as_labels,
+    as_numbers,
+    find_column,
+    label_text,
+    positions_of,
+    replaced,
+    require_one_spelling,
+    spelling,
+    varies_within,
+)
 from econbayes.data.covariates import UnitRows, unit_locator
-from econbayes.data.holding import held_out_rows
+from econbayes.data.holding import split_choices
 from econbayes.data.parquet import LargeTable
 from econbayes.data.reading import Source, read_table
 from econbayes.data.times import time_ranks
 from econbayes.errors import DataError, DataWarning, ModelError, NothingLeft, report_dropped, suggestion
 
-Missing = Literal["error", "drop"]
 COLUMN_ROLES = ("unit", "task", "alternative", "chosen", "available", "weight", "worst", "question")
+# What reading a table sets.
+_READ = {"frame", "tasks", "units", "rows", "answers", "task_starts", "task_sizes", "task_of_row", "unit_of_task"}
+_READ |= {"unit_ids", "outside_code", "_alternatives", "_offered"}
 DROP_TASKS = 'Correct the data, or pass missing="drop" to leave out those tasks.'
-_NO_ROLES = dict.fromkeys(("alternative", "chosen", "outside", "worst", "question"))
-
-
-def check_missing(missing: str) -> None:
-    if missing not in ("error", "drop"):
-        raise ModelError(f'missing must be "error" or "drop", not {missing!r}.')
 
 
 class ChoiceData:
     """A table with one row for each alternative of each task, in any order.
 
     Args:
-        data: A pandas or polars frame, or the path of a CSV, TSV or Parquet file or of a folder of Parquet files.
+        data: A pandas or polars frame, or the path of any file that `read.table` reads.
         unit: The column that identifies who chose. Without one, every task is a unit of its own.
         task: The column that identifies a task within its unit.
         alternative: The column that names the alternative. In a formula it is always a factor.
@@ -89,7 +96,7 @@ class ChoiceData:
 
         def __getattr__(self, name: str) -> Any:
             """A large table is read whole only once something needs its rows."""
-            if name.startswith("__") or not self.__dict__.get("stored"):
+            if name not in _READ or not self.__dict__.get("stored"):
                 raise AttributeError(f"ChoiceData has no attribute {name!r}")
             self.__dict__.update(ChoiceData(self.stored.whole(), **self.roles()).__dict__)
             return getattr(self, name)
@@ -152,9 +159,9 @@ class ChoiceData:
             ((_, first),) = self.stored.pieces(str(self.unit), self.stored.columns, census[census["piece"] == 0])
             with warnings.catch_warnings(action="ignore", category=DataWarning):
                 return ChoicePiece(first, **self.roles()).attributes
-        used = {label_text(getattr(self, role)) for role in COLUMN_ROLES}
+        used = {spelling(self.frame, getattr(self, role)) for role in COLUMN_ROLES}
         inside = ~self.is_outside
-        varies = self.frame.iloc[self.rows[inside]].groupby(self.task_of_row[inside]).nunique().max() > 1
+        varies = varies_within(self.frame.iloc[self.rows[inside]], self.task_of_row[inside])
         is_counter = [pd.api.types.is_integer_dtype(column) and column.is_unique for _, column in self.frame.items()]
         return [
             label_text(name) for name in varies.index[varies & ~np.array(is_counter)] if label_text(name) not in used
@@ -178,6 +185,7 @@ class ChoiceData:
 
     def in_use(self, columns: list[str], purpose: str) -> pd.DataFrame:
         """Some columns, at `rows`."""
+        require_one_spelling(self.frame, [*filter(None, [self.alternative]), *columns])
         return pd.DataFrame(
             {name: find_column(self.frame, name, purpose).iloc[self.rows].array for name in columns},
             index=pd.RangeIndex(len(self.rows)),
@@ -252,30 +260,7 @@ class ChoiceData:
             tasks: Hold out the tasks with these labels.
             units: Hold out this share of the units, chosen at random by `seed`.
         """
-        # A question that gave two tasks is held out whole.
-        asked = self if self.question is None else self.with_frame(self.frame, task=self.question, **_NO_ROLES)
-        held = held_out_rows(asked, last, tasks, units, seed)
-        if held[self.rows].all() or not held[self.rows].any():
-            raise DataError(f"That would hold out {'every' if held[self.rows].any() else 'no'} task.")
-        return self.with_frame(self.frame[~held]), self.with_frame(self.frame[held])
-
-    def _find_tasks(self, other: "ChoiceData") -> Integers:
-        """For each of the other's tasks, the position of ours with the same unit and label, or −1."""
-        unit = positions_of(other.unit_ids, self.unit_ids)[other.unit_of_task]
-        task = positions_of(other.tasks.categories, self.tasks.categories)[other.task_codes]
-        ours = pd.MultiIndex.from_arrays([self.unit_of_task, self.task_codes])
-        return np.asarray(ours.get_indexer(pd.MultiIndex.from_arrays([unit, task])))
-
-    def retold(self, other: "ChoiceData") -> Integers:
-        """As `_find_tasks`, if all such tasks have the same answers here and there. Otherwise they are new tasks."""
-        at = self._find_tasks(other)
-        same = (self._picks()[at] == other._picks())[at >= 0].all()
-        return at if same else np.full(len(at), -1)
-
-    def _picks(self) -> Integers:
-        """The place in its task of each chosen row."""
-        places = np.arange(1, len(self.rows) + 1) - self.task_starts[self.task_of_row]
-        return np.add.reduceat(places * (self.answers[self.rows] == 1), self.task_starts)
+        return split_choices(self, last, tasks, units, seed)  # type: ignore[return-value]
 
     def shuffled(self, seed: int | None = None) -> Self:
         """The same data, with each unit's tasks in a random order."""
@@ -283,10 +268,7 @@ class ChoiceData:
         column = find_column(self.frame, self.task, "task").iloc[self.rows[self.task_starts][order][self.task_of_row]]
         frame = self.frame.iloc[self.rows]
         frame = frame.reset_index(self.task, drop=True) if self.task in frame.index.names else frame
-        name = next((name for name in frame.columns if str(name).strip() == str(self.task).strip()), self.task)
-        frame = frame.copy()
-        frame[name] = column.array
-        return self.with_frame(frame)
+        return self.with_frame(replaced(frame, self.task, column.array))
 
     def report_dropped(self, already_reported: int) -> None:
         report_dropped(self.dropped_tasks - already_reported, self.n_tasks, "tasks")

@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from econbayes.arrays import Array, Floats, Integers
+from econbayes.data.numerals import DECIMAL_MARKS, NUMBER_LIKE, read_numerals
 from econbayes.errors import DataError, ModelError, suggestion
 
 Locator = Callable[[int], str]  # describes the row at a position, for a message
@@ -20,11 +21,6 @@ NOT_SHOWN = "(not shown)"  # in a factor, no level but the average of its levels
 MOST_VALUES = 12  # a number with more is shown at a few evenly spaced values
 
 _FLAGS = {"1": 1.0, "yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "0": 0.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
-_UNIT = r"(?:[^\w\s]|EUR|USD|GBP|CHF|JPY|CAD|AUD|US\$|R\$|kr\.?)"
-_NUMBER_LIKE = re.compile(rf"{_UNIT}{{0,2}}\s?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\s?{_UNIT}{{0,2}}")
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?")
-POINT_THOUSANDS = re.compile(r"\s*[-+]?(?:\d{1,3}|[1-9]\d{0,2}(?:\.\d{3})+)\s*")
-_THOUSANDS = re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2},\d{3})")
 
 
 def _names(frame: pd.DataFrame) -> list[Any]:
@@ -33,11 +29,34 @@ def _names(frame: pd.DataFrame) -> list[Any]:
     return columns + [name for name in frame.index.names if name is not None and name not in columns]
 
 
+def _matches(names: Sequence[object], name: object) -> list[int]:
+    """Another letter case will do, unless some column has this very one."""
+    texts, wanted = [label_text(own) for own in names], label_text(name)
+    exact = [at for at, text in enumerate(texts) if text == wanted]
+    return exact or [at for at, text in enumerate(texts) if text.casefold() == wanted.casefold()]
+
+
+def spelling(frame: pd.DataFrame, name: object) -> str:
+    """The name as the table has it, if it does."""
+    found = _matches(names := _names(frame), name)
+    return label_text(names[found[0]] if found and name is not None else name)
+
+
+def require_one_spelling(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    """Lest `p` pass for an absent `P`, or a column lose its role under another name."""
+    first: dict[str, str] = {}
+    for name in map(label_text, names):
+        if first.setdefault(own := spelling(frame, name), name) != name:
+            raise DataError(
+                f"Both {first[own]!r} and {name!r} would be the column {own!r}. Spell it one way, or add the other."
+            )
+
+
 def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]":
     if not isinstance(name, Hashable):
         raise DataError(f"One column's name is needed ({purpose}), not a {type(name).__name__}. Join several into one.")
     names = _names(frame)
-    matches = [position for position, column in enumerate(names) if str(column).strip() == str(name).strip()]
+    matches = _matches(names, name)
     if not matches and name in (LAST_CHOICE, LAST_CHOICE[:-2]):
         raise ModelError(f"Write {LAST_CHOICE}, with its brackets, and only in the formula of a logit for choices.")
     if not matches:
@@ -52,14 +71,26 @@ def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]
 
 
 def has_column(frame: pd.DataFrame, name: str) -> bool:
-    return any(str(column).strip() == str(name).strip() for column in _names(frame))
+    return bool(_matches(_names(frame), name))
 
 
-def optional_column(frame: pd.DataFrame, name: str, purpose: str) -> bool:
-    """Whether a column that may be absent is there. One in another letter case must not pass for an absent one."""
-    if any(str(column).strip().casefold() == str(name).strip().casefold() for column in _names(frame)):
-        find_column(frame, name, purpose)
-    return has_column(frame, name)
+def replaced(frame: pd.DataFrame, name: str, values: Any) -> pd.DataFrame:
+    """A copy with these values in the column of that name, or in a new one."""
+    found, result = _matches(frame.columns.tolist(), name), frame.copy(deep=False)
+    result[frame.columns[found[0]] if found else name] = values
+    return result
+
+
+def free_name(frame: pd.DataFrame, name: str) -> str:
+    """For a new column."""
+    while name in map(label_text, _names(frame)):
+        name += "_"
+    return name
+
+
+def varies_within(frame: pd.DataFrame, groups: Integers) -> "pd.Series[bool]":
+    """For each column."""
+    return frame.groupby(groups).nunique().max() > 1
 
 
 def label_text(label: object) -> str:
@@ -135,7 +166,7 @@ def looks_numeric(column: "pd.Series[Any]") -> bool:
     labels = as_labels(column)
     if types.is_numeric_dtype(labels.categories):
         return True
-    numeric = np.array([bool(_NUMBER_LIKE.fullmatch(text)) for text in labels.categories])
+    numeric = np.array([bool(NUMBER_LIKE.fullmatch(text)) for text in labels.categories])
     return (
         bool(numeric.mean() >= 0.5 or numeric[labels.codes[labels.codes >= 0]].mean() >= 0.5) if len(numeric) else True
     )
@@ -150,31 +181,25 @@ def as_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
             f"Column {column.name!r} holds dates. Turn them into a number, such as years, or write C({column.name})."
         )
     labels = as_labels(column)
-    remedy = f"Make the column numeric, or write C({column.name}) if its values are categories."
-    texts = pd.Series([label_text(int(x) if isinstance(x, bool) else x) for x in labels.categories], dtype=object)
-    if texts.str.contains(",").any() and all(map(_DECIMAL_COMMA.fullmatch, texts)):
-        if all(map(_THOUSANDS.fullmatch, texts)):
-            example = texts[texts.str.contains(",")].iloc[0]
-            raise DataError(
-                f"In column {column.name!r}, the comma in {example!r} could mark decimals or thousands. {remedy}"
-            )
-        texts = texts.str.replace(",", ".")
-    elif (
-        not types.is_numeric_dtype(labels.categories)
-        and texts.str.contains(".", regex=False).any()
-        and all(map(POINT_THOUSANDS.fullmatch, texts))
-    ):
-        example = texts[texts.str.contains(".", regex=False)].iloc[0]
-        raise DataError(
-            f"In column {column.name!r}, the point in {example!r} could mark decimals or thousands. {remedy}"
-        )
-    values = pd.to_numeric(texts, errors="coerce").to_numpy(dtype=float)
-    unread = np.append(np.isnan(values) & (texts.str.casefold() != "nan"), False)[labels.codes]
-    if unread.any():
-        row = int(np.argmax(unread))
+    if types.is_numeric_dtype(labels.categories):
+        return np.append(labels.categories.to_numpy(float), np.nan)[labels.codes]  # type: ignore[no-any-return]
+    texts = pd.Series([label_text(label) for label in labels.categories], dtype=object)
+    readings = [read_numerals(texts, mark) for mark in DECIMAL_MARKS]
+    unread = [np.isnan(values) & (texts.str.casefold() != "nan").to_numpy() for values in readings]
+    best = int(unread[1].sum() < unread[0].sum())
+    if unread[best].any():
+        row = int(np.argmax(np.append(unread[best], False)[labels.codes]))
         raise DataError(
             f"Column {column.name!r} is used as numbers, but has the text {label_text(labels[row])!r} "
-            f"in {locate(row)}. {remedy}"
+            f"in {locate(row)}. Make the column numeric, or write C({column.name}) if its values are categories."
         )
-    numbers: Floats = np.append(values, np.nan)[labels.codes]
+    if (differs := np.abs(np.nan_to_num(readings[0]) - np.nan_to_num(readings[1])) > 0).any() and not unread[
+        1 - best
+    ].any():
+        example = texts[differs].iloc[0]
+        raise DataError(
+            f"In column {column.name!r}, the {'comma' if ',' in example else 'point'} in {example!r} could mark "
+            "decimals or thousands. Give the decimal mark, with --decimal or eb.read.table(..., decimal=)."
+        )
+    numbers: Floats = np.append(readings[best], np.nan)[labels.codes]
     return numbers

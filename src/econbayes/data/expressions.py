@@ -7,7 +7,7 @@ ourselves, and nothing outside the tables below can run.
 import ast
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN
 from econbayes.errors import ModelError
 
 MOST_COLUMNS = 500
+_MOST_UNNAMED = 50
 
 _NUMPY_NAMES = "abs ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum sign sin sqrt square where"
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _NUMPY_NAMES.split()}
@@ -223,3 +224,13 @@ def _as_linear(column: "pd.Series[Any]", state: dict[str, Any]) -> Any:
     if "average" not in state:
         state["average"] = float(np.nanmean(numbers[used]))
     return np.where(np.isnan(numbers), state["average"], numbers)[column.cat.codes]
+
+
+def distinct_levels(labels: pd.Categorical, uses: Iterable[Expression]) -> list[Any]:
+    """Of a column of very many labels that is only compared, as in `I(city == "Paris")`: those named, and one other."""
+    levels: list[Any] = labels.categories.tolist()
+    if len(levels) <= _MOST_UNNAMED:
+        return levels
+    texts = " ".join(own.text for own in uses)
+    named = [level for level in levels if repr(level) in texts or f'"{level}"' in texts]
+    return [*[level for level in levels if level not in named][:1], *named]

@@ -9,6 +9,7 @@ import pandas as pd
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.choices import ChoiceData
 from econbayes.data.columns import label_text, positions_of
+from econbayes.data.holding import retold
 
 # A state is the code of an alternative, or one of these.
 UNSEEN = -1  # the unit has bought nothing yet
@@ -63,7 +64,7 @@ class History:
 
     def states_where_retold(self, other: ChoiceData) -> dict[int, str | None]:
         """Where the other data retell ours, our state at the first task of each of their units."""
-        first = self.choices.retold(other)[other.unit_starts]
+        first = retold(self.choices, other)[other.unit_starts]
         return dict(zip(np.flatnonzero(first >= 0).tolist(), self._labels(self.states[first[first >= 0]]), strict=True))
 
 

@@ -1,20 +1,55 @@
-"""Which rows of a table of choices to hold out."""
+"""Holding out part of a table of choices, and telling whether two tables share tasks."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from econbayes.arguments import check_share, generator, whole_number
-from econbayes.arrays import Flags
+from econbayes.arrays import Flags, Integers
 from econbayes.data.columns import positions_of
 from econbayes.errors import DataError, ModelError, suggestion
 
 if TYPE_CHECKING:
     from econbayes.data.choices import ChoiceData
 
+_NO_ROLES = dict.fromkeys(("alternative", "chosen", "outside", "worst", "question"))
 
-def held_out_rows(
+
+def split_choices(
+    choices: "ChoiceData", last: int | None, tasks: Collection[object] | None, units: float | None, seed: int
+) -> tuple["ChoiceData", "ChoiceData"]:
+    # A question that gave two tasks is held out whole.
+    asked = (
+        choices if choices.question is None else choices.with_frame(choices.frame, task=choices.question, **_NO_ROLES)
+    )
+    held, in_use = _held_out_rows(asked, last, tasks, units, seed), choices.rows
+    if held[in_use].all() or not held[in_use].any():
+        raise DataError(f"That would hold out {'every' if held[in_use].any() else 'no'} task.")
+    present = np.isin(choices.units.codes, choices.units.codes[in_use])  # a model may have dropped some units
+    return choices.with_frame(choices.frame[present & ~held]), choices.with_frame(choices.frame[present & held])
+
+
+def retold(ours: "ChoiceData", other: "ChoiceData") -> Integers:
+    """For each of the other's tasks, the position of ours with the same unit and label, or −1.
+
+    If any such task has another answer here than there, all are new tasks.
+    """
+    unit = positions_of(other.unit_ids, ours.unit_ids)[other.unit_of_task]
+    task = positions_of(other.tasks.categories, ours.tasks.categories)[other.task_codes]
+    known = pd.MultiIndex.from_arrays([ours.unit_of_task, ours.task_codes])
+    at = np.asarray(known.get_indexer(pd.MultiIndex.from_arrays([unit, task])))
+    return at if (_picks(ours)[at] == _picks(other))[at >= 0].all() else np.full(len(at), -1)
+
+
+def _picks(choices: "ChoiceData") -> Integers:
+    """The place in its task of each chosen row."""
+    places = np.arange(1, len(choices.rows) + 1) - choices.task_starts[choices.task_of_row]
+    return np.add.reduceat(places * (choices.answers[choices.rows] == 1), choices.task_starts)
+
+
+def _held_out_rows(
     choices: "ChoiceData", last: int | None, tasks: Collection[object] | None, units: float | None, seed: int
 ) -> Flags:
     """For every row of the frame."""

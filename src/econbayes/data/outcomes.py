@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Floats
-from econbayes.data.columns import Locator, as_flags, as_labels, as_numbers, label_text, looks_numeric, positions_of
+from econbayes.data.columns import (
+    Locator,
+    as_flags,
+    as_labels,
+    as_numbers,
+    label_text,
+    looks_numeric,
+    positions_of,
+    replaced,
+)
 from econbayes.data.formula import Formula
 from econbayes.data.rows import Rows
 from econbayes.errors import DataError, listing
@@ -22,15 +31,10 @@ def _bare_column(outcome: Formula, frame: pd.DataFrame) -> "tuple[pd.Series[Any]
     return rows.frame.iloc[:, 0], rows.locate
 
 
-def _replaced(frame: pd.DataFrame, name: str, values: Floats) -> pd.DataFrame:
-    others = [label_text(column) != label_text(name) for column in frame.columns]
-    return frame.loc[:, others].assign(**{name: values})
-
-
 def with_flags(outcome: Formula, frame: pd.DataFrame) -> pd.DataFrame:
     """With a column of yes and no, or of true and false, as ones and zeros."""
     found = _bare_column(outcome, frame)
-    return frame if found is None else _replaced(frame, outcome.columns[0], as_flags(*found))
+    return frame if found is None else replaced(frame, outcome.columns[0], as_flags(*found))
 
 
 def with_ranks(
@@ -45,7 +49,7 @@ def with_ranks(
     (column, locate), labels = found, as_labels(found[0])
     if order is None and not getattr(column.dtype, "ordered", False):
         if looks_numeric(column.astype(object)):
-            return _replaced(frame, outcome.columns[0], as_numbers(column.astype(object), locate)), None
+            return replaced(frame, outcome.columns[0], as_numbers(column.astype(object), locate)), None
         raise DataError(
             f"The outcome {column.name!r} has the values {listing(labels.categories)}, which have no order. "
             "List them from lowest to highest with order=."
@@ -57,7 +61,7 @@ def with_ranks(
         raise DataError(
             f"The outcome {column.name!r} is {label_text(labels[row])!r} in {locate(row)}, which order= does not list."
         )
-    return _replaced(frame, outcome.columns[0], positions), known
+    return replaced(frame, outcome.columns[0], positions), known
 
 
 def check_values(name: str, values: Floats, faulty: Any, locate: Locator, rule: str) -> None:

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Integers
-from econbayes.data.columns import as_labels, find_column
-from econbayes.errors import DataError
+from econbayes.data.columns import as_labels, find_column, label_text, spelling
+from econbayes.errors import DataError, unreadable
 from econbayes.memory import require_memory
 
 SUFFIXES = (".parquet", ".pq")
@@ -28,7 +28,10 @@ _POSITION, _PIECE = "__position", "__piece"
 
 
 def divide_units(n_units: int, n_rows: int) -> Integers:
-    """The bounds of pieces, which become shards. Their number suits any power of two of workers."""
+    """The bounds of pieces, which become shards. Their number suits any power of two of workers.
+
+    Beyond 64 pieces they may be twice the usual size, since each costs time in every trip to the shards.
+    """
     count = max(n_units / _MOST_UNITS_AT_ONCE, n_rows / MOST_ROWS_AT_ONCE, 1)
     count = 2 ** math.ceil(math.log2(count)) if count <= 64 else 64 * math.ceil(count / 128)
     return np.unique(np.arange(count + 1) * n_units // count)
@@ -64,8 +67,7 @@ def connected(path: Path) -> Iterator[Any]:
             own.read_parquet(names, hive_partitioning=path.is_dir(), union_by_name=path.is_dir()).create_view("source")
             yield own
     except (duckdb.Error, OSError) as error:
-        cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
-        raise DataError(f"{path.name} could not be read as a table: {cause}") from error
+        raise unreadable(path, error) from error
 
 
 def read_whole(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
@@ -138,8 +140,8 @@ class LargeTable:
 
     def spellings(self, names: Sequence[str]) -> list[str]:
         """The file's columns that go by these names."""
-        wanted = {str(name).strip() for name in names}
-        return [column for column in self.columns if column.strip() in wanted]
+        wanted = {spelling(self.header, name) for name in names}
+        return [column for column in self.columns if label_text(column) in wanted]
 
     def whole(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         return read_whole(self.checked_path(), None if columns is None else self.spellings(columns))

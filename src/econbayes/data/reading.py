@@ -1,39 +1,76 @@
 """Whatever the user passes as data, as a pandas frame."""
 
-import csv
-import gzip
-import io
-import itertools
 import os
 import re
-import statistics
-import tempfile
-import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from econbayes.data.columns import POINT_THOUSANDS
+from econbayes.arguments import check_option
+from econbayes.data.columns import as_labels
+from econbayes.data.delimited import read_delimited
+from econbayes.data.labelled import LABELLED, read_labelled
+from econbayes.data.numerals import DECIMAL_MARKS, read_numerals
 from econbayes.data.parquet import files_of, read_whole
+from econbayes.data.times import DATE_ORDERS, read_dates
+from econbayes.data.workbooks import WORKBOOKS, read_sheet
 from econbayes.errors import DataError
 
 Source = Any  # a pandas or polars frame, or a path
 
-_NOT_READ = {".xls", ".xlsx", ".xlsm", ".ods", ".dta", ".sav", ".rds", ".rdata", ".json", ".zip", ".nc"}
-_DELIMITERS = "\t;|,"  # the comma comes last, since it may be a decimal mark
-_QUOTED = re.compile(r"\"[^\"]*\"|'")  # kept from the sniffer, which would take its hints from them
-_HEAD_LINES = 200
-_CSV_OPTIONS = {
-    "header": True,
-    "sample_size": -1,  # a sample would round a late 2.5 in a column of whole numbers
-    "na_values": ["", "NA"],
-    "quotechar": '"',
-    "escapechar": '"',
-    "comment": "",
-    "auto_type_candidates": ["BIGINT", "DOUBLE", "VARCHAR"],  # yes/no and dates keep their spelling
-}
+_NOT_READ = {".rds", ".rda", ".rdata", ".sas7bdat", ".json", ".zip", ".nc", ".pkl", ".feather"}
+_SHEET = re.compile(rf"(.+(?:{'|'.join(map(re.escape, WORKBOOKS))}))#(.+)", re.I)
+_ID = r"0\d+|\d{16,}"
+
+
+class Conventions(NamedTuple):
+    """What a table cannot tell about itself."""
+
+    decimal: str | None = None
+    dates: str | None = None
+    codes: bool = False
+
+
+_UNSTATED = Conventions()
+_IN_FORCE = ContextVar("conventions", default=_UNSTATED)
+
+
+@contextmanager
+def assuming(conventions: Conventions) -> Iterator[None]:
+    """For every file that is read meanwhile."""
+    token = _IN_FORCE.set(conventions)
+    try:
+        yield
+    finally:
+        _IN_FORCE.reset(token)
+
+
+def table(
+    data: Source,
+    *,
+    decimal: Literal[".", ","] | None = None,
+    dates: Literal["day-first", "month-first", "year-first"] | None = None,
+    codes: bool = False,
+) -> pd.DataFrame:
+    """A file as every model reads it, with options that settle what is ambiguous.
+
+    Args:
+        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file, or a frame. "book.xlsx#Answers" names a sheet.
+        decimal: The decimal mark, where numbers such as 1,200 do not tell.
+        dates: The order in dates such as 03/09/24.
+        codes: Whether Stata's and SPSS's numbers stay numbers, instead of giving way to their value labels.
+    """
+    for name, value, options in ("decimal", decimal, DECIMAL_MARKS), ("dates", dates, DATE_ORDERS):
+        if value is not None:
+            check_option(name, value, options)
+    with assuming(conventions := Conventions(decimal, dates, codes)):
+        frame = read_table(data)
+    return frame if isinstance(data, str | os.PathLike) else _settled(frame, conventions)
 
 
 def read_table(source: Source) -> pd.DataFrame:
@@ -41,7 +78,7 @@ def read_table(source: Source) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         frame = source.copy(deep=pd.__version__.startswith("2."))  # pandas 3 copies on write
     elif isinstance(source, str | os.PathLike):
-        frame = _read_file(Path(source).expanduser())
+        frame = _settled(_read_file(Path(source).expanduser(), _IN_FORCE.get()), _IN_FORCE.get())
     elif type(source).__module__.startswith("polars") and hasattr(source, "get_columns"):
         frame = pd.DataFrame({column.name: _from_polars(column) for column in source.get_columns()})
     else:
@@ -59,96 +96,45 @@ def _from_polars(column: Any) -> Any:
     return pd.array(column.to_list()) if column.dtype.is_integer() and column.null_count() else column.to_numpy()
 
 
-def _read_file(path: Path) -> pd.DataFrame:
-    import duckdb
+def file_and_sheet(path: Path) -> tuple[Path, str | None]:
+    named = None if path.exists() else _SHEET.fullmatch(path.name)
+    return (path.with_name(named[1]), named[2]) if named else (path, None)
 
+
+def _read_file(path: Path, conventions: Conventions) -> pd.DataFrame:
+    path, sheet = file_and_sheet(path)
+    suffix = path.suffix.lower()
     if files_of(path):
         return read_whole(path)
     if not path.is_file():
         raise DataError(f"There is no file {str(path)!r}." + " That folder has no Parquet files." * path.is_dir())
-    if path.suffix.lower() == ".cho":
+    if suffix == ".cho":
         raise DataError(f"{path.name} is no plain table. Read it with eb.read.cho.")
-    if path.suffix.lower() in _NOT_READ:
-        raise DataError(f"{path.name} is not a CSV, TSV or Parquet file. Save it as one, or pass a DataFrame.")
-    try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            return _read_delimited(connection, path)
-    except (duckdb.Error, OSError, csv.Error) as error:
-        cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
-        raise DataError(f"{path.name} could not be read as a table: {cause}") from error
+    if suffix in _NOT_READ:
+        raise DataError(
+            f"{path.name} is no CSV, TSV, Parquet, Excel, Stata or SPSS file. Save it as one, or pass a DataFrame."
+        )
+    if suffix in WORKBOOKS:
+        return read_sheet(path, sheet)
+    if suffix in LABELLED:
+        return read_labelled(path, conventions.codes)
+    return read_delimited(path, conventions.decimal == ",")
 
 
-def read_text(path: Path) -> str:
-    import charset_normalizer
-
-    try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    except (OSError, EOFError, zlib.error) as error:
-        raise DataError(f"{path.name} could not be read: {getattr(error, 'strerror', None) or error}.") from error
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
-        raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    return str(decoded)
-
-
-def _read_delimited(connection: Any, path: Path) -> pd.DataFrame:
-    import duckdb
-
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder) / "table.csv"
-        with copy.open("w+", encoding="utf-8") as file:
-            file.writelines(line if line.strip() else "\n" for line in io.StringIO(read_text(path), newline=None))
-            file.seek(0)
-            head = list(itertools.islice(file, _HEAD_LINES))
-        delimiter, skip, names = _find_header(head)
-        # Left to itself, DuckDB would skip every row up to one of the wrong length.
-        options = _CSV_OPTIONS | {"sep": delimiter, "skiprows": skip}
-        try:
-            frame: pd.DataFrame = connection.read_csv(str(copy), **options).df()
-        except duckdb.Error:
-            _refuse_ragged_row(copy, path.name, delimiter, skip, len(names))
-            raise
-        decimals = [name for name, column in frame.items() if column.dtype == float]
-        # Ids too long for an integer have been rounded, which would merge them. And where a comma may mark decimals,
-        # 1.440 may be a thousand and more. Such columns stay text, to be judged when they are used.
-        suspect = delimiter == ";" or (delimiter != "," and re.search(r"\d,\d", "".join(head)))
-        if doubtful := [name for name in decimals if suspect or _has_long_ids(frame[name])]:
-            texts = connection.read_csv(str(copy), dtype=dict.fromkeys(doubtful, "VARCHAR"), **options).df()
-            for name in doubtful:
-                if _has_long_ids(frame[name]) or all(map(POINT_THOUSANDS.fullmatch, texts[name].dropna())):
-                    frame[name] = texts[name]
-    # The file's own names, since DuckDB tells repeated ones apart by renaming them.
-    frame.columns = pd.Index([own.strip() or given for own, given in zip(names, frame.columns, strict=True)])
-    return frame.dropna(how="all").reset_index(drop=True)
-
-
-def _find_header(head: list[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of lines above the header, and its cells. A title fills at most half the columns."""
-    sniffer, delimiter = csv.Sniffer(), ","
-    sniffer.preferred = list(_DELIMITERS)
-    with suppress(csv.Error):  # a single column has no delimiter
-        delimiter = sniffer.sniff(
-            _QUOTED.sub("", "".join(line for line in head if line.strip())), _DELIMITERS
-        ).delimiter
-    reader = csv.reader(head, delimiter=delimiter)
-    rows = [(reader.line_num, row, sum(bool(cell.strip()) for cell in row)) for row in reader]
-    if not any(filled for _, _, filled in rows):
-        raise DataError("The data have no rows.")
-    usual = statistics.median(filled for _, _, filled in rows if filled)
-    header = next(index for index, (_, _, filled) in enumerate(rows) if filled > usual / 2)
-    return delimiter, rows[header - 1][0] if header else 0, rows[header][1]
-
-
-def _refuse_ragged_row(copy: Path, name: str, delimiter: str, skip: int, width: int) -> None:
-    with copy.open(encoding="utf-8") as file:
-        reader = csv.reader(file, delimiter=delimiter)
-        for row in reader:
-            if reader.line_num > skip and row and len(row) != width:
-                raise DataError(
-                    f"Line {reader.line_num:,} of {name} has {len(row)} values, but the header in line {skip + 1} "
-                    f"has {width}. Look there for a missing or stray {delimiter!r}, or an unclosed quote."
-                )
-
-
-def _has_long_ids(column: "pd.Series[float]") -> bool:
-    return bool(column.abs().max() >= 2**53 and (column.dropna() % 1 == 0).all())
+def _settled(frame: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
+    """With each column of text as numbers or dates, if all of it reads so under the conventions."""
+    if not (conventions.decimal or conventions.dates):
+        return frame
+    for position, (_, column) in enumerate(frame.items()):
+        if not pd.api.types.is_string_dtype(column.dtype) or not pd.api.types.is_string_dtype(
+            (labels := as_labels(column)).categories
+        ):
+            continue
+        texts = pd.Series(labels.categories, dtype=object)
+        if conventions.dates and (times := read_dates(texts, conventions.dates, str(column.name))) is not None:
+            frame.isetitem(position, times.array.take(labels.codes, allow_fill=True))
+        elif conventions.decimal:
+            numbers = read_numerals(texts, conventions.decimal)
+            if not (np.isnan(numbers).any() or texts.str.fullmatch(_ID).any()):
+                frame.isetitem(position, np.append(numbers, np.nan)[labels.codes])
+    return frame

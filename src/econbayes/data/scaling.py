@@ -121,3 +121,8 @@ def _refuse_collinear(root: Floats, transform: Floats, names: Sequence[str], tol
             f"The terms {listing(main_columns(transform @ weights, root, names))} are collinear: one is a combination "
             "of the others, so their effects cannot be told apart. Remove one of them."
         )
+
+
+def linear_map(rows: Floats, matrix: Floats) -> Floats:
+    """rows · matrix′, with the same rounding however many rows there are, as BLAS does not promise."""
+    return np.asarray(np.einsum("dj,ij->di", rows, matrix))

@@ -11,7 +11,8 @@ from econbayes.errors import DataError
 
 _NUMBER = r"\d+"
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?:[ T,]+(.*))?")
-_READINGS = {"day first": (2, 1, 0), "month first": (2, 0, 1), "year first": (0, 1, 2)}  # where year, month, day stand
+# Where the year, the month and the day stand.
+DATE_ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
 
 
 def time_ranks(labels: pd.Index, name: str) -> Integers:
@@ -21,8 +22,8 @@ def time_ranks(labels: pd.Index, name: str) -> Integers:
     texts = pd.Series(labels.astype(str), dtype=object)
     if (numbers := pd.to_numeric(texts, errors="coerce")).notna().all():
         return _ranks(numbers)
-    if all(parts := [_DAY_AND_MONTH.fullmatch(text) for text in texts]):
-        return _day_and_month_ranks([part.groups("") for part in parts if part], texts, name)
+    if texts.str.fullmatch(_DAY_AND_MONTH).all():
+        return _day_and_month_ranks(texts, name)
     if texts.str.match(r"\d{4}-\d\d?-").all() and (times := _as_times(texts, "ISO8601")).notna().all():
         return _ranks(times)
     # Such as "week 9" or "2024-W9": the same words around one number, or around a year and others.
@@ -52,18 +53,28 @@ def _as_times(texts: "pd.Series[str]", form: str) -> "pd.Series[pd.Timestamp]":
         return pd.to_datetime(texts, format=form, errors="coerce", utc=True)
 
 
-def _day_and_month_ranks(parts: list[tuple[str, ...]], texts: "pd.Series[str]", name: str) -> Integers:
-    clock = _as_times(pd.Series([f"2000-01-01 {own[3]}" for own in parts]), "mixed")
-    readings = {}
-    for reading, (year, month, day) in _READINGS.items():
-        written = pd.Series([f"{own[year]}-{own[month]}-{own[day]}" for own in parts])
-        dates = _as_times(written, "%Y-%m-%d").fillna(_as_times(written, "%y-%m-%d"))
-        if dates.notna().all() and clock.notna().all():
-            readings[reading] = _ranks(dates + (clock - clock.min()))
+def _in_order(texts: "pd.Series[str]", order: str) -> "pd.Series[pd.Timestamp]":
+    parts, (year, month, day) = texts.str.extract(_DAY_AND_MONTH).fillna(""), DATE_ORDERS[order]
+    written, clock = parts[year] + "-" + parts[month] + "-" + parts[day], _as_times("2000-01-01 " + parts[3], "mixed")
+    dates = _as_times(written, "%Y-%m-%d").fillna(_as_times(written, "%y-%m-%d"))
+    return (dates + (clock - pd.Timestamp("2000-01-01", tz="UTC"))).dt.tz_localize(None)
+
+
+def read_dates(texts: "pd.Series[str]", order: str, name: str) -> "pd.Series[pd.Timestamp] | None":
+    """None unless all have the form of 03/09/24."""
+    if not texts.str.fullmatch(_DAY_AND_MONTH).all():
+        return None
+    if (times := _in_order(texts, order)).isna().any():
+        raise DataError(f"{texts[times.isna()].iloc[0]!r} in column {name!r} is no date that is {order}.")
+    return times
+
+
+def _day_and_month_ranks(texts: "pd.Series[str]", name: str) -> Integers:
+    readings = {order: _ranks(times) for order in DATE_ORDERS if (times := _in_order(texts, order)).notna().all()}
     if len({ranks.tobytes() for ranks in readings.values()}) == 1:
         return next(iter(readings.values()))
     fault = f"could be {' or '.join(readings)}" if readings else "are not all valid in any one order of day and month"
     raise DataError(
         f"The day and the month are ambiguous in column {name!r}: its dates, such as {texts[0]!r}, {fault}. "
-        "Write them as 2024-03-09, or convert them with pd.to_datetime(..., format=)."
+        "Write them as 2024-03-09, or give their order with --dates or eb.read.table(..., dates=)."
     )

@@ -1,1 +1,1 @@
-"""The one driver and its result. It knows models only through `model.Model` and `model.Chain`."""
+"""The one driver and its result. It knows models only through `model.Fittable` and `model.Chain`."""

@@ -32,8 +32,8 @@ class Run:
     sampling_time: float
     converged: bool
     verdict: str
-    cautions: Sequence[str] = ()
-    unit_memory: float | None = None
+    cautions: Sequence[str]
+    unit_memory: float | None
 
 
 class Fit:

@@ -129,6 +129,10 @@ def spread_draws(draws: xr.Dataset, count: int) -> dict[str, Array]:
     return {str(name): own.values[at] for name, own in draws.items()}
 
 
+def distinct_draws(draws: xr.Dataset, most: int) -> dict[str, Array]:
+    return spread_draws(draws, min(most, draws.sizes["chain"] * draws.sizes["draw"]))
+
+
 def quantities_of(variable: xr.DataArray, monitored: bool = True) -> Iterator[Quantity]:
     """Each entry of a variable, named like `coef[price]`."""
     labels = [variable[dim].values for dim in variable.dims[2:]]

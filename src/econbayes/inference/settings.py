@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from econbayes.arguments import whole_number
@@ -41,7 +41,7 @@ class Settings:
     seed: int
     max_sweeps: int
     unit_memory: float | None
-    is_seeded: bool = field(compare=False)  # by the user
+    is_seeded: bool  # by the user
 
     @classmethod
     def checked(
@@ -112,6 +112,8 @@ def plan_room(layout: Layout, footprint: Footprint | None, settings: Settings, c
     elif (unit_draws := min(wanted, int(settings.unit_memory * 1e9 / unit_size))) < 2:
         raise ModelError(f"unit_memory must be at least {2 * unit_size / 1e9:.2g}, for two draws a chain.")
     if not footprint:
+        # Relabelling, summaries and saving each copy the draws.
+        require_memory(_OVERHEAD + 3 * draws * size, "This fit", "Ask for fewer draws, or use fewer terms.")
         return Room(draws, unit_draws, "")
 
     state = chains * footprint.state

@@ -1,4 +1,4 @@
-"""Special functions, most of them in lanes. Each is exact to about 1e-14."""
+"""Special functions, most of them in lanes. Each is exact to about 1e-14, but for `digamma`, to 1e-9."""
 
 import math
 

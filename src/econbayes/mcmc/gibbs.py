@@ -161,14 +161,18 @@ class Gibbs(Fittable):
         return {"title": self._title, "posterior": self._layout.posterior}
 
     def fingerprint(self) -> str:
-        """Of the data, and of the functions' own code. What else those read is beyond our sight."""
-        digest = hashlib.sha256()
+        """Of the data, the bounds and the functions' own code. What else those read is beyond our sight."""
+        digest = hashlib.sha256(self.blocks.lower.tobytes() + self.blocks.upper.tobytes())
         for value in self.data:
             is_table = isinstance(value, np.ndarray) and value.dtype != object
             digest.update(value.tobytes() if is_table else repr(value).encode())
         for function in (own for step in self.steps for own in step.functions):
             if code := getattr(function, "__code__", None):
-                numbers = [own for own in code.co_consts if isinstance(own, int | float)]
+                numbers = [
+                    own
+                    for own in code.co_consts + (getattr(function, "__defaults__", None) or ())
+                    if isinstance(own, int | float)
+                ]
                 digest.update(code.co_code + repr((code.co_names, numbers)).encode())
         return digest.hexdigest()
 

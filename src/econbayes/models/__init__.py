@@ -1,1 +1,1 @@
-"""One model a file: its likelihood, default prior, prediction and simulator. Its sampler lies beside it."""
+"""Each model's likelihood, default prior, prediction and simulator. Its sampler lies in a file beside it."""

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import special
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Floats
-from econbayes.data.choices import Missing
 from econbayes.data.formula import split_equation
 from econbayes.data.outcomes import check_flags, with_flags
 from econbayes.data.reading import Source, read_table

@@ -5,8 +5,8 @@ from scipy import special
 
 from econbayes.arrays import Floats
 from econbayes.kernels.censoring import Censoring
-from econbayes.kernels.packing import Seating
-from econbayes.models.smooth_sampler import Laplace, find_mode
+from econbayes.models.laplace import Laplace, find_mode
+from econbayes.models.packing import Seating
 
 
 def censoring_of(rows: Floats, side: Floats, seen: Floats, n_seen: float, mean: Floats, precision: Floats) -> Censoring:

@@ -3,7 +3,6 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self
@@ -12,12 +11,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from econbayes.arguments import check_option
+from econbayes.arguments import Missing, check_missing, check_option
 from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.attributes import Attribute, find_attributes, products_by_level, typical_products
 from econbayes.data.choice_design import ChoiceCoding, incomplete_rows, usable_tasks
-from econbayes.data.choices import COLUMN_ROLES, DROP_TASKS, ChoiceData, Missing, check_missing
-from econbayes.data.columns import LAST_CHOICE, find_column, label_array, label_text, optional_column, positions_of
+from econbayes.data.choices import COLUMN_ROLES, DROP_TASKS, ChoiceData
+from econbayes.data.columns import LAST_CHOICE, find_column, has_column, label_array, label_text, positions_of, replaced
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
 from econbayes.data.history import History, state_codes
@@ -28,7 +27,8 @@ from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import NO_DATA, Arrays, Model, Pointwise
 from econbayes.inference.summaries import interval
-from econbayes.models.choice_tasks import FIRST_TRIPS, Piece, Tasks, tasks_under
+from econbayes.models.choice_tasks import Piece, Tasks
+from econbayes.models.loyal_tasks import FIRST_TRIPS, tasks_under
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
 COEF_SD = 5.0
@@ -165,6 +165,13 @@ class ChoiceModel(Model):
         """Of these units, and perhaps of others."""
         return self._choices
 
+    def known_units(self, choices: ChoiceData) -> Integers:
+        """Each unit's position in the fit, or −1."""
+        # Without a unit column, a task's id names a unit only in the fitted data.
+        if choices is self._choices or None not in (choices.unit, self.roles["unit"]):
+            return positions_of(choices.unit_ids, self.unit_ids)
+        return np.full(choices.n_units, -1)
+
     def with_choices(self, choices: ChoiceData) -> Self:
         """This model, with the same prior and coding, for some of its tasks or another order of them."""
         result = copy.copy(self)
@@ -185,7 +192,7 @@ class ChoiceModel(Model):
 
     def data(self) -> ChoiceData:
         name, frame = self.choices.chosen or "chosen", self.choices.frame.iloc[np.sort(self.choices.rows)]
-        return _reread(frame.assign(**{name: self.observed().values}), self.roles, chosen=name)
+        return _reread(replaced(frame, name, self.observed().values), self.roles, chosen=name)
 
     def with_answers(self, is_chosen: Flags) -> Self:
         result = copy.copy(self)
@@ -217,7 +224,7 @@ class ChoiceModel(Model):
             answers = data.chosen
         else:
             frame, roles = read_table(data), dict(self.roles)
-            roles |= {"weight": None, "question": None, "worst": roles.get("worst")}
+            roles |= {"weight": None, "question": None}
             optional = (
                 "unit",
                 "available",
@@ -226,7 +233,7 @@ class ChoiceModel(Model):
                 *["chosen"] * has_state,
             )
             for role in optional:
-                if roles[role] is not None and not optional_column(frame, roles[role], role):
+                if roles[role] is not None and not has_column(frame, roles[role]):
                     roles[role] = None
             choices, answers = _reread(frame, roles, chosen=None), roles["chosen"] if has_state else None
         if answers is not None and choices.chosen is None:
@@ -251,9 +258,8 @@ class ChoiceModel(Model):
 
     def to_record(self) -> dict[str, Any]:
         record = {"roles": self.roles, "coding": self.coding.to_record(), "transform": self._transform.tolist()}
-        with suppress(DataError):  # a file from before attributes were saved has them only if it has its data
-            record["attributes"] = [asdict(attribute) for attribute in self.attributes]
-            record["unit_weights"] = self.unit_weights.tolist() if self.roles.get("weight") else len(self.unit_weights)
+        record["attributes"] = [asdict(attribute) for attribute in self.attributes]
+        record["unit_weights"] = self.unit_weights.tolist() if self.roles["weight"] else len(self.unit_weights)
         if self.coding.formula.has_state:
             record |= {"first_trip": self.first_trip, "last_states": self.last_states}
         return record
@@ -261,7 +267,7 @@ class ChoiceModel(Model):
     def tables(self) -> dict[str, pd.DataFrame]:
         if self._choices is None:
             return {}
-        roles = [self.roles.get(role) for role in COLUMN_ROLES]
+        roles = [self.roles[role] for role in COLUMN_ROLES]
         names = dict.fromkeys(name for name in roles + self.coding.formula.table_columns if name is not None)
         table = pd.DataFrame(
             {name: find_column(self._choices.frame, name, "saved").array for name in names}, self._choices.frame.index
@@ -277,10 +283,8 @@ class ChoiceModel(Model):
         self._choices = None
         if tables:
             self._choices = ChoiceData.restore(tables["choices"], self.roles, tables["rows"]["position"].to_numpy())
-        if "attributes" in record:
-            self.attributes = [Attribute(**fields) for fields in record["attributes"]]
-            weights = record["unit_weights"]
-            self.unit_weights = np.array(weights) if self.roles.get("weight") else np.ones(weights)
+        self.attributes = [Attribute(**fields) for fields in record["attributes"]]
+        self.unit_weights = (np.array if self.roles["weight"] else np.ones)(record["unit_weights"])
         if self.coding.formula.has_state:
             self.last_states = record["last_states"]
             self._choices = self._choices and self._choices.in_time_order()

@@ -16,7 +16,7 @@ from econbayes.inference.model import Arrays, Dims, Layout
 from econbayes.kernels.describing import QUANTILES
 from econbayes.models.components import Components
 from econbayes.models.constraints import Constraints
-from econbayes.models.population import PopulationModel
+from econbayes.models.population import PopulationModel, mixture_moments
 from econbayes.models.truth import covariance_root, read_truth
 
 _LATENT = {"latent_mean": "component_mean", "latent_cov": "component_cov", "latent_effect": "covariate_effect"}
@@ -81,13 +81,8 @@ class ConstrainedPopulation(PopulationModel):
         slopes = np.where(bound, means, 1)
         covs = np.where(np.outer(bound, bound), np.expm1(np.minimum(cov, _LARGEST_LOG)), cov)
         means, covs = means @ steps, steps.T @ (slopes[..., None] * covs * slopes[..., None, :]) @ steps
-        coef = np.einsum("dc,dck->dk", weights, means)
-        gaps = means - coef[:, None]
-        whole = np.einsum("dc,dcij->dij", weights, covs + gaps[..., None] * gaps[..., None, :])
         result = {
-            "coef": coef,
-            "coef_cov": whole,
-            "coef_sd": np.sqrt(np.maximum(np.diagonal(whole, axis1=1, axis2=2), 0)),
+            **mixture_moments(weights, means, covs),
             "covariate_effect": (effect * np.einsum("dc,dck->dk", weights, slopes)[:, None]) @ steps,
             "weights": weights,
             "component_mean": means,

@@ -18,7 +18,7 @@ from econbayes.data.coding import Block
 from econbayes.data.columns import label_text, positions_of
 from econbayes.errors import ModelError, listing, suggestion
 
-Rows = dict[tuple[str, str], Floats]  # combinations of the coefficients, by name and rule
+Combinations = dict[tuple[str, str], Floats]  # combinations of the coefficients, by name and rule
 Signs = Mapping[str, str] | None
 Orders = Mapping[str, Sequence[object]] | None
 
@@ -70,7 +70,7 @@ def find_constraints(
 ) -> Constraints:
     if not all(isinstance(own, Mapping | None) for own in (signs, orders)):
         raise ModelError('Constraints are mappings, as in signs={"price": "-"} or order={"size": ["S", "M", "L"]}.')
-    finder, rows = _Finder(terms, blocks, attributes), Rows()
+    finder, rows = _Finder(terms, blocks, attributes), Combinations()
     for key, sign in (signs or {}).items():
         if sign not in ("+", "-"):
             raise ModelError(f'The sign of {key!r} must be "+" or "-", not {sign!r}.')
@@ -109,7 +109,7 @@ class _Finder:
     def _has_main_effect(self, name: str) -> bool:
         return any(name in block.ingredients and block.is_main_effect for block in self._blocks)
 
-    def sign(self, key: str, sign: str) -> Rows:
+    def sign(self, key: str, sign: str) -> Combinations:
         attribute, columns = (None, [self._terms.index(key)]) if key in self._terms else self._main_effect(key)
         is_factor = attribute is not None and self._terms[columns[0]].endswith("]")
         values = pd.to_numeric(pd.Series(attribute.levels if attribute else [None]), errors="coerce")
@@ -129,7 +129,7 @@ class _Finder:
         rising = [attribute.levels[at] for at in np.argsort(values)]
         return self.order(key, rising if sign == "+" else rising[::-1])
 
-    def order(self, key: str, levels: Sequence[object]) -> Rows:
+    def order(self, key: str, levels: Sequence[object]) -> Combinations:
         attribute, columns = self._main_effect(key)
         if attribute is None or isinstance(levels, str) or len(levels) < 2:
             raise ModelError(f"An order needs a factor, and a list of two or more of its levels, worst first: {key!r}.")

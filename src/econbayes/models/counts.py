@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Floats
-from econbayes.data.choices import Missing
 from econbayes.data.formula import split_equation
 from econbayes.data.outcomes import check_values
 from econbayes.data.reading import Source, read_table
@@ -18,7 +18,7 @@ from econbayes.errors import ModelError
 from econbayes.inference.model import Arrays, Layout
 from econbayes.kernels.single_index import NEGATIVE_BINOMIAL, POISSON
 from econbayes.models.single_index import IndexModel
-from econbayes.models.smooth_sampler import Coordinates
+from econbayes.models.smooth_sampler import Conversion
 from econbayes.priors.resolved import ResolvedGamma, check_keys, resolve_gamma
 
 _LARGEST_MEAN = 1e15  # of a simulated count
@@ -82,7 +82,7 @@ class Poisson(IndexModel):
         )
         super()._check_outcomes()
 
-    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Coordinates]:
+    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
         columns, prior, _, coordinates = super()._sampler_setup()
         level = np.full(len(columns), self._log_rate)
         return columns, prior, np.linalg.solve(columns.T @ columns, level @ columns), coordinates
@@ -133,9 +133,9 @@ class NegativeBinomial(Poisson):
     def prior_table(self) -> pd.DataFrame:
         return pd.concat([super().prior_table(), pd.DataFrame(self._dispersion.describe(), index=["dispersion"])])
 
-    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Coordinates]:
+    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
         columns, (mean, precision, _), start, (to_user, from_user) = super()._sampler_setup()
-        coordinates = Coordinates(
+        coordinates = Conversion(
             lambda draws: {**to_user(draws), "dispersion": np.exp(draws[:, -1])},
             lambda own: np.append(from_user(own), np.log(own["dispersion"])),
         )

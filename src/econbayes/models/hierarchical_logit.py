@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from econbayes.arguments import check_option
-from econbayes.arrays import Flags, Floats, Integers
+from econbayes.arguments import Missing, check_option
+from econbayes.arrays import Flags, Floats
 from econbayes.data.choice_design import ChoiceCoding, choice_formula, usable_tasks
-from econbayes.data.choices import ChoiceData, Missing
-from econbayes.data.columns import LAST_CHOICE, label_text, positions_of
+from econbayes.data.choices import ChoiceData
+from econbayes.data.columns import LAST_CHOICE, label_text
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
@@ -24,10 +24,11 @@ from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, flat_draws, spre
 from econbayes.inference.summaries import filled_out
 from econbayes.kernels.choice_units import LOG_SCALE
 from econbayes.models.choice import COEF_SD
-from econbayes.models.choice_tasks import FIRST_TRIPS, Piece, Tasks
+from econbayes.models.choice_tasks import Piece, Tasks
 from econbayes.models.constrained_population import ConstrainedPopulation
 from econbayes.models.constraints import Orders, Signs, find_constraints
 from econbayes.models.hierarchical_logit_sampler import LogitChain
+from econbayes.models.loyal_tasks import FIRST_TRIPS
 from econbayes.models.population import find_common, prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.models.shard_data import LogitPacker
@@ -186,13 +187,6 @@ class HierarchicalLogit(UnitChoices):
             first_trip=self.first_trip if has_state else FIRST_TRIPS[0],
         )
 
-    def known_units(self, choices: ChoiceData) -> Integers:
-        """Each unit's position in the fit, or −1."""
-        # Without a unit column, a task's id names a unit only in the fitted data.
-        if choices is self._choices or None not in (choices.unit, self.roles["unit"]):
-            return positions_of(choices.unit_ids, self.unit_ids)
-        return np.full(choices.n_units, -1)
-
     def covariates_of_new(self, choices: ChoiceData, is_new: Flags, unit_data: Source | None) -> Floats:
         """(unit, covariate), with zeros for the other units."""
         rows, covariates = choices.unit_rows.only(is_new), np.zeros((len(is_new), len(self.population.covariates)))
@@ -207,7 +201,8 @@ class HierarchicalLogit(UnitChoices):
             yield from tasks.probabilities(lambda unit: fill(own[:, position[unit]]), position >= 0)
         if (position < 0).any():
             covariates = self.covariates_of_new(tasks.choices, position < 0, unit_data)
-            components = self.population.components_of(spread_draws(fit.posterior, PREDICTIVE_DRAWS))
+            count = self.population.affordable(PREDICTIVE_DRAWS)
+            components = self.population.components_of(spread_draws(fit.posterior, count))
             latent = components.draw(np.random.default_rng(fit.seed), 0 * covariates[0], mirrored=True)
 
             def coef(unit: int) -> Floats:

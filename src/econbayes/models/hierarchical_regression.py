@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.choices import Missing
-from econbayes.data.columns import optional_column, positions_of
+from econbayes.data.columns import has_column, positions_of
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import split_equation
 from econbayes.data.reading import Source, read_table
@@ -135,9 +135,7 @@ class HierarchicalRegression(UnitRegressions):
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         covariates = self._own_covariates(self._covariates.coding.formula.text if self._covariates else None, frame)
-        return (
-            super().predictive_columns(frame) + covariates + [self._unit] * optional_column(frame, self._unit, "unit")
-        )
+        return super().predictive_columns(frame) + covariates + [self._unit] * has_column(frame, self._unit)
 
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
         return super().incomplete(rows, remedy) | (self._unit in rows.frame and rows.lacks(self._unit, remedy))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.choices import Missing
 from econbayes.data.coding import Coding
 from econbayes.data.formula import Formula, split_instruments
 from econbayes.data.reading import Source, read_table

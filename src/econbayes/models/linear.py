@@ -291,6 +291,7 @@ class LinearModel(RowModel):
         return self.layout.label({**parameters, "sigma": np.sqrt(parameters["cov"][0, 0])}, self.layout.posterior)
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
+        self._refuse_transformed_feeds()
         means, root = self._means(self._matrix, parameters["coef"][None]), covariance_root(parameters["cov"][None])
         drawn = self._outcomes_at(self.rows, slice(0, len(means)), means, root, rng)[1][..., 0]
         # Where one outcome is among another's terms, the latter follows its new value.
@@ -300,6 +301,16 @@ class LinearModel(RowModel):
         if not feeds.any():
             return drawn
         return np.asarray(np.linalg.solve((np.eye(len(feeds)) - feeds).T, (drawn - self._observed @ feeds).T).T)
+
+    def _refuse_transformed_feeds(self) -> None:
+        sources = [set(own.formula.columns) for own in self._responses]
+        for at, formula in enumerate(own.formula for own in self._designs):
+            for term, factors in formula.terms.items():
+                read = {name for text in factors for name in formula.expressions[text].columns}
+                if term not in self.outcomes and any(own <= read for own in sources[:at] + sources[at + 1 :]):
+                    raise ModelError(
+                        f"The term {term!r} transforms another equation's outcome, so this system cannot be simulated."
+                    )
 
     @property
     def _fed_columns(self) -> dict[int, tuple[int, int]]:
@@ -355,7 +366,7 @@ class LinearModel(RowModel):
             "coef": self._prior.coef,
             "cov" if self.several_outcomes else "variance": self._prior.errors,
         }
-        return [key for key, own in parts.items() if own.flat or not (own.stated or self._prior.stated)]
+        return [key for key, own in parts.items() if own.flat or not own.stated]
 
     def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
         """Of some rows' outcomes, from their standardised residuals (row, outcome, draw)."""

@@ -15,6 +15,7 @@ from econbayes.priors.resolved import (
     Keys,
     ResolvedCovariance,
     ResolvedNormal,
+    in_order,
     resolve_covariance,
     resolve_errors,
     resolve_normal,
@@ -38,7 +39,11 @@ class LinearPrior:
     coef: ResolvedNormal  # outcome by outcome; if conjugate, its covariance is Σ ⊗ the first outcome's block
     errors: ResolvedCovariance
     coef_cov: ResolvedCovariance | None  # replaces the covariance of `coef`
-    stated: bool  # whether the user chose all of it
+
+    @property
+    def stated(self) -> bool:
+        """Whether the user chose all of it."""
+        return self.coef.stated and self.errors.stated
 
     @classmethod
     def resolve(
@@ -67,13 +72,12 @@ class LinearPrior:
             root = data.residual_root.T * np.sqrt(data.n_rows * (df + size) / max(spare - df, 1))
             width = COEF_SD * (data.units / np.linalg.norm(data.residual_root, axis=0)).max()
             coef = ResolvedNormal(mean, width * block_diag(*data.transforms), conjugate=True)
-            return cls(coef, ResolvedCovariance(df, root, *ungrouped), None, False)
+            return cls(coef, ResolvedCovariance(df, root, *ungrouped), None)
 
         same_terms = all(len(transform) == size for transform in data.transforms)
         if isinstance(own, Normal) and can_be_exact and np.shape(own.cov) == (size, size) != (len(keys), len(keys)):
             names = [str(entry[0]).removeprefix(f"{outcomes[0]}~") for entry in keys[:size]]
-            labelled = isinstance(own.cov, pd.DataFrame) and set(own.cov.index) == set(own.cov.columns) == set(names)
-            own = replace(own, cov=np.kron(np.eye(n_outcomes), own.cov.loc[names, names] if labelled else own.cov))
+            own = replace(own, cov=np.kron(np.eye(n_outcomes), in_order(own.cov, names, "The prior cov of 'coef'")))
         coef = resolve_normal("coef", own, default, keys, (n_outcomes, size) if same_terms and n_outcomes > 1 else None)
         if coef.conjugate:
             errors = ResolvedCovariance(
@@ -100,7 +104,7 @@ class LinearPrior:
             coef = ResolvedNormal(np.zeros(len(keys)), default.root)
             fallback = ResolvedCovariance.half_t(ERROR_HALF_T[0], default.root, np.arange(len(keys)))
             coef_cov = resolve_covariance("coef_cov", stated["coef_cov"], fallback, keys)
-        return cls(coef, errors, coef_cov, coef.stated and errors.stated)
+        return cls(coef, errors, coef_cov)
 
     def log_density(self, coef: Floats, sigma: float) -> float:
         """Of one outcome's coefficients and its error's sd, up to a constant."""
@@ -123,11 +127,10 @@ class LinearPrior:
         return pd.concat([coef, pd.DataFrame({f"{family} scale": scale}, index=sigmas)])
 
     def to_record(self) -> dict[str, Any]:
-        parts = {name: (part := getattr(self, name)) and part.to_record() for name in ("coef", "errors", "coef_cov")}
-        return parts | {"stated": self.stated}
+        return {name: (part := getattr(self, name)) and part.to_record() for name in ("coef", "errors", "coef_cov")}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         coef_cov = record["coef_cov"] and ResolvedCovariance.from_record(record["coef_cov"])
         errors = ResolvedCovariance.from_record(record["errors"])
-        return cls(ResolvedNormal.from_record(record["coef"]), errors, coef_cov, record["stated"])
+        return cls(ResolvedNormal.from_record(record["coef"]), errors, coef_cov)

@@ -1,6 +1,5 @@
 """The multinomial logit, with one set of coefficients for everybody."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -8,14 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Floats
-from econbayes.data.choice_design import choice_formula
-from econbayes.data.choices import ChoiceData, Missing
+from econbayes.data.choice_design import centre_within_tasks, choice_formula
+from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import term_keys
 from econbayes.data.columns import label_array
 from econbayes.data.reading import Source
-from econbayes.data.scaling import standardise
-from econbayes.errors import DataWarning, ModelError
+from econbayes.data.scaling import mean_square_root, standardise
+from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of
 from econbayes.models.choice import COEF_SD, ChoiceModel, LogitModel
@@ -61,9 +61,16 @@ class MultinomialLogit(LogitModel):
 
     @classmethod
     def like(cls, model: ChoiceModel) -> Self:
-        """With another model's formula and data, which have had their warnings."""
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            return cls(model.coding.formula.text, model.choices, first_trip=model.first_trip)
+        """With another model's data and coding, and a weak prior. The data may be too few to tell every term."""
+        root = mean_square_root(centre_within_tasks(model.tasks.matrix, model.choices))
+        scales = np.where(root.any(axis=0), np.linalg.norm(root, axis=0), 1)
+        _, sizes, directions = np.linalg.svd(root / scales)
+        pooled = object.__new__(cls)
+        pooled.roles, pooled.first_trip, pooled.coding = model.roles, model.first_trip, model.coding
+        pooled._choices = model.choices
+        pooled._transform = directions.T / np.where(sizes > 1e-8, sizes, 1) / scales[:, None]
+        pooled._prior = ResolvedNormal(np.zeros(len(model.terms)), COEF_SD * pooled._transform)
+        return pooled
 
     @property
     def layout(self) -> Layout:

@@ -8,10 +8,11 @@ from econbayes.arrays import Floats
 from econbayes.kernels.first_state import new_scratch
 from econbayes.kernels.lanes import WIDTH
 from econbayes.kernels.logit import new_workspace
-from econbayes.kernels.packing import Seating, pack_choices, pack_openings
 from econbayes.kernels.pooled import PooledTarget
 from econbayes.models.choice_tasks import Tasks
-from econbayes.models.smooth_sampler import Coordinates, SmoothChain, find_mode, linear_map, smooth_chains
+from econbayes.models.laplace import find_mode
+from econbayes.models.packing import Seating, pack_choices, pack_openings
+from econbayes.models.smooth_sampler import Conversion, SmoothChain, smooth_chains
 
 _TASKS_A_LANE = 16  # keeps a block in the processor's cache
 
@@ -45,9 +46,7 @@ def pooled_chains(
             axis=0
         ), weighted.T @ differences - expected.T @ expected + precision
 
-    coordinates = Coordinates(
-        lambda draws: {"coef": linear_map(draws, transform)}, lambda own: np.linalg.solve(transform, own["coef"])
-    )
+    coordinates = Conversion.linear(transform)
     laplace = find_mode(density, slopes, np.zeros(len(mean)))
     targets = [
         PooledTarget(panel, openings, mean, precision, new_workspace(panel), new_scratch(openings)) for _ in seeds

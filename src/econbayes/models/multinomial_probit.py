@@ -7,19 +7,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Floats, Integers
 from econbayes.data.choice_design import choice_formula
-from econbayes.data.choices import ChoiceData, Missing
+from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import term_keys
-from econbayes.data.columns import LAST_CHOICE, label_array, label_text, positions_of
+from econbayes.data.columns import LAST_CHOICE, label_text, positions_of
 from econbayes.data.reading import Source
 from econbayes.data.scaling import standardise
 from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Pointwise, Quantity, quantities_of, spread_draws
+from econbayes.inference.model import Arrays, Chain, Pointwise, Quantity, quantities_of, spread_draws
 from econbayes.models.choice import COEF_SD, ChoiceModel
 from econbayes.models.choice_tasks import Piece, Tasks
-from econbayes.models.latent_sampler import RAW_DIMS, LatentPrior
+from econbayes.models.latent_prior import RAW_DIMS, LatentModel, LatentPrior
 from econbayes.models.orthants import log_orthant
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys
@@ -28,7 +29,7 @@ MOST_ALTERNATIVES = 30
 _TASKS_AT_ONCE = 500
 
 
-class MultinomialProbit(ChoiceModel):
+class MultinomialProbit(ChoiceModel, LatentModel):
     """The alternative with the highest utility is chosen. Less the base's, the utilities are (xⱼ − x_base)′β + eⱼ,
     where a task's errors are N(0, Σ). The sweep is that of `MultivariateProbit`, with five
     scans of its first two steps, and one scale for all equations.
@@ -83,16 +84,11 @@ class MultinomialProbit(ChoiceModel):
         self._check_separation(root, self._transform, flat=False)
 
     @property
-    def layout(self) -> Layout:
-        labels = label_array(self._alternatives[:-1])
-        coords = {"term": label_array(self.terms), "row": labels, "column": labels}
-        return Layout(coords, {"coef": ("term",), "cov": ("row", "column")} | RAW_DIMS)
+    def _equations(self) -> list[str]:
+        return self._alternatives[:-1]
 
     def title(self) -> str:
         return f"{super().title()}\nBase: {self._alternatives[-1]}"
-
-    def prior_table(self) -> pd.DataFrame:
-        return self._prior.table(self.terms, self._alternatives[:-1])
 
     def _grid(self, tasks: Tasks) -> tuple[Integers, Floats]:
         """Each task's row for each alternative, or −1, and the design (task, alternative, term) less the base's."""
@@ -108,8 +104,7 @@ class MultinomialProbit(ChoiceModel):
         origin = np.where(rows[:, -1] < 0, choices.task_starts, rows[:, -1])
         return rows, (tasks.matrix[rows] - tasks.matrix[origin, None]) * (rows >= 0)[..., None]
 
-    @staticmethod
-    def _normalise(coef: Floats, cov: Floats) -> Arrays:
+    def _normalise(self, coef: Floats, cov: Floats) -> Arrays:
         return {"coef": coef / np.sqrt(cov[..., 0, :1]), "cov": cov / cov[..., :1, :1]}
 
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
@@ -154,13 +149,6 @@ class MultinomialProbit(ChoiceModel):
         for pieces in self._log_chances(self.tasks, draws, only_chosen=True):
             yield from (piece for piece in pieces if len(piece[0]))
 
-    def log_likelihood(self, parameters: Arrays) -> float:
-        draws = self._normalise(parameters["raw_coef"][None], parameters["raw_cov"][None])
-        return float(sum(own.sum() for _, own in self._log_chosen(draws)))
-
-    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        return self._prior.log_priors(draws)
-
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
         fixed = read_truth(given, self.layout, RAW_DIMS)
         if "cov" in fixed and not np.isclose(check_covariance(fixed["cov"])[0, 0], 1):
@@ -175,11 +163,6 @@ class MultinomialProbit(ChoiceModel):
         rows, utility = self._grid(self.tasks)[0], np.pad(parameters["latent"].T, [(0, 0), (0, 1)])
         best = rows[np.arange(len(rows)), np.where(rows < 0, -np.inf, utility).argmax(axis=1)]
         return self.with_answers(np.isin(np.arange(len(self.choices.rows)), best))
-
-    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        return self.layout.label(
-            {**parameters, **self._normalise(parameters["raw_coef"], parameters["raw_cov"])}, self.layout.posterior
-        )
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"prior": self._prior.to_record(), "alternatives": self._alternatives}

@@ -9,9 +9,8 @@ import xarray as xr
 from scipy import special
 from scipy.linalg import block_diag
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Floats, Integers
-from econbayes.data.choices import Missing
-from econbayes.data.columns import label_array
 from econbayes.data.formula import split_equation
 from econbayes.data.outcomes import check_flags, with_flags
 from econbayes.data.reading import Source, read_table
@@ -20,9 +19,9 @@ from econbayes.data.scaling import main_columns, mean_square_root, standardise
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Pointwise, Quantity, quantities_of, spread_draws
+from econbayes.inference.model import Arrays, Chain, Pointwise, Quantity, quantities_of, spread_draws
 from econbayes.models.binary import PERFECT_PREDICTION, Probit
-from econbayes.models.latent_sampler import RAW_DIMS, LatentPrior
+from econbayes.models.latent_prior import RAW_DIMS, LatentModel, LatentPrior
 from econbayes.models.orthants import log_orthant
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.systems import check_size, refuse_simultaneous
@@ -30,7 +29,7 @@ from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys
 
 
-class MultivariateProbit(RowModel):
+class MultivariateProbit(RowModel, LatentModel):
     """yⱼ = 1 where zⱼ = xⱼ′βⱼ + eⱼ is positive, and a row's errors are N(0, Σ). A Gibbs sweep draws
 
     1. each zⱼ from its truncated normal;
@@ -86,13 +85,8 @@ class MultivariateProbit(RowModel):
         super()._check_outcomes()
 
     @property
-    def layout(self) -> Layout:
-        labels = label_array(self.outcomes)
-        coords = {"term": label_array(self.terms), "row": labels, "column": labels}
-        return Layout(coords, {"coef": ("term",), "cov": ("row", "column")} | RAW_DIMS)
-
-    def prior_table(self) -> pd.DataFrame:
-        return self._prior.table(self.terms, self.outcomes)
+    def _equations(self) -> list[str]:
+        return self.outcomes
 
     def _normalise(self, coef: Floats, cov: Floats) -> Arrays:
         sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
@@ -145,11 +139,6 @@ class MultivariateProbit(RowModel):
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
         return np.asarray(parameters["latent"].T > 0, dtype=float)
 
-    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        return self.layout.label(
-            {**parameters, **self._normalise(parameters["raw_coef"], parameters["raw_cov"])}, self.layout.posterior
-        )
-
     def log_likelihoods(self, draws: Arrays) -> Pointwise:
         patterns, pattern = np.unique(self._observed, axis=0, return_inverse=True)
         for at, signs in enumerate(2 * patterns - 1):
@@ -158,13 +147,6 @@ class MultivariateProbit(RowModel):
                 distinct, back = np.unique(self._matrix[rows], axis=0, return_inverse=True)
                 means = self._means(distinct, draws["coef"]).swapaxes(1, 2) * signs
                 yield rows, log_orthant(means, draws["cov"] * np.outer(signs, signs))[back.ravel()]
-
-    def log_likelihood(self, parameters: Arrays) -> float:
-        draws = self._normalise(parameters["raw_coef"][None], parameters["raw_cov"][None])
-        return float(sum(own.sum() for _, own in self.log_likelihoods(draws)))
-
-    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        return self._prior.log_priors(draws)
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"prior": self._prior.to_record(), "transform": self._transform.tolist()}

@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.choices import Missing
 from econbayes.data.coding import find_missing
-from econbayes.data.columns import as_numbers, label_array, optional_column
+from econbayes.data.columns import as_numbers, has_column, label_array
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
@@ -28,8 +28,8 @@ from econbayes.inference.model import (
     quantities_of,
     spread_draws,
 )
-from econbayes.kernels.packing import Seating
 from econbayes.models.normal_mixture_sampler import NAMES, MixtureChain
+from econbayes.models.packing import Seating
 from econbayes.models.population import MOST_VARYING, PopulationModel, prior_names, quartiles_of
 from econbayes.models.population_state import Coordinates
 from econbayes.models.relabelling import match_components
@@ -179,7 +179,7 @@ class NormalMixture(RowModel):
                 yield from quantities_of(variable, monitored=False)
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
-        return [name for name in self.outcomes if optional_column(frame, name, "a column of the mixture")]
+        return [name for name in self.outcomes if has_column(frame, name)]
 
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
         return find_missing(pd.DataFrame(self.values_of(rows), columns=rows.frame.columns), rows.locate, remedy)

@@ -6,10 +6,10 @@ from econbayes.arrays import Flags, Floats
 from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels.compiling import entry_point, integer
 from econbayes.kernels.describing import PopulationDraws, UserMapping, record_population
-from econbayes.kernels.packing import Seating
 from econbayes.kernels.population import Population, PopulationPrior
 from econbayes.kernels.population_sweep import draw_population
 from econbayes.kernels.units import Units
+from econbayes.models.packing import Seating
 from econbayes.models.population_state import Coordinates
 from econbayes.models.shards import start_units
 

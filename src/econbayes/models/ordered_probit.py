@@ -11,14 +11,15 @@ import pandas as pd
 from scipy import special
 from scipy.linalg import block_diag
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Floats
-from econbayes.data.choices import Missing
 from econbayes.data.coding import term_keys
 from econbayes.data.columns import label_array, label_text
 from econbayes.data.formula import split_equation
 from econbayes.data.outcomes import MOST_CATEGORIES, with_ranks
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
+from econbayes.data.scaling import linear_map
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Layout, spread_draws
@@ -27,7 +28,7 @@ from econbayes.kernels.single_index import PROBIT
 from econbayes.models.binary import PERFECT_PREDICTION
 from econbayes.models.orthants import log_normal_mass
 from econbayes.models.single_index import IndexModel
-from econbayes.models.smooth_sampler import Coordinates, linear_map
+from econbayes.models.smooth_sampler import Conversion
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 _CUTPOINT_SD = 10.0
@@ -118,7 +119,7 @@ class OrderedProbit(IndexModel):
         own = pd.DataFrame({"mean": self._cutpoints.mean, "sd": self._cutpoints.sd}, names)
         return pd.concat([super().prior_table(), own])
 
-    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Coordinates]:
+    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
         own, size, count = self._transform[1:, 1:], len(self.terms), len(self.categories) - 1
         # The sampler's columns are centred, so its cutpoints are those at the average row.
         transform = block_diag(own, np.eye(count))
@@ -139,7 +140,7 @@ class OrderedProbit(IndexModel):
         counts = np.bincount(self._observed[:, 0].astype(int), minlength=count + 1) + 0.5
         start = from_user({"coef": np.zeros(size), "cutpoints": special.ndtri(counts.cumsum()[:-1] / counts.sum())})
         prior = mean.astype(float), whitener.T @ whitener, np.zeros(3)
-        return self._matrix @ self._transform[:, 1:], prior, start, Coordinates(to_user, from_user)
+        return self._matrix @ self._transform[:, 1:], prior, start, Conversion(to_user, from_user)
 
     def index_coefficients(self, draws: Arrays) -> Floats:
         return np.pad(draws["coef"], [(0, 0), (1, 0)])

@@ -36,6 +36,7 @@ from econbayes.priors.resolved import (
 MOST_COMPONENTS = 50
 MOST_VARYING = 200
 MOST_EFFECTS = 2500
+_COVARIANCE_VALUES = 2**25
 
 # The defaults. A mixture's are tighter, since a nearly empty component would otherwise wander for ever.
 _ONE_NORMAL_HALF_T = (2.0, 2.5)  # df and scale
@@ -82,6 +83,14 @@ def find_common(common: str | Collection[str] | None, blocks: Sequence[Block], n
             f"{len(names) - len(found)} coefficients vary by unit; the limit is {MOST_VARYING}. Make some common."
         )
     return sorted(found)
+
+
+def mixture_moments(weights: Floats, means: Floats, covs: Floats) -> dict[str, Floats]:
+    """Any axes before the component's are kept."""
+    mean = np.einsum("...c,...ck->...k", weights, means)
+    gaps = means - mean[..., None, :]
+    cov = np.einsum("...c,...cij->...ij", weights, covs + gaps[..., None] * gaps[..., None, :])
+    return {"coef": mean, "coef_cov": cov, "coef_sd": np.sqrt(np.maximum(np.diagonal(cov, axis1=-2, axis2=-1), 0))}
 
 
 def quartiles_of(quantiles: xr.DataArray) -> Iterator[Quantity]:
@@ -313,10 +322,7 @@ class PopulationModel:
         return fixed
 
     def label_parameters(self, parameters: Arrays, unit_ids: Array) -> xr.Dataset:
-        weights, mean = parameters["weights"], parameters["component_mean"]
-        gaps = mean - weights @ mean
-        cov = np.tensordot(weights, parameters["component_cov"] + gaps[:, :, None] * gaps[:, None, :], axes=1)
-        values = {**parameters, "coef": weights @ mean, "coef_cov": cov, "coef_sd": np.sqrt(np.diag(cov))}
+        values = {**parameters, **mixture_moments(*(parameters[name] for name in _COMPONENT_DIMS))}
         dims = {name: own for name, own in self.dims().items() if name in values} | {"unit_coef": ("unit", "term")}
         dims |= {"unit_component": ("unit",)} if self.components > 1 else {}
         return Layout(self.coords() | {"unit": unit_ids}, dims).label(values, dims)
@@ -329,6 +335,10 @@ class PopulationModel:
             weights, means, covs = np.ones((len(draws["coef"]), 1)), draws["coef"][:, None], draws["coef_cov"][:, None]
         effects = draws["covariate_effect"] if self.covariates else np.zeros((len(means), 0, len(self.terms)))
         return Components(weights, means, covs, effects, self.varying)
+
+    def affordable(self, count: int) -> int:
+        """So many draws of the components, or fewer where their covariances are very large."""
+        return min(count, max(_COVARIANCE_VALUES // (self.components * len(self.terms) ** 2), 100))
 
     def marginal_density(self, draws: Arrays, term: int, points: Floats, blur: float) -> Floats:
         """Of one varying coefficient plus noise with sd `blur`: (point, draw)."""

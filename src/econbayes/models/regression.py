@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.choices import Missing
 from econbayes.data.formula import split_equation
 from econbayes.data.reading import Source, read_table
 from econbayes.errors import ModelError

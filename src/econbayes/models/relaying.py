@@ -30,7 +30,7 @@ class _Errands:
         if operation == Operation.CARRY_DEVIATIONS and number == START and self._start is not None:
             sums, self._start = self._start, None
             return sums
-        population = Population(*(array.copy() for array in self._population))
+        population = Population._make(array.copy() for array in self._population)
         self._waiting.append((population, operation, number, given.copy()))
         if operation in _UNANSWERED:
             return np.zeros((1, 1, 1))

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import Missing, check_missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.choices import Missing, check_missing
 from econbayes.data.coding import Coding
 from econbayes.data.columns import label_array
 from econbayes.data.formula import Formula
@@ -22,9 +22,11 @@ from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import NO_DATA, PREDICTIVE_DRAWS, Arrays, Model
 from econbayes.inference.summaries import interval
+from econbayes.memory import require_memory
 from econbayes.priors.resolved import Keys
 
 # The default prior sd of a standardised coefficient, in sds of the outcome.
+_BYTES_A_VALUE = 24  # of a design, with the copies that a sampler makes
 COEF_SD = 20.0
 # The default half-t prior of an error's sd: its df, and its scale in sds of the outcome.
 ERROR_HALF_T = (2.0, 2.5)
@@ -115,6 +117,9 @@ class RowModel(Model):
 
     @cached_property
     def _matrix(self) -> Floats:
+        width = sum(len(own.names) for own in self._designs)
+        job = f"A design of {len(self.rows):,} rows and {width} columns"
+        require_memory(_BYTES_A_VALUE * len(self.rows) * width, job, "Use fewer terms, or a sample of the rows.")
         return self.rows.matrix(self._designs)
 
     @property

@@ -15,8 +15,9 @@ from econbayes.data.rows import Rows
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.kernels.choice_units import ChoicePanel
 from econbayes.kernels.normal_units import NormalPanel
-from econbayes.kernels.packing import OpeningRows, Seating, pack_choices, pack_openings
-from econbayes.models.choice_tasks import Tasks, tasks_under
+from econbayes.models.choice_tasks import Tasks
+from econbayes.models.loyal_tasks import tasks_under
+from econbayes.models.packing import OpeningRows, Seating, pack_choices, pack_openings
 from econbayes.models.shards import HeldShard
 
 Packing = Callable[[], tuple[Any, Seating]]  # holds one shard's rows, and lays them out in lanes

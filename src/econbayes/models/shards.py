@@ -13,12 +13,12 @@ from econbayes.kernels.lanes import WIDTH, aligned_zeros
 from econbayes.kernels.likelihoods import AnyPanel
 from econbayes.kernels.normal_units import NormalPanel
 from econbayes.kernels.operations import serve
-from econbayes.kernels.packing import Seating
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import new_streams
 from econbayes.kernels.shard import Likelihood, Shard, Trial, UnitTuning
 from econbayes.kernels.unit_moves import LONGEST_STEP
 from econbayes.kernels.units import Units
+from econbayes.models.packing import Seating
 
 Request = tuple[Population, int, float, Floats]  # the operation goes by its number, which Numba takes in more quickly
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.choices import Missing
 from econbayes.data.coding import Coding, term_keys
-from econbayes.data.columns import label_array
+from econbayes.data.columns import has_column, label_array
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.rows import Rows
@@ -22,7 +22,7 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, Chain, Layout, Pointwise, Quantity, quantities_of, spread_draws
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.single_index_sampler import index_chains
-from econbayes.models.smooth_sampler import Coordinates, linear_map
+from econbayes.models.smooth_sampler import Conversion
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, resolve_normal
 
@@ -45,7 +45,7 @@ class IndexModel(RowModel):
         shift = (
             []
             if offset is None
-            else [Formula(f"0 + {{{offset}}}" if offset not in frame else f"0 + `{offset}`", "offset")]
+            else [Formula(f"0 + `{offset}`" if has_column(frame, offset) else f"0 + {{{offset}}}", "offset")]
         )
         rows = self._read([left], [right, *shift], frame, missing)
         self._offset = rows.learn_outcomes(shift[0], "offset") if shift else None
@@ -100,13 +100,10 @@ class IndexModel(RowModel):
     def _offsets(self) -> Floats:
         return self.rows.matrix([self._offset])[:, 0] if self._offset else np.zeros(len(self.rows))
 
-    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Coordinates]:
+    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
         """The columns, prior and start of `index_chains`, and the way to the user's parameters."""
         transform = self._transform
-        coordinates = Coordinates(
-            lambda draws: {"coef": linear_map(draws[:, : len(transform)], transform)},
-            lambda own: np.linalg.solve(transform, own["coef"]),
-        )
+        coordinates = Conversion.linear(transform)
         return (
             self._matrix @ transform,
             (*self._coef.standard(transform), np.zeros(3)),

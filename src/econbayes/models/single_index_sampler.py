@@ -8,7 +8,8 @@ from econbayes.arrays import Floats, Integers
 from econbayes.kernels.compiling import boolean, entry_point
 from econbayes.kernels.lanes import WIDTH, aligned_zeros
 from econbayes.kernels.single_index import NEGATIVE_BINOMIAL, POISSON, IndexTarget, index_posterior
-from econbayes.models.smooth_sampler import Coordinates, SmoothChain, find_mode, smooth_chains
+from econbayes.models.laplace import find_mode
+from econbayes.models.smooth_sampler import Conversion, SmoothChain, smooth_chains
 
 _NUDGE = 1e-5
 
@@ -33,7 +34,7 @@ def index_chains(
     outcome: Floats,
     prior: tuple[Floats, Floats, Floats],
     start: Floats,
-    coordinates: Coordinates,
+    coordinates: Conversion,
     seeds: Sequence[np.random.SeedSequence],
     warmup: int,
 ) -> list[SmoothChain]:

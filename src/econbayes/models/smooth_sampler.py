@@ -1,12 +1,12 @@
 """The one sampler of models with few parameters and a smooth posterior: Hamiltonian steps in the Laplace metric."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats
-from econbayes.data.scaling import triangular_root
+from econbayes.data.scaling import linear_map
 from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels import pooled, single_index
 from econbayes.kernels.compiling import boolean, entry_point, kernel_by_type
@@ -24,6 +24,7 @@ from econbayes.kernels.hamiltonian import (
 from econbayes.kernels.linalg import copy_matrix, inner
 from econbayes.kernels.random import Stream, draw_uniform, fill_normal, new_streams
 from econbayes.kernels.references import by_reference
+from econbayes.models.laplace import Laplace
 
 _MOST_LEAPS = 32.0
 
@@ -31,36 +32,6 @@ Target = pooled.PooledTarget | single_index.IndexTarget
 _evaluate: Callable[..., float] = kernel_by_type(
     {pooled.PooledTarget: pooled.evaluate, single_index.IndexTarget: single_index.evaluate}
 )
-
-
-class Laplace(NamedTuple):
-    mode: Floats
-    metric: Floats  # the lower Cholesky factor of the curvature there
-
-
-def find_mode(
-    density: Callable[[Floats], float], slopes: Callable[[Floats], tuple[Floats, Floats]], start: Floats
-) -> Laplace:
-    """By Newton's method with step halving. `slopes` gives the gradient and minus the Hessian."""
-    point, height = start, density(start)
-    for _ in range(100):
-        gradient, curvature = slopes(point)
-        # Away from the mode, the log of a dispersion or of a gap can bend the wrong way.
-        scale = np.sqrt(np.maximum(np.abs(np.diag(curvature)), 1e-12))
-        values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
-        root = scale[:, None] * vectors * np.sqrt(np.maximum(np.abs(values), 1e-13))
-        step = np.linalg.solve(root.T, whitened := np.linalg.solve(root, gradient))
-        if not whitened @ whitened > 1e-4:
-            break
-        for _ in range(60):
-            if (trial := density(point + step)) >= height:
-                break
-            step /= 2
-        else:
-            break
-        point, height = point + step, trial
-    triangle = triangular_root(root.T)
-    return Laplace(point, np.ascontiguousarray(triangle.T * np.sign(np.diag(triangle))))
 
 
 @by_reference
@@ -110,9 +81,17 @@ def _advance(
             kept += 1
 
 
-class Coordinates(NamedTuple):
+class Conversion(NamedTuple):
     to_user: Callable[[Floats], Arrays]  # from (draw, parameter)
     from_user: Callable[[Arrays], Array]  # of one draw
+
+    @classmethod
+    def linear(cls, transform: Floats) -> Self:
+        """Of the coefficients alone."""
+        return cls(
+            lambda draws: {"coef": linear_map(draws[:, : len(transform)], transform)},
+            lambda own: np.linalg.solve(transform, own["coef"]),
+        )
 
 
 class SmoothChain(Chain):
@@ -120,7 +99,7 @@ class SmoothChain(Chain):
         self,
         target: Target,
         laplace: Laplace,
-        coordinates: Coordinates,
+        coordinates: Conversion,
         start: Floats,
         seed: np.random.SeedSequence,
         warmup: int,
@@ -149,7 +128,7 @@ def smooth_chains(
     targets: Sequence[Target],
     density: Callable[[Floats], float],
     laplace: Laplace,
-    coordinates: Coordinates,
+    coordinates: Conversion,
     seeds: Sequence[np.random.SeedSequence],
     warmup: int,
 ) -> list[SmoothChain]:
@@ -162,8 +141,3 @@ def smooth_chains(
             noise /= 2
         chains.append(SmoothChain(target, laplace, coordinates, laplace.mode + noise, own, warmup))
     return chains
-
-
-def linear_map(rows: Floats, matrix: Floats) -> Floats:
-    """rows · matrix′, with the same rounding however many rows there are, as BLAS does not promise."""
-    return np.asarray(np.einsum("dj,ij->di", rows, matrix))

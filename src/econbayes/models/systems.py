@@ -3,7 +3,7 @@
 import graphlib
 from collections.abc import Mapping, Sequence
 
-from econbayes.data.choices import Missing
+from econbayes.arguments import Missing
 from econbayes.data.expressions import MOST_COLUMNS
 from econbayes.data.formula import Formula, split_equation
 from econbayes.data.reading import Source, read_table

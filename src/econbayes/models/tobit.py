@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.choices import Missing
 from econbayes.data.coding import Coding, find_missing
 from econbayes.data.columns import as_numbers
 from econbayes.data.formula import split_equation

@@ -19,8 +19,8 @@ from econbayes.data.stored_kinds import StoredChoices
 from econbayes.errors import DataError, report_dropped
 from econbayes.inference.model import Arrays
 from econbayes.models.choice import LogitModel
-from econbayes.models.choice_tasks import tasks_under
 from econbayes.models.hierarchical import HierarchicalModel
+from econbayes.models.loyal_tasks import tasks_under
 
 
 class UnitChoices(HierarchicalModel, LogitModel):

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Floats, Integers
-from econbayes.data.choices import Missing
 from econbayes.data.columns import has_column
 from econbayes.data.formula import Formula
 from econbayes.data.parquet import LargeTable

@@ -56,13 +56,11 @@ class Contents:
     @property
     def choice_model(self) -> ChoiceModel | None:
         model = self.fit.model
-        with suppress(DataError):  # an early file that was saved without its data has no attributes
-            return model if isinstance(model, ChoiceModel) and model.attributes else None
-        return None
+        return model if isinstance(model, ChoiceModel) and model.attributes else None
 
     @property
     def has_rows(self) -> bool:
-        """Whether the data are at hand. A report never loads a table that is read in pieces."""
+        """Whether the data are at hand. Only a holdout that is asked for loads a table that is read in pieces."""
         return getattr(self.fit.model, "has_data", False) and not self.fit.model.reads_in_pieces
 
     @property

@@ -3,7 +3,8 @@
 import warnings
 from pathlib import Path
 
-from econbayes.analysis.respondents import ByUnit, model_of
+from econbayes.analysis.fits import model_of
+from econbayes.analysis.respondents import ByUnit
 from econbayes.arguments import check_share
 from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError

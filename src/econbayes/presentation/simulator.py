@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from econbayes.analysis.respondents import Respondents, Segments
+from econbayes.analysis.respondents import EVERYONE, Respondents, Segments
 from econbayes.analysis.shelf import Shelf
 from econbayes.arrays import Array, Floats
 from econbayes.data.attributes import Attribute
@@ -69,7 +69,7 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
             for row, name in enumerate(shelf.index[shelf.inside])
         ],
         "outside": model.coding.outside_row.tolist() if shelf.is_outside.any() else None,
-        "segments": [label_text(own) for own in np.array(segments.labels or ["all"], object)[present]],
+        "segments": [label_text(own) for own in np.array(segments.labels or [EVERYONE], object)[present]],
         "weights": (weights[present] / weights[present].sum(axis=1, keepdims=True)).tolist(),
         "sampled": len(units) if len(units) < len(respondents.source) else 0,
         "prob": contents.prob,
@@ -117,7 +117,7 @@ def _traits(
     """Inputs that describe the unit, with each unit's value."""
     given = [name for name in names if name in products]
     table = (
-        model.unit_columns(names, contents.unit_data).iloc[units]
+        model.unit_columns([name for name in names if name not in given], contents.unit_data).iloc[units]
         if len(given) < len(names)
         else pd.DataFrame(index=units)
     )

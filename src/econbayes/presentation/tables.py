@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from econbayes.analysis.comparison import named
-from econbayes.analysis.respondents import model_of
+from econbayes.analysis.fits import model_of, named
 from econbayes.arguments import check_option, check_share, whole_number
 from econbayes.data.columns import label_text
 from econbayes.errors import ModelError, suggestion

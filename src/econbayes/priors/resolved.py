@@ -1,5 +1,6 @@
 """Priors resolved to numbers, in the user's units: a stated prior laid over the model's default."""
 
+import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -220,8 +221,25 @@ def _wrong_family(name: str, stated: object, families: str) -> ModelError:
     return ModelError(f"The prior on {name!r} must be {families} from econbayes.priors, not {stated!r}.")
 
 
+def has_labels(values: Values) -> bool:
+    return isinstance(values, pd.DataFrame) and not isinstance(values.columns, pd.RangeIndex)
+
+
+def in_order(values: Values, names: Sequence[Hashable], what: str) -> Values:
+    """A matrix with labels goes by them, and any other by position."""
+    if not has_labels(values):
+        return values
+    keys = [[name] for name in names]
+    rows, columns = (per_entry(dict(zip(own, itertools.count(), strict=False)), keys, what) for own in values.axes)
+    if values.shape != (len(names), len(names)) or np.isnan(rows + columns).any():
+        raise ModelError(f"{what} needs a row and a column for each of {listing(names)}.")
+    return values.iloc[rows.astype(int), columns.astype(int)]
+
+
 def per_entry(values: Values, keys: Keys, what: str, shape: tuple[int, ...] | None = None) -> Floats:
     """One number for each entry, or NaN where a mapping leaves it out."""
+    if has_labels(values):
+        values = {(row, column): own for column, part in values.items() for row, own in part.items()}
     if isinstance(values, Mapping | pd.Series):
         known = dict.fromkeys(key for entry in keys for key in entry)
         unspaced = {str(key).replace(" ", ""): key for key in known}  # I(x**2) is named I(x ** 2)
@@ -242,8 +260,7 @@ def per_entry(values: Values, keys: Keys, what: str, shape: tuple[int, ...] | No
 def matrix_root(values: Values, keys: Keys, what: str) -> Floats:
     """The Cholesky factor of a matrix, or of a number times the identity."""
     names = [entry[0] for entry in keys]
-    if isinstance(values, pd.DataFrame) and set(values.index) == set(values.columns) == set(names):
-        values = values.loc[names, names]
+    values = in_order(values, names, what)
     if isinstance(values, Mapping):
         raise ModelError(f"{what} must be a number or a matrix, not a mapping.")
     matrix = np.asarray(values, dtype=float)

@@ -27,8 +27,8 @@ class Normal:
     """A normal prior, with either standard deviations or a covariance matrix.
 
     `mean` and `sd` are each a number, an array in the order of the terms, or a mapping from terms. A term that a
-    mapping leaves out keeps its default. With `conjugate=True` the prior covariance is multiplied by the
-    covariance of the thing whose mean this is.
+    mapping leaves out keeps its default, but the mean is 0 for all unless you give one. With `conjugate=True` the
+    prior covariance is multiplied by the covariance of the thing whose mean this is.
     """
 
     mean: Values = 0.0

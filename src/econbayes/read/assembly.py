@@ -8,17 +8,20 @@ import pandas as pd
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.choices import ChoiceData
-from econbayes.data.columns import as_flags, as_labels, find_column, has_column, label_text
+from econbayes.data.columns import (
+    as_flags,
+    as_labels,
+    find_column,
+    free_name,
+    label_text,
+    replaced,
+    spelling,
+    varies_within,
+)
 from econbayes.errors import DataError, DataWarning, warn
 from econbayes.read.levels import Names, name_levels
 
 NONE = "none"
-
-
-def free_name(frame: pd.DataFrame, name: str) -> str:
-    while has_column(frame, name):
-        name += "_"
-    return name
 
 
 def report_skipped(skipped: int, total: int) -> None:
@@ -38,6 +41,9 @@ class Long:
     def column(self, role: str) -> "pd.Series[Any]":
         return find_column(self.frame, self.roles[role], role)
 
+    def _header(self, role: str) -> Any:
+        return next(own for own in self.frame if label_text(own) == spelling(self.frame, self.roles[role]))
+
     def task_numbers(self) -> Integers:
         keys = [as_labels(self.column(role)).codes for role in ("unit", "task") if self.roles.get(role) is not None]
         return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
@@ -48,11 +54,10 @@ class Long:
 
     def with_column(self, role: str, values: Any) -> Self:
         """In a new column if the role has none yet."""
-        name = self.roles.get(role) or free_name(self.frame, role)
-        name = next((own for own in self.frame if str(own).strip() == str(name).strip()), name)
-        frame = self.frame.copy()
-        frame[name] = values
-        return replace(self, frame=frame, roles=self.roles | {role: name})
+        if name := self.roles.get(role):
+            return replace(self, frame=replaced(self.frame, name, values))
+        name = free_name(self.frame, role)
+        return replace(self, frame=self.frame.assign(**{name: values}), roles=self.roles | {role: name})
 
     def is_outside(self) -> Flags:
         if self.roles.get("outside") is None:
@@ -89,10 +94,11 @@ class Long:
         if NONE in labels.categories:
             raise DataError(f"An alternative is named {NONE!r} already, so no such option can be added.")
         # The new rows keep what describes the task or the unit.
-        varies = self.frame.groupby(task).nunique().max() > 1
-        added = self.frame.iloc[rows].loc[:, ~varies.to_numpy()].assign(**{self.roles["chosen"]: 1 * chosen})
+        varies = varies_within(self.frame, task)
+        added = self.frame.iloc[rows].loc[:, ~varies.to_numpy()].copy()
+        added[self._header("chosen")] = 1 * chosen
         if self.roles.get("available"):
-            added[self.roles["available"]] = 1
+            added[self._header("available")] = 1
         order = np.argsort(np.r_[task, task[rows]], kind="stable")
         frame = pd.concat([self.frame, added]).iloc[order].reset_index(drop=True)
         codes = np.r_[labels.codes, np.full(len(rows), len(labels.categories))][order]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Flags
-from econbayes.data.columns import NOT_SHOWN, as_labels, find_column, label_text, positions_of
+from econbayes.data.columns import NOT_SHOWN, as_labels, find_column, has_column, label_text, positions_of, replaced
 from econbayes.data.reading import Source, read_table
 from econbayes.errors import DataError, listing, suggestion
 
@@ -56,19 +56,18 @@ def numbered_levels(count: int) -> dict[str, str]:
 
 def name_levels(frame: pd.DataFrame, names: Names, is_inside: Flags) -> pd.DataFrame:
     """Blanks stay missing, and so does everything in the rows of the outside alternative."""
-    frame = frame.rename(columns=lambda name: name.strip() if isinstance(name, str) else name)
     for attribute, by_code in names.items():
-        if attribute not in frame:
+        if not has_column(frame, attribute):
             raise DataError(f"levels= names {attribute!r}, which is no column. {suggestion(attribute, frame.columns)}")
         found = as_labels(find_column(frame, attribute, "levels").astype(object).where(is_inside))
-        by_code = by_code if "0" in by_code else by_code | {"0": NOT_SHOWN}
+        stated, by_code = list(by_code), by_code if "0" in by_code else by_code | {"0": NOT_SHOWN}
         codes = positions_of(found.categories, by_code)
         if (codes < 0).any():
             raise DataError(
                 f"Column {attribute!r} has the code {label_text(found.categories[int(codes.argmin())])!r}, "
                 "for which levels= "
-                f"has no name. It names the codes {listing(list(by_code)[:-1])}."
+                f"has no name. It names the codes {listing(stated)}."
             )
         named = pd.Categorical.from_codes(np.append(codes, -1)[found.codes], pd.Index(by_code.values()))
-        frame[attribute] = named.remove_unused_categories()
+        frame = replaced(frame, attribute, named.remove_unused_categories())
     return frame

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from econbayes.data.choices import ChoiceData, Missing
-from econbayes.data.columns import as_numbers, find_column, label_text
+from econbayes.arguments import Missing
+from econbayes.data.choices import ChoiceData
+from econbayes.data.columns import as_numbers, find_column, label_text, spelling, varies_within
 from econbayes.data.reading import Source, read_table
 from econbayes.errors import DataError
 from econbayes.read.assembly import Long
@@ -63,7 +64,7 @@ def numbered(
             "Correct the data, or "
             'pass missing="drop" to leave out such tasks.'
         )
-    table = Long(frame.loc[:, frame.columns.map(label_text) != label_text(answer)], roles)
+    table = Long(frame.loc[:, frame.columns.map(label_text) != spelling(frame, answer)], roles)
     first = own.groupby(table.task_numbers()).transform("min")
     # A task without an answer keeps its rows and gets no choice, so that ChoiceData drops and counts it.
     table = table.with_answers(np.where(faulty, first, answers.transform("max")), none)
@@ -72,12 +73,12 @@ def numbered(
 
 
 def _finish(table: Long, levels: Levels, buy: str | None) -> ChoiceData:
-    inside, used = ~table.is_outside(), {label_text(name) for name in (*table.roles.values(), buy)}
+    inside, used = ~table.is_outside(), {spelling(table.frame, name) for name in (*table.roles.values(), buy)}
     frame, names = table.frame[inside], dict[str, dict[str, str]]()
-    varies = frame.groupby(table.task_numbers()[inside]).nunique().max() > 1
+    varies = varies_within(frame, table.task_numbers()[inside])
     for (name, column), is_attribute in zip(frame.items(), varies, strict=True):
         # With zeros it may as well be a count, and stays a number unless it is named.
         if is_attribute and label_text(name) not in used and (count := code_count(column)) and (column != 0).all():
             names[label_text(name)] = numbered_levels(count)
-    stated: Names = read_levels(levels)
+    stated: Names = {spelling(frame, name): own for name, own in read_levels(levels).items()}
     return table.finish(names | stated, None if buy is None else find_column(table.frame, buy, "buy"))

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from econbayes.data.choices import ChoiceData, Missing
-from econbayes.data.reading import read_text
+from econbayes.arguments import Missing
+from econbayes.data.choices import ChoiceData
+from econbayes.data.delimited import read_text
 from econbayes.errors import DataError
 from econbayes.read.assembly import Long, report_skipped
 from econbayes.read.levels import Levels, read_levels

@@ -9,11 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from econbayes.data.choices import ChoiceData, Missing
-from econbayes.data.columns import NOT_SHOWN, as_labels, find_column, label_text, looks_numeric, positions_of
+from econbayes.arguments import Missing
+from econbayes.data.choices import ChoiceData
+from econbayes.data.columns import (
+    NOT_SHOWN,
+    as_labels,
+    find_column,
+    free_name,
+    label_text,
+    looks_numeric,
+    positions_of,
+    spelling,
+)
 from econbayes.data.reading import Source, read_table
 from econbayes.errors import DataError, listing
-from econbayes.read.assembly import Long, free_name
+from econbayes.read.assembly import Long
 from econbayes.read.levels import Levels, read_levels
 
 _AVAILABILITY = ("av", "avail", "available", "availability")
@@ -51,7 +61,7 @@ def wide(
     frame = read_table(data).reset_index(drop=True)
     answers = as_labels(find_column(frame, chosen, "chosen"))
     roles = {"unit": unit, "task": task, "weight": weight}
-    reserved = {label_text(name) for name in (*roles.values(), chosen, buy)}
+    reserved = {spelling(frame, name) for name in (*roles.values(), chosen, buy)}
     headers = [str(name) for name in frame.columns if label_text(name) not in reserved]
     if alternatives is None:
         alternatives = _implied(headers, [label_text(own) for own in answers.categories], outside)
@@ -80,7 +90,9 @@ def wide(
         )
     # A header that fits only one alternative, such as has_car, may describe the person, and so stays too.
     spent = [header for own in attributes.values() if len(own) > 1 for header in own.values()]
-    rest = frame.drop(columns=[name for name in frame if str(name) in spent or label_text(name) == label_text(chosen)])
+    rest = frame.drop(
+        columns=[name for name in frame if str(name) in spent or label_text(name) == spelling(frame, chosen)]
+    )
     if available is None:
         available = next((name for name in attributes if name.casefold() in _AVAILABILITY), None)
     elif available not in attributes:

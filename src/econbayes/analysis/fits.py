@@ -1,0 +1,47 @@
+"""What analyses share: checks that a fit is of the right kind, and the table that summarises draws."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Floats
+from econbayes.errors import ModelError
+from econbayes.inference.fit import Fit
+from econbayes.inference.summaries import interval
+from econbayes.models.choice import ChoiceModel
+
+Kind = TypeVar("Kind")
+
+
+def model_of(fit: Fit, kind: type[Kind], what: str) -> Kind:
+    """The fit's model, which must be of this kind. Warns if the fit has not converged."""
+    if not isinstance(fit, Fit):
+        raise ModelError(f"This needs a fit, not a {type(fit).__name__}. Call .fit() first.")
+    if not isinstance(fit.model, kind):
+        raise ModelError(f"This needs the fit of {what}, not of a {type(fit.model).__name__}.")
+    fit.warn_unless_converged()
+    return fit.model
+
+
+def choice_model_of(fit: Fit) -> ChoiceModel:
+    return model_of(fit, ChoiceModel, "a choice model")  # type: ignore[type-abstract]
+
+
+def named(fits: Any) -> dict[Any, Any]:
+    """Without names, they are numbered as in a paper."""
+    if not isinstance(fits, Mapping):
+        fits = {f"({number})": fit for number, fit in enumerate(fits if isinstance(fits, list | tuple) else [fits], 1)}
+    if not fits:
+        raise ModelError('Give some fits, as a list or by name: {"short": fit1, "long": fit2}.')
+    return dict(fits)
+
+
+def summary_of(draws: Floats, index: pd.Index, prob: float, ratio: bool = False) -> pd.DataFrame:
+    if ratio:
+        levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
+        ends = np.quantile(draws, levels, axis=-1, method="nearest")
+        return pd.DataFrame(ends.T, index, ["median", "lower", "upper"])
+    columns = [draws.mean(axis=-1), draws.std(axis=-1), *interval(draws, prob)]
+    return pd.DataFrame(np.column_stack(columns), index, ["mean", "sd", "lower", "upper"])
