@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint bench bench-scale figures pins
+.PHONY: demo test test-slow lint site bench bench-scale figures pins
 
 demo: $(VENV)/.base
 	$(BIN)/econbayes demo --seed 1 --report report.html
@@ -19,6 +19,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: $(VENV)/.dev
+	$(BIN)/mkdocs build
 
 # Needs R and its packages (Debian: r-cran-bayesm r-cran-mcmcpack r-cran-aer). Results go to bench/.
 bench: $(VENV)/.base bench/peers/.done

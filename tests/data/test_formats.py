@@ -36,7 +36,7 @@ def titled(path):
 WRITERS = {
     "plain.xlsx": lambda path: FRAME.to_excel(path, index=False),
     "titled.xlsx": titled,
-    "numbers as text.xlsx": lambda path: FRAME.astype(str).to_excel(path, index=False),
+    "numbers as text.xlsx": lambda path: FRAME.astype({"x": str, "price": str}).to_excel(path, index=False),
     "text.dta": lambda path: FRAME.to_stata(path, write_index=False, version=118),
     "labelled.dta": lambda path: CODED.astype({"x": "float32", "price": "float32"}).to_stata(path, value_labels=LABELS),
     "labelled.SAV": lambda path: pyreadstat.write_sav(CODED, str(path), variable_value_labels=LABELS),

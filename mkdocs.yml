@@ -1,0 +1,34 @@
+site_name: econbayes
+strict: true
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            merge_init_into_class: true
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+            filters: public
+nav:
+  - index.md
+  - Guides: [economists.md, conjoint.md, inertia.md, large-panels.md, course.md, bayesm.md]
+  - Models: [models.md, choice-models.md, regressions.md, discrete.md, mixtures.md, toolkit.md, priors.md]
+  - Data and fits: [data.md, surveys.md, fitting.md, saved-fits.md, command-line.md]
+  - Results: [estimates.md, effects.md, markets.md, plots.md, reports.md]
+  - The project: [performance.md, architecture.md, reference.md]
