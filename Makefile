@@ -21,7 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 site: $(VENV)/.dev
-	$(BIN)/mkdocs build
+	PATH="$(BIN):$$PATH" zensical build --strict
 
 # Needs R and its packages (Debian: r-cran-bayesm r-cran-mcmcpack r-cran-aer). Results go to bench/.
 bench: $(VENV)/.base bench/peers/.done

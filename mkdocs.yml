@@ -1,13 +1,8 @@
 site_name: econbayes
-strict: true
 use_directory_urls: false
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
-validation:
-  anchors: warn
-  omitted_files: warn
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 plugins:
   - search
@@ -24,7 +19,8 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             docstring_options: {warnings: false}
-            filters: public
+            filters: ["!^_"]
+            heading_level: 3
 nav:
   - index.md
   - Guides: [economists.md, conjoint.md, inertia.md, large-panels.md, course.md, bayesm.md]

@@ -172,7 +172,7 @@ def discrete(read):
         "Poisson, RecreationDemand", "MCMCpoisson", eb.Poisson(trips, read("RecreationDemand"), prior=VAGUE), 60_000
     )
     model = eb.NegativeBinomial(trips, read("RecreationDemand"), prior=VAGUE | {"dispersion": priors.Gamma(0.5, 0.1)})
-    yield single("Negative binomial, the same", "rnegbinRw", model, 30_000)
+    yield single("Negative binomial, RecreationDemand", "rnegbinRw", model, 30_000)
     rating = "rating ~ gender + age + yearsmarried + children + religiousness + education"
     model = eb.OrderedProbit(rating, read("Affairs"), prior=VAGUE | {"cutpoints": priors.Flat()})
     yield replace(single("Ordered probit, Affairs", "MCMCoprobit", model, 60_000), quantities=with_intercept)

@@ -13,7 +13,8 @@ import resource
 import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -30,6 +31,8 @@ from econbayes.inference.joint_test import run_sweeps
 FORMULA = "brand + price + a + b + c + d + e"
 MEAN = np.array([0.5, -0.5, 0.25, 0.0, -1.0, 0.6, 0.4, 0.2, -0.3, 0.8])
 SD = np.array([1.0, 1.0, 0.8, 0.8, 0.5, 0.7, 0.6, 0.5, 0.6, 0.9])
+# Dask's watch over itself takes an eighth of a core.
+QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 TASKS, BRANDS, UNITS_A_FILE = 16, list("ABCDE"), 10_000
 
 
@@ -109,24 +112,45 @@ def growth(folder):
             process.submit(one_size, simulate(folder, n_units), n_units).result()
 
 
+def take_turns(n_units, ways):
+    """Each way runs a number of sweeps. They take short turns, since a machine's speed drifts."""
+    times = np.array([[timed(way, 4) / 4 for way in ways.values()] for _ in range(10)]).mean(axis=0)
+    for name, own in zip(ways, times, strict=True):
+        print(f"{n_units:,} units on {name}: {own:.3f} s a sweep, {times[0] / own:.2f} times", flush=True)
+
+
 def parallel(folder):
-    """The three ways take short turns, since a machine's speed drifts."""
+    for n_units in 100_000, 1_000_000:
+        one_parallel(model_of(simulate(folder, n_units)), n_units)
+
+
+def one_parallel(model, n_units):
+    from dask import config
     from distributed import Client
 
-    for n_units in 100_000, 400_000:
-        model = model_of(simulate(folder, n_units))
-        with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
-            crews = {"one thread": LocalCrew(), "two threads": LocalCrew(1), "two workers": ClusterCrew(client)}
-            crews["two workers"].make_room(0, model.footprint.n_shards)
-            chains = [model.start_chains_on(own, [np.random.SeedSequence(1)], 50)[0] for own in crews.values()]
-            run_sweeps(chains[1], 50)
-            for chain in chains[::2]:
-                chain.restore(chains[1].state())
-                run_sweeps(chain, 1)  # may compile
-            times = np.array([[timed(run_sweeps, chain, 4) / 4 for chain in chains] for _ in range(10)])
-        for name, own in zip(crews, times.T, strict=True):
-            gain = times[:, 0].sum() / own.sum()
-            print(f"{n_units:,} units on {name}: {own.mean():.3f} s a sweep, {gain:.2f} times", flush=True)
+    crew, seeds = LocalCrew(1), np.random.SeedSequence(1).spawn(2)
+    first, second = model.start_chains_on(crew, seeds, 50)
+    run_sweeps(first, 50)
+    second.restore(first.state())
+
+    def on_threads(helpers, count):
+        crew._helpers = helpers
+        run_sweeps(first, count)
+
+    def apart(count):
+        """Two chains that never wait for each other show what the machine's second core is worth."""
+        crew._helpers = 0
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(run_sweeps, (first, second), [count // 2] * 2))
+
+    alone = {"one thread": partial(on_threads, 0)}
+    take_turns(n_units, alone | {"two threads": partial(on_threads, 1), "two separate chains": apart})
+    with config.set(QUIET), Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+        (workers := ClusterCrew(client)).make_room(0, model.footprint.n_shards)
+        (remote,) = model.start_chains_on(workers, seeds[:1], 50)
+        remote.restore(first.state())
+        run_sweeps(remote, 1)  # may compile
+        take_turns(n_units, alone | {"two workers": partial(run_sweeps, remote)})
 
 
 if __name__ == "__main__":

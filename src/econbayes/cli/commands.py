@@ -224,7 +224,7 @@ def _add_count_command(name: str, model: str, summary: str) -> None:
 
 
 _add_count_command("poisson", "Poisson", 'A regression for counts, such as "visits ~ age".')
-_add_count_command("negative-binomial", "NegativeBinomial", "The same, for counts that vary more than their mean.")
+_add_count_command("negative-binomial", "NegativeBinomial", "A regression for counts that vary more than their mean.")
 
 
 @fit.command
