@@ -145,7 +145,10 @@ def one_parallel(model, n_units):
 
     alone = {"one thread": partial(on_threads, 0)}
     take_turns(n_units, alone | {"two threads": partial(on_threads, 1), "two separate chains": apart})
-    with config.set(QUIET), Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+    with (
+        config.set(QUIET),
+        Client(n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50) as client,
+    ):
         (workers := ClusterCrew(client)).make_room(0, model.footprint.n_shards)
         (remote,) = model.start_chains_on(workers, seeds[:1], 50)
         remote.restore(first.state())

@@ -175,6 +175,7 @@ def test_json_holds_the_verdict_and_the_table_or_the_error(run):
     assert json.loads(run("check", "choices.csv", *COLUMNS[:-2], "--json")[1])["ok"]
     code, out, error = run("summary", "choices.csv", "--json")
     assert (code, f"Error: {json.loads(out)['error']}\n") == (1, error)
+    assert "--decimal" in json.loads(run("summary", "a.nc", "--decimal", "x", "--json")[1])["error"]
     assert not run("summary", "a.nc")[1].startswith("{")
 
 

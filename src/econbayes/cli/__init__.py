@@ -80,6 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _main(arguments: Sequence[str] | None) -> int:
+    AS_JSON.set("--json" in (sys.argv if arguments is None else arguments))  # even if the rest cannot be parsed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show must not lose a fit
     with warnings.catch_warnings():

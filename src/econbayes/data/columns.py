@@ -19,6 +19,7 @@ Locator = Callable[[int], str]  # describes the row at a position, for a message
 LAST_CHOICE = "last_choice()"  # the column that a choice model computes for this call in a formula
 NOT_SHOWN = "(not shown)"  # in a factor, no level but the average of its levels
 MOST_VALUES = 12  # a number with more is shown at a few evenly spaced values
+KEEP_CODES = "Recode it as numbers, or keep a Stata or SPSS file's with --codes or eb.read.table(..., codes=True)."
 
 _FLAGS = {"1": 1.0, "yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "0": 0.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 
@@ -186,12 +187,13 @@ def as_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
     texts = pd.Series([label_text(label) for label in labels.categories], dtype=object)
     readings = [read_numerals(texts, mark) for mark in DECIMAL_MARKS]
     unread = [np.isnan(values) & (texts.str.casefold() != "nan").to_numpy() for values in readings]
+    remedy = f"Make the column numeric, or write C({column.name}) if its values are categories."
     best = int(unread[1].sum() < unread[0].sum())
     if unread[best].any():
         row = int(np.argmax(np.append(unread[best], False)[labels.codes]))
         raise DataError(
             f"Column {column.name!r} is used as numbers, but has the text {label_text(labels[row])!r} "
-            f"in {locate(row)}. Make the column numeric, or write C({column.name}) if its values are categories."
+            f"in {locate(row)}. {KEEP_CODES if getattr(column.dtype, 'ordered', False) else remedy}"
         )
     if (differs := np.abs(np.nan_to_num(readings[0]) - np.nan_to_num(readings[1])) > 0).any() and not unread[
         1 - best

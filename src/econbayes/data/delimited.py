@@ -4,22 +4,24 @@ import csv
 import gzip
 import io
 import itertools
+import math
 import re
-import statistics
 import tempfile
 import zlib
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from econbayes.data.numerals import may_be_thousands
+from econbayes.data.parquet import quoted
+from econbayes.data.surroundings import HEAD_ROWS, header_row
 from econbayes.errors import DataError, unreadable
 
 BLANKS = ["", "NA"]
-HEAD_ROWS = 200
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # of those that can decode a file, the first is right
 _DELIMITERS = "\t;|,"  # the comma comes last, since it may be a decimal mark
 _QUOTED = re.compile(r"\"[^\"]*\"|'")  # kept from the sniffer, which would take its hints from them
 _CSV_OPTIONS = {
@@ -43,14 +45,6 @@ def read_delimited(path: Path, has_decimal_commas: bool) -> pd.DataFrame:
         raise unreadable(path, error) from error
 
 
-def header_row(filled: Sequence[int]) -> int:
-    """From how many cells each of the first rows fills. A title fills at most half as many as a usual row."""
-    if not any(filled):
-        raise DataError("The data have no rows.")
-    usual = statistics.median(count for count in filled if count)
-    return next(row for row, count in enumerate(filled) if count > usual / 2)
-
-
 def read_text(path: Path) -> str:
     import charset_normalizer
 
@@ -58,10 +52,10 @@ def read_text(path: Path) -> str:
         content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path.name} could not be read: {getattr(error, 'strerror', None) or error}.") from error
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
+    # Left to judge how much they look like prose, it takes a table of prices for garbled text.
+    if not (matches := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)):
         raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    return str(decoded)
+    return str(min(matches, key=lambda own: _ENCODINGS.index(own.encoding)))
 
 
 def _read(connection: Any, path: Path, has_decimal_commas: bool) -> pd.DataFrame:
@@ -82,13 +76,14 @@ def _read(connection: Any, path: Path, has_decimal_commas: bool) -> pd.DataFrame
             _refuse_ragged_row(copy, path.name, delimiter, skip, len(names))
             raise
         decimals = [name for name, column in frame.items() if column.dtype == float]
-        # Ids too long for an integer have been rounded, which would merge them. And where a comma may mark decimals,
-        # 1.440 may be a thousand and more. Such columns stay text, to be judged when they are used.
-        suspect = has_decimal_commas or delimiter == ";" or (delimiter != "," and re.search(r"\d,\d", "".join(head)))
-        if doubtful := [name for name in decimals if suspect or _has_long_ids(frame[name])]:
+        merged = _merged_ids(connection.read_csv(str(copy), all_varchar=True, **options), frame[decimals])
+        # Where a comma may mark decimals, 1.440 may be a thousand and more. Doubtful columns stay text until used.
+        commas = r'"-?\d+,(\d\d?|\d{4,})"' if delimiter == "," else r"\d,\d"
+        suspect = has_decimal_commas or delimiter == ";" or re.search(commas, "".join(head))
+        if doubtful := decimals if suspect else merged:
             texts = connection.read_csv(str(copy), dtype=dict.fromkeys(doubtful, "VARCHAR"), **options).df()
             for name in doubtful:
-                if _has_long_ids(frame[name]) or may_be_thousands(texts[name].dropna()):
+                if name in merged or may_be_thousands(texts[name].dropna()):
                     frame[name] = texts[name]
     # The file's own names, since DuckDB tells repeated ones apart by renaming them.
     frame.columns = pd.Index([own.strip() or given for own, given in zip(names, frame.columns, strict=True)])
@@ -105,7 +100,7 @@ def _find_header(head: list[str]) -> tuple[str, int, list[str]]:
         ).delimiter
     reader = csv.reader(head, delimiter=delimiter)
     rows = [(reader.line_num, row) for row in reader]
-    header = header_row([sum(bool(cell.strip()) for cell in row) for _, row in rows])
+    header = header_row([row for _, row in rows])
     return delimiter, rows[header - 1][0] if header else 0, rows[header][1]
 
 
@@ -120,5 +115,15 @@ def _refuse_ragged_row(copy: Path, name: str, delimiter: str, skip: int, width: 
                 )
 
 
-def _has_long_ids(column: "pd.Series[float]") -> bool:
-    return bool(column.abs().max() >= 2**53 and (column.dropna() % 1 == 0).all())
+def _merged_ids(texts: Any, numbers: pd.DataFrame) -> list[Any]:
+    """The columns in which reading as numbers loses something: ids too long for a float, or 1.1 beside 1.10."""
+    if numbers.empty:
+        return []
+    spellings = (rf"regexp_replace(trim({quoted(str(name))}), '\.0*$', '')" for name in numbers)  # but 1 is 1.0
+    (counts,) = texts.aggregate(", ".join(f"count(DISTINCT {own})" for own in spellings)).fetchall()
+    return [
+        name
+        for (name, own), count in zip(numbers.items(), counts, strict=True)
+        if count > np.unique(own.dropna().to_numpy().view(np.int64)).size  # −0 is another value than 0
+        or (own.abs().max() >= 2**53 and (own.dropna() % 1 == 0).all())
+    ]

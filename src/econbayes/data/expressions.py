@@ -203,6 +203,8 @@ class Expression:
             case ast.Compare(left, [op], [right]):
                 is_order = not isinstance(op, ast.Eq | ast.NotEq)
                 sides = [number(side) if is_order else self._evaluate(side, columns, state) for side in (left, right)]
+                if _is_text(sides[0]) != _is_text(sides[1]):
+                    raise TypeError("it compares text with a number, which are never equal. Labels go in quotes.")
                 result = _OPERATORS[type(op)](*(np.asarray(x) if isinstance(x, pd.Series) else x for x in sides))
                 return np.where(pd.isna(sides[0]) | pd.isna(sides[1]), np.nan, result)
             case ast.Call(ast.Name(name), [first, *_]) if name in _STATEFUL:
@@ -224,6 +226,11 @@ def _as_linear(column: "pd.Series[Any]", state: dict[str, Any]) -> Any:
     if "average" not in state:
         state["average"] = float(np.nanmean(numbers[used]))
     return np.where(np.isnan(numbers), state["average"], numbers)[column.cat.codes]
+
+
+def _is_text(value: Any) -> bool:
+    labels = getattr(getattr(value, "dtype", None), "categories", None)
+    return isinstance(value, str) if labels is None else not pd.api.types.is_numeric_dtype(labels)
 
 
 def distinct_levels(labels: pd.Categorical, uses: Iterable[Expression]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Stata and SPSS files, whose numbers may carry labels."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,9 @@ from econbayes.data.columns import label_text
 from econbayes.errors import unreadable
 
 LABELLED = (".dta", ".sav", ".zsav")
+_NO_ANSWER = re.compile(
+    r"refus|(don.?t|do not|not) know|unknown|missing|no answer|not (applicable|asked|stated)|inap|^(dk|na|n/a)\b", re.I
+)
 
 
 def read_labelled(path: Path, keeps_codes: bool) -> pd.DataFrame:
@@ -41,8 +45,11 @@ def _with_labels(column: "pd.Series[Any]", labels: Mapping[Any, str]) -> Any:
     if not labels:
         return column
     codes, values = pd.factorize(column, sort=True)
-    if set(values) <= {0, 1} or not all(value in labels for value in values):
-        return column
+    if set(values) <= {0, 1}:
+        words = [re.match(r"\w*", labels.get(value, "").strip().casefold() + " ")[0] for value in (0, 1)]  # type: ignore[index]
+        return 1 - column if words in (["yes", "no"], ["true", "false"]) else column
+    if not all(value in labels for value in values):
+        return column.mask(column.isin([value for value, text in labels.items() if _NO_ANSWER.search(text)]))
     counts = Counter(texts := [label_text(labels[value]) for value in values])
     names = [
         text if text and counts[text] == 1 else f"{text} ({label_text(value)})"

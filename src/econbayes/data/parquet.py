@@ -45,7 +45,7 @@ def files_of(path: Path) -> list[Path]:
     return sorted(own for own in found if not any(part[0] in "._" for part in own.relative_to(path).parts))
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -72,7 +72,7 @@ def connected(path: Path) -> Iterator[Any]:
 
 def read_whole(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
     with connected(path) as connection:
-        table = connection.table("source").project("*" if columns is None else ", ".join(map(_quoted, columns)))
+        table = connection.table("source").project("*" if columns is None else ", ".join(map(quoted, columns)))
         require_memory(
             math.prod(table.shape) * _BYTES_A_VALUE,
             f"Holding all of {path.name}",
@@ -150,7 +150,7 @@ class LargeTable:
         """For each value of the unit column, `id`, its number of `rows`, and its `piece`, which is −1 for a blank."""
         find_column(self.header, unit, "unit")
         with connected(self.checked_path()) as connection:
-            query = f"SELECT {_quoted(self.spellings([unit])[0])} AS id, count(*) AS rows FROM source GROUP BY 1"
+            query = f"SELECT {quoted(self.spellings([unit])[0])} AS id, count(*) AS rows FROM source GROUP BY 1"
             census: pd.DataFrame = connection.sql(query).df()
         labels = as_labels(census["id"].rename(unit))
         bounds = divide_units(max(len(labels.categories), 1), self.n_rows)
@@ -158,8 +158,8 @@ class LargeTable:
 
     def pieces(self, unit: str, columns: Sequence[str], census: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
         """The number and the rows of each piece that has units in `census`."""
-        key, names = _quoted(self.spellings([unit])[0]), self.spellings(columns)
-        selected, groups = ", ".join(map(_quoted, names)), census.groupby("piece")["id"]
+        key, names = quoted(self.spellings([unit])[0]), self.spellings(columns)
+        selected, groups = ", ".join(map(quoted, names)), census.groupby("piece")["id"]
         with connected(path := self.checked_path()) as connection, tempfile.TemporaryDirectory() as folder:
             if not _is_sorted(connection, path, self.spellings([unit])[0], self.n_rows, groups.ngroups):
                 # One pass deals the rows out to files, since every piece would otherwise read the whole table.
@@ -185,7 +185,7 @@ def _plain(value: Any) -> Any:
 def _is_sorted(connection: Any, path: Path, unit: str, n_rows: int, n_pieces: int) -> bool:
     """Whether the row groups hold such narrow ranges of ids that a piece is found without reading much else."""
     names = [glob.escape(str(file.resolve())) for file in files_of(path)]
-    kind = str(connection.table("source").project(_quoted(unit)).types[0])
+    kind = str(connection.table("source").project(quoted(unit)).types[0])
     if not (kind == "VARCHAR" or kind.endswith(("INT", "INTEGER"))):
         return False
     groups = connection.execute(

@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arguments import check_option
-from econbayes.data.columns import as_labels
+from econbayes.arrays import Floats
+from econbayes.data.columns import as_labels, label_text
 from econbayes.data.delimited import read_delimited
 from econbayes.data.labelled import LABELLED, read_labelled
-from econbayes.data.numerals import DECIMAL_MARKS, read_numerals
+from econbayes.data.numerals import DECIMAL_MARKS, NUMBER_LIKE, read_numerals
 from econbayes.data.parquet import files_of, read_whole
+from econbayes.data.surroundings import refuse_totals
 from econbayes.data.times import DATE_ORDERS, read_dates
 from econbayes.data.workbooks import WORKBOOKS, read_sheet
 from econbayes.errors import DataError
@@ -70,7 +72,7 @@ def table(
             check_option(name, value, options)
     with assuming(conventions := Conventions(decimal, dates, codes)):
         frame = read_table(data)
-    return frame if isinstance(data, str | os.PathLike) else _settled(frame, conventions)
+    return frame if isinstance(data, str | os.PathLike) else _stated(frame, conventions)
 
 
 def read_table(source: Source) -> pd.DataFrame:
@@ -78,7 +80,7 @@ def read_table(source: Source) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         frame = source.copy(deep=pd.__version__.startswith("2."))  # pandas 3 copies on write
     elif isinstance(source, str | os.PathLike):
-        frame = _settled(_read_file(Path(source).expanduser(), _IN_FORCE.get()), _IN_FORCE.get())
+        frame = _read_file(Path(source).expanduser(), _IN_FORCE.get())
     elif type(source).__module__.startswith("polars") and hasattr(source, "get_columns"):
         frame = pd.DataFrame({column.name: _from_polars(column) for column in source.get_columns()})
     else:
@@ -105,7 +107,7 @@ def _read_file(path: Path, conventions: Conventions) -> pd.DataFrame:
     path, sheet = file_and_sheet(path)
     suffix = path.suffix.lower()
     if files_of(path):
-        return read_whole(path)
+        return _stated(read_whole(path), conventions)
     if not path.is_file():
         raise DataError(f"There is no file {str(path)!r}." + " That folder has no Parquet files." * path.is_dir())
     if suffix == ".cho":
@@ -114,27 +116,35 @@ def _read_file(path: Path, conventions: Conventions) -> pd.DataFrame:
         raise DataError(
             f"{path.name} is no CSV, TSV, Parquet, Excel, Stata or SPSS file. Save it as one, or pass a DataFrame."
         )
-    if suffix in WORKBOOKS:
-        return read_sheet(path, sheet)
     if suffix in LABELLED:
-        return read_labelled(path, conventions.codes)
-    return read_delimited(path, conventions.decimal == ",")
+        return _stated(read_labelled(path, conventions.codes), conventions)
+    frame = read_sheet(path, sheet) if suffix in WORKBOOKS else read_delimited(path, conventions.decimal == ",")
+    refuse_totals(frame := _settled(frame, conventions), path.name)
+    return frame
+
+
+def _stated(frame: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
+    """Where columns have types of their own, text stays text unless a convention is stated."""
+    return _settled(frame, conventions) if conventions.decimal or conventions.dates else frame
 
 
 def _settled(frame: pd.DataFrame, conventions: Conventions) -> pd.DataFrame:
-    """With each column of text as numbers or dates, if all of it reads so under the conventions."""
-    if not (conventions.decimal or conventions.dates):
-        return frame
+    """With each column of text as numbers or dates, if all of it reads so under the conventions, or in only one way."""
     for position, (_, column) in enumerate(frame.items()):
-        if not pd.api.types.is_string_dtype(column.dtype) or not pd.api.types.is_string_dtype(
-            (labels := as_labels(column)).categories
-        ):
+        first = column.iloc[column.notna().argmax()] if len(column) else None
+        if not (isinstance(first, str) and NUMBER_LIKE.match(first.strip())):
             continue
-        texts = pd.Series(labels.categories, dtype=object)
+        texts = pd.Series(list(map(label_text, (labels := as_labels(column)).categories)), dtype=object)
         if conventions.dates and (times := read_dates(texts, conventions.dates, str(column.name))) is not None:
             frame.isetitem(position, times.array.take(labels.codes, allow_fill=True))
-        elif conventions.decimal:
-            numbers = read_numerals(texts, conventions.decimal)
-            if not (np.isnan(numbers).any() or texts.str.fullmatch(_ID).any()):
-                frame.isetitem(position, np.append(numbers, np.nan)[labels.codes])
+        elif (numbers := _numbers(texts, conventions.decimal)) is not None:
+            frame.isetitem(position, np.append(numbers, np.nan)[labels.codes])
     return frame
+
+
+def _numbers(texts: "pd.Series[str]", decimal: str | None) -> Floats | None:
+    """None for what may be ids."""
+    if texts.str.fullmatch(_ID).any() or not (decimal or texts.str.contains(",").any()):
+        return None
+    readings = [own for mark in decimal or DECIMAL_MARKS if not np.isnan(own := read_numerals(texts, mark)).any()]
+    return readings[0] if len(readings) == 1 and (decimal or pd.Index(readings[0]).is_unique) else None

@@ -9,7 +9,7 @@ import pandas as pd
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.coding import Coding, find_missing, read_columns
-from econbayes.data.columns import as_labels, find_column, label_text, looks_numeric, require_one_spelling
+from econbayes.data.columns import KEEP_CODES, as_labels, find_column, label_text, looks_numeric, require_one_spelling
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
 from econbayes.errors import DataError, ModelError, NothingLeft, report_dropped
@@ -86,10 +86,7 @@ class Rows:
         for term, factors in formula.terms.items():
             expression = formula.expressions[factors[0]]
             if len(factors) > 1 or expression.category or (term in self.frame and not looks_numeric(self.frame[term])):
-                raise DataError(
-                    f"The {role} {term!r} is not one column of numbers. Recode it as numbers, or keep the codes "
-                    "of a Stata or SPSS file with --codes or eb.read.table(..., codes=True)."
-                )
+                raise DataError(f"The {role} {term!r} is not one column of numbers. {KEEP_CODES}")
         coding = Coding.learn(formula, read_columns(formula, self.frame, self.locate), False, state=state)
         if len(coding.names) != len(formula.terms) or not coding.names:
             raise ModelError(f"Each {role} in {formula.text!r} must be one column of numbers.")

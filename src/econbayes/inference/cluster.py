@@ -79,7 +79,7 @@ class ClusterCrew:
             self._client = connect(cluster, timeout=10) if self._owns_client else cluster
             self._threads = dict(sorted(_within(_SILENT_SECONDS, self._client.nthreads).items()))
         except Exception as error:
-            raise ClusterError(f"The Dask scheduler does not answer: {error} Check that it runs there.") from error
+            raise ClusterError(f"The Dask scheduler does not answer ({error}). Check that it runs there.") from error
 
     def make_room(self, size: float, n_shards: int) -> float:
         if not self._threads:

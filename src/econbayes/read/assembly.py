@@ -9,6 +9,7 @@ import pandas as pd
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.choices import ChoiceData
 from econbayes.data.columns import (
+    KEEP_CODES,
     as_flags,
     as_labels,
     find_column,
@@ -71,7 +72,7 @@ class Long:
             row = int(np.isnan(numbers).argmax())
             raise DataError(
                 f"The answers are numbers, so the alternatives must be too, but column {self.roles['alternative']!r} "
-                f"has {self.column('alternative').iloc[row]!r} in {self.locate(row)}."
+                f"has {self.column('alternative').iloc[row]!r} in {self.locate(row)}. {KEEP_CODES}"
             )
         task = self.task_numbers()
         takes_none = answers == pd.Series(numbers).groupby(task).transform("max").to_numpy() + 1
