@@ -191,3 +191,14 @@ def test_an_alternative_that_nobody_chose_is_left_to_the_prior(build):
     frame = support.choose(FRAME, FRAME["x"] - 99 * (FRAME["brand"] == "d"))
     with pytest.warns(eb.DataWarning, match=r"brand\[T.d\]"):
         assert np.isfinite(coefficients(build, frame, "brand + x")).all()
+
+
+@pytest.mark.slow
+def test_twenty_thousand_units_of_twenty_terms_stay_within_the_budget_and_give_a_market():
+    frame, names = support.design(units=20_000, tasks=6), [f"x{k}" for k in range(20)]
+    frame[names] = np.random.default_rng(1).normal(size=(len(frame), 20))
+    choices = support.choices(support.choose(frame, frame["x0"]))
+    fit = eb.HierarchicalLogit(" + ".join(names), choices).fit(chains=2, draws=200, warmup=50, seed=1)
+    assert 2**26 < fit.unit_posterior.nbytes <= 2**28
+    shares = eb.Market(fit, pd.DataFrame(np.eye(20)[:2], columns=names)).shares()["mean"]
+    assert shares[0] == pytest.approx(1 / (1 + np.exp(-1)), abs=0.03)
