@@ -1,5 +1,7 @@
 """The `econbayes` command: arguments in, library calls out."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -76,6 +78,9 @@ def _check_outputs(arguments: Mapping[str, object]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    if arguments is None:  # the process is ours, and collecting what the libraries import would take a tenth of a fit
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     return copy_context().run(_main, arguments)
 
 
