@@ -115,9 +115,10 @@ class _Effects:
         uses = {text: own for text, own in coding.formula.expressions.items() if name in own.columns}
         factors = [text for text in uses if text in coding.levels]
         if factors or name in coding.categorical:
-            levels = (
-                coding.levels[factors[0]] if factors else distinct_levels(as_labels(fitted.frame[name]), uses.values())
-            )
+            if factors:
+                levels = coding.levels[factors[0]]
+            else:
+                levels = distinct_levels(as_labels(fitted.frame[name]).categories.tolist(), uses.values())
             base = getattr(getattr(uses[factors[0]], "contrasts", None), "base", None) if factors else None
             base = next((level for level in levels if level == base), levels[0])
             before = self._mean(rows, name, base)

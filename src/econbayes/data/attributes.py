@@ -51,10 +51,9 @@ def find_attributes(coding: ChoiceCoding, choices: ChoiceData) -> list[Attribute
         if not ((np.diff(codes) != 0) & (np.diff(task) == 0)).any():
             continue
         values: list[Any] = [level for level in levels.tolist() if level != NOT_SHOWN]
-        if not is_number and name not in coding.coding.levels:
-            uses = [own for own in coding.formula.expressions.values() if name in own.columns]
-            is_factor = any(own.text in coding.coding.levels for own in uses)
-            values = values if is_factor else distinct_levels(pd.Categorical(values, values), uses)
+        uses = [own for own in coding.formula.expressions.values() if name in own.columns]
+        if not is_number and not any(own.text in coding.coding.levels for own in uses):
+            values = distinct_levels(values, uses)
         if is_number and len(values) > MOST_VALUES:
             decimals = 2 - int(np.floor(np.log10(values[-1] - values[0])))
             values = [values[0], *np.linspace(values[0], values[-1], 5)[1:-1].round(decimals).tolist(), values[-1]]

@@ -195,9 +195,8 @@ def as_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
             f"Column {column.name!r} is used as numbers, but has the text {label_text(labels[row])!r} "
             f"in {locate(row)}. {KEEP_CODES if getattr(column.dtype, 'ordered', False) else remedy}"
         )
-    if (differs := np.abs(np.nan_to_num(readings[0]) - np.nan_to_num(readings[1])) > 0).any() and not unread[
-        1 - best
-    ].any():
+    differs = np.nan_to_num(readings[0]) != np.nan_to_num(readings[1])
+    if differs.any() and not unread[1 - best].any():
         example = texts[differs].iloc[0]
         raise DataError(
             f"In column {column.name!r}, the {'comma' if ',' in example else 'point'} in {example!r} could mark "

@@ -75,16 +75,16 @@ def _read(connection: Any, path: Path, has_decimal_commas: bool) -> pd.DataFrame
         except duckdb.Error:
             _refuse_ragged_row(copy, path.name, delimiter, skip, len(names))
             raise
-        decimals = [name for name, column in frame.items() if column.dtype == float]
-        merged = _merged_ids(connection.read_csv(str(copy), all_varchar=True, **options), frame[decimals])
-        # Where a comma may mark decimals, 1.440 may be a thousand and more. Doubtful columns stay text until used.
-        commas = r'"-?\d+,(\d\d?|\d{4,})"' if delimiter == "," else r"\d,\d"
-        suspect = has_decimal_commas or delimiter == ";" or re.search(commas, "".join(head))
-        if doubtful := decimals if suspect else merged:
-            texts = connection.read_csv(str(copy), dtype=dict.fromkeys(doubtful, "VARCHAR"), **options).df()
-            for name in doubtful:
-                if name in merged or may_be_thousands(texts[name].dropna()):
-                    frame[name] = texts[name]
+        if decimals := [name for name, column in frame.items() if column.dtype == float]:
+            texts = connection.read_csv(str(copy), all_varchar=True, **options)
+            merged = _merged_ids(texts, frame[decimals])
+            # Where a comma may mark decimals, 1.440 may be a thousand and more. Doubtful columns stay text until used.
+            commas = r'"-?\d+,(\d\d?|\d{4,})"' if delimiter == "," else r"\d,\d"
+            suspect = has_decimal_commas or delimiter == ";" or re.search(commas, "".join(head))
+            if doubtful := decimals if suspect else merged:
+                for name, column in texts.project(", ".join(quoted(str(own)) for own in doubtful)).df().items():
+                    if name in merged or may_be_thousands(column.dropna()):
+                        frame[name] = column
     # The file's own names, since DuckDB tells repeated ones apart by renaming them.
     frame.columns = pd.Index([own.strip() or given for own, given in zip(names, frame.columns, strict=True)])
     return frame.dropna(how="all").reset_index(drop=True)
@@ -117,8 +117,6 @@ def _refuse_ragged_row(copy: Path, name: str, delimiter: str, skip: int, width: 
 
 def _merged_ids(texts: Any, numbers: pd.DataFrame) -> list[Any]:
     """The columns in which reading as numbers loses something: ids too long for a float, or 1.1 beside 1.10."""
-    if numbers.empty:
-        return []
     spellings = (rf"regexp_replace(trim({quoted(str(name))}), '\.0*$', '')" for name in numbers)  # but 1 is 1.0
     (counts,) = texts.aggregate(", ".join(f"count(DISTINCT {own})" for own in spellings)).fetchall()
     return [

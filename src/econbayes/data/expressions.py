@@ -233,9 +233,8 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) if labels is None else not pd.api.types.is_numeric_dtype(labels)
 
 
-def distinct_levels(labels: pd.Categorical, uses: Iterable[Expression]) -> list[Any]:
+def distinct_levels(levels: list[Any], uses: Iterable[Expression]) -> list[Any]:
     """Of a column of very many labels that is only compared, as in `I(city == "Paris")`: those named, and one other."""
-    levels: list[Any] = labels.categories.tolist()
     if len(levels) <= _MOST_UNNAMED:
         return levels
     texts = " ".join(own.text for own in uses)

@@ -46,7 +46,7 @@ def _with_labels(column: "pd.Series[Any]", labels: Mapping[Any, str]) -> Any:
         return column
     codes, values = pd.factorize(column, sort=True)
     if set(values) <= {0, 1}:
-        words = [re.match(r"\w*", labels.get(value, "").strip().casefold() + " ")[0] for value in (0, 1)]  # type: ignore[index]
+        words = [re.split(r"\W", labels.get(value, "").strip().casefold())[0] for value in (0, 1)]
         return 1 - column if words in (["yes", "no"], ["true", "false"]) else column
     if not all(value in labels for value in values):
         return column.mask(column.isin([value for value, text in labels.items() if _NO_ANSWER.search(text)]))

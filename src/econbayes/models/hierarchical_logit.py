@@ -25,11 +25,12 @@ from econbayes.inference.summaries import filled_out
 from econbayes.kernels.choice_units import LOG_SCALE
 from econbayes.models.choice import COEF_SD
 from econbayes.models.choice_tasks import Piece, Tasks
+from econbayes.models.common_terms import find_common
 from econbayes.models.constrained_population import ConstrainedPopulation
 from econbayes.models.constraints import Orders, Signs, find_constraints
 from econbayes.models.hierarchical_logit_sampler import LogitChain
 from econbayes.models.loyal_tasks import FIRST_TRIPS
-from econbayes.models.population import find_common, prior_names
+from econbayes.models.population import prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.models.shard_data import LogitPacker
 from econbayes.models.unit_choices import UnitChoices

@@ -31,8 +31,9 @@ from econbayes.inference.model import (
 )
 from econbayes.inference.summaries import filled_out
 from econbayes.kernels.covariance import covariance_prior
+from econbayes.models.common_terms import find_common
 from econbayes.models.hierarchical_regression_sampler import RegressionChain
-from econbayes.models.population import find_common, prior_names
+from econbayes.models.population import prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.models.row_model import COEF_SD, ERROR_HALF_T, Predictor
 from econbayes.models.shard_data import RegressionPacker

@@ -28,9 +28,10 @@ from econbayes.inference.model import (
     quantities_of,
     spread_draws,
 )
+from econbayes.models.common_terms import MOST_VARYING
 from econbayes.models.normal_mixture_sampler import NAMES, MixtureChain
 from econbayes.models.packing import Seating
-from econbayes.models.population import MOST_VARYING, PopulationModel, prior_names, quartiles_of
+from econbayes.models.population import PopulationModel, prior_names, quartiles_of
 from econbayes.models.population_state import Coordinates
 from econbayes.models.relabelling import match_components
 from econbayes.models.row_model import Predictor, RowModel

@@ -5,7 +5,7 @@
 Default priors are stated in standard coordinates (see `data.scaling`), and resolved here to the user's.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,8 +17,7 @@ from econbayes.arguments import whole_number
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.data.coding import Block
 from econbayes.data.columns import label_array
-from econbayes.data.formula import Formula
-from econbayes.errors import ModelError, suggestion
+from econbayes.errors import ModelError
 from econbayes.inference.model import Arrays, Dims, Layout, Quantity, quantities_of
 from econbayes.kernels.describing import QUANTILES
 from econbayes.models.components import Components
@@ -34,7 +33,6 @@ from econbayes.priors.resolved import (
 )
 
 MOST_COMPONENTS = 50
-MOST_VARYING = 200
 MOST_EFFECTS = 2500
 _COVARIANCE_VALUES = 2**25
 
@@ -55,34 +53,6 @@ _COMPONENT_DIMS: dict[str, tuple[str, ...]] = {
 def prior_names(components: int, has_covariates: bool) -> list[str]:
     whole_number("components", components, 1, MOST_COMPONENTS)
     return ["coef", "coef_cov", *["weights"] * (components > 1), *["covariate_effect"] * has_covariates]
-
-
-def find_common(common: str | Collection[str] | None, blocks: Sequence[Block], names: Sequence[str]) -> list[int]:
-    """The columns of the formula's terms that `common` names, as a formula's right side or as a list."""
-    columns: dict[frozenset[str], list[int]] = {}
-    for block in blocks:
-        columns.setdefault(frozenset(block.term.split(":")), []).extend(block.columns)
-    found: set[int] = set()
-    for text in [common] if isinstance(common, str) else common or []:
-        if frozenset({"1"}) in columns and "Intercept" in str(text).replace("+", " ").split():
-            found.update(columns[frozenset({"1"})])
-            text = " + ".join(part for part in text.split("+") if part.strip() != "Intercept")
-        known = any(text == block.term for block in blocks) or text in names
-        for term in [text] if known else Formula(text, "list of common terms").terms:
-            if (key := frozenset(term.split(":"))) not in columns:
-                whole = "Name whole terms of the formula, not single levels. " * (term in names)
-                raise ModelError(
-                    f"The common term {term!r} is not a term of the formula. "
-                    f"{whole}{suggestion(term, [block.term for block in blocks])}"
-                )
-            found.update(columns[key])
-    if len(found) == len(names):
-        raise ModelError("Every term is common, so nothing varies by unit. Fit the pooled model instead.")
-    if len(names) - len(found) > MOST_VARYING:
-        raise ModelError(
-            f"{len(names) - len(found)} coefficients vary by unit; the limit is {MOST_VARYING}. Make some common."
-        )
-    return sorted(found)
 
 
 def mixture_moments(weights: Floats, means: Floats, covs: Floats) -> dict[str, Floats]:

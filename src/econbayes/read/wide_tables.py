@@ -90,9 +90,8 @@ def wide(
         )
     # A header that fits only one alternative, such as has_car, may describe the person, and so stays too.
     spent = [header for own in attributes.values() if len(own) > 1 for header in own.values()]
-    rest = frame.drop(
-        columns=[name for name in frame if str(name) in spent or label_text(name) == spelling(frame, chosen)]
-    )
+    chosen_header = spelling(frame, chosen)
+    rest = frame.drop(columns=[name for name in frame if str(name) in spent or label_text(name) == chosen_header])
     if available is None:
         available = next((name for name in attributes if name.casefold() in _AVAILABILITY), None)
     elif available not in attributes:
