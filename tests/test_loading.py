@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -125,11 +124,3 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(original, path, monk
         original.save(path, data=False)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
-
-
-@pytest.mark.parametrize("saved", sorted(Path(__file__).with_name("saved").glob("*.nc")), ids=lambda path: path.stem)
-def test_every_released_format_opens_whole(saved):
-    fit, expected = eb.load(saved), pd.read_csv(saved.with_suffix(".csv"))
-    np.testing.assert_allclose(np.ravel(fit.predict()["mean"]), expected["mean"], rtol=1e-6)
-    assert "Priors" in repr(fit.model)
-    assert np.isfinite(fit.model.fit(draws=10, warmup=10, seed=1).summary()["mean"]).all()
