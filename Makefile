@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint site bench bench-scale figures pins
+.PHONY: demo test test-slow lint site calibration bench bench-scale figures pins
 
 demo: $(VENV)/.base
 	$(BIN)/econbayes demo --seed 1 --report report.html
@@ -22,6 +22,10 @@ lint: $(VENV)/.dev
 
 site: $(VENV)/.dev
 	PATH="$(BIN):$$PATH" zensical build --strict
+
+# Rewrites the table of docs/calibration.md.
+calibration: $(VENV)/.base
+	cd benchmarks && OPENBLAS_NUM_THREADS=1 ../$(BIN)/python -m calibration
 
 # Needs R and its packages (Debian: r-cran-bayesm r-cran-mcmcpack r-cran-aer). Results go to bench/.
 bench: $(VENV)/.base bench/peers/.done
