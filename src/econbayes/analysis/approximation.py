@@ -43,7 +43,7 @@ def normal_approximation(
     *,
     bounds: Bounds | None = None,
 ) -> NormalApproximation:
-    """The normal that has the posterior's mode and its curvature there.
+    """The normal that has the posterior's mode and its curvature there. A clustered model's is widened likewise.
 
     Args:
         target: A `MultinomialLogit`, `Regression` or `Tobit`; or a log density, whose arguments name blocks and data.
@@ -51,11 +51,12 @@ def normal_approximation(
             approximation is of the values as they are.
     """
     if isinstance(target, Model):
-        names, origin, transform, log_density = target.smooth_posterior()
+        names, origin, transform, log_density, widen = target.smooth_posterior()
         found = find_mode(log_density, np.zeros(len(names)))
-        peak = (
-            (origin + transform @ found[0], transform @ found[1]) if found and _is_peak(log_density, *found) else None
-        )
+        peak = None
+        if found and _is_peak(log_density, *found):
+            mode = origin + transform @ found[0]
+            peak = mode, widen(mode, transform @ found[1])
     else:
         names, peak = _users_peak(target, {} if start is None else start, read_data(data), bounds)
     if not peak:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.special import logsumexp, softmax
 
 from econbayes.analysis.evidence import marginal_likelihood
@@ -12,11 +14,12 @@ from econbayes.analysis.fits import model_of, named
 from econbayes.arguments import check_option
 from econbayes.arrays import Floats, Integers
 from econbayes.errors import DataError, DataWarning, ModelError, warn
-from econbayes.inference.fit import Fit
+from econbayes.inference.fit import FEW_DRAWS, Fit
 from econbayes.inference.model import Model, distinct_draws
 
 Fits = Mapping[Any, Fit] | Sequence[Fit] | Fit
 _PARETO_LIMIT = 0.7
+_MOST_VALUES = 2**24
 
 
 def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
@@ -25,12 +28,12 @@ def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
     Args:
         fits: A list, or a mapping from names.
         method: "loo" estimates how well each would predict a row or task that it had not seen, by Pareto-smoothed
-            importance sampling (Vehtari, Gelman and Gabry, 2017). "bayes_factor" compares marginal likelihoods, and
-            needs proper priors that you stated.
+            importance sampling (Vehtari, Gelman and Gabry, 2017). Where any fit's units repeat, it leaves out whole
+            units. "bayes_factor" compares marginal likelihoods, and needs proper priors that you stated.
 
     Returns:
         For "loo": the expected log predictive density `elpd` with its `se`, the `difference` from the best with its
-        own, the effective number of `parameters`, the largest `pareto_k`, and how many rows are `unreliable`. For
+        own, the effective number of `parameters`, the largest `pareto_k`, and how many cases are `unreliable`. For
         "bayes_factor": the `log_marginal_likelihood` with its Monte Carlo `error`, the `bayes_factor` against the best,
         and each model's posterior `probability` if all were equally likely before.
     """
@@ -44,8 +47,16 @@ def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
         table = table.assign(log_bayes_factor=gaps, bayes_factor=np.exp(gaps), probability=softmax(gaps.to_numpy()))
         return table.sort_values("log_bayes_factor", ascending=False)
 
-    results = np.array([_leave_one_out(fits[name], models[name])[:, orders[name]] for name in fits])
-    elpd, parameters, shapes = results[..., ~np.isnan(results[:, 0]).any(axis=0)].swapaxes(0, 1)
+    groups, plain = _units_to_leave_out(models, orders), {name: fit.unclustered() for name, fit in fits.items()}
+    results = np.array(
+        [
+            _leave_out_rows(plain[name], model)[:, orders[name]]
+            if groups is None
+            else _leave_out_units(plain[name], model, groups[np.argsort(orders[name])])
+            for name, model in models.items()
+        ]
+    )
+    elpd, parameters, shapes, sways = results[..., ~np.isnan(results[:, 0]).any(axis=0)].swapaxes(0, 1)
     gaps = elpd - elpd[elpd.sum(axis=1).argmax()]
     columns = {
         "elpd": elpd.sum(axis=1),
@@ -54,14 +65,13 @@ def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
         "difference_se": np.sqrt(elpd.shape[1]) * gaps.std(axis=1),
         "parameters": parameters.sum(axis=1),
         "pareto_k": shapes.max(axis=1),
-        "unreliable": (shapes > _PARETO_LIMIT).sum(axis=1),
+        "unreliable": sways.sum(axis=1).astype(int),
     }
     table = pd.DataFrame(columns, index=list(fits)).sort_values("elpd", ascending=False)
     if counts := ", ".join(f"{count:,} in {name!r}" for name, count in table["unreliable"].items() if count):
         warn(
-            f"Leave-one-out is too hopeful where one row or task sways the fit (Pareto k above {_PARETO_LIMIT}): "
-            f"{counts}, "
-            f"of {elpd.shape[1]:,}. Look for outliers; for a panel of choices, use eb.holdout.",
+            f"Leave-one-out is unreliable where one {'row or task' if groups is None else 'unit'} sways the fit: "
+            f"{counts}, of {elpd.shape[1]:,}. Look for outliers; for a panel of choices, use eb.holdout.",
             DataWarning,
         )
     return table
@@ -97,20 +107,62 @@ def _align(models: Mapping[Any, Model]) -> dict[Any, Integers]:
     return orders
 
 
-def _leave_one_out(fit: Fit, model: Model) -> Floats:
-    """For each row of `observed`: its elpd, its effective parameters and its Pareto k. NaN in rejected alternatives."""
+def _units_to_leave_out(models: Mapping[Any, Model], orders: Mapping[Any, Integers]) -> Integers | None:
+    """For the first model's rows, codes of the smallest groups that split no model's unit. None if no unit repeats."""
+    units = [own[orders[name]] for name, model in models.items() if (own := model.observed_units()) is not None]
+    if not units:
+        return None
+    starts = np.cumsum([0, *(own.max() + 1 for own in units)])
+    links = (
+        np.tile(units[0], len(units)),
+        np.concatenate([own + start for own, start in zip(units, starts, strict=False)]),
+    )
+    graph = sparse.coo_array((np.ones(len(links[0])), links), shape=(starts[-1], starts[-1]))
+    groups = np.unique(connected_components(graph, directed=False)[1][units[0]], return_inverse=True)[1]
+    if not groups.any():
+        raise ModelError(
+            "These fits have units that cross, such as firms and years, so no unit can be left out of all of them. "
+            "Compare fits with the same unit=, or with units that nest."
+        )
+    return groups
+
+
+def _leave_out_rows(fit: Fit, model: Model) -> Floats:
+    """The results of `_importance_sample` for each row of `observed`. NaN in rejected alternatives."""
+    source = fit.unit_posterior if fit.has_units else fit.posterior
+    result = np.full((4, len(model.observed())), np.nan)
+    for rows, own in model.log_likelihoods(distinct_draws(source, model.pointwise_draws)):
+        result[:, rows] = _importance_sample(own)
+    return result
+
+
+def _leave_out_units(fit: Fit, model: Model, groups: Integers) -> Floats:
+    """The same for each group of rows."""
+    count, logs = groups.max() + 1, None
+    for rows, own in model.population_log_likelihoods(fit, min(model.pointwise_draws, max(_MOST_VALUES // count, 100))):
+        logs = np.zeros((count, own.shape[1])) if logs is None else logs
+        np.add.at(logs, groups[rows], own)
+    assert logs is not None
+    elpd, parameters, shapes, sways = _importance_sample(logs)
+    # A unit with many rows has weights too wild to sample by. But its log likelihood is then nearly normal over the
+    # draws, and the series in its cumulants serves as long as the third is small.
+    wild = logs[is_wild := sways > 0]
+    gaps = wild - wild.mean(axis=1, keepdims=True)
+    second, third = (gaps**2).mean(axis=1) / 2, (gaps**3).mean(axis=1) / 6
+    elpd[is_wild], parameters[is_wild] = wild.mean(axis=1) - second + third, 2 * second
+    sways[is_wild] = np.abs(third) > np.maximum(second / 2, 1)
+    return np.array([elpd, parameters, shapes, sways])
+
+
+def _importance_sample(logs: Floats) -> Floats:
+    """From log likelihoods (case, draw): each case's elpd, parameters and Pareto k, and whether it is unreliable."""
     from arviz_stats.base import array_stats
 
-    source = fit.unit_posterior if fit.has_units else fit.posterior
-    draws = distinct_draws(source, model.pointwise_draws)
-    if len(next(iter(draws.values()))) < 100:
-        raise ModelError("Leave-one-out needs at least 100 stored draws. Fit with more, or use eb.holdout.")
-    result = np.full((3, len(model.observed())), np.nan)
-    for rows, own in model.log_likelihoods(draws):
-        log_weights, shapes = np.full(own.shape, -np.log(own.shape[1])), np.zeros(len(own))
-        if (varies := np.ptp(own, axis=1) > 1e-6).any():
-            with np.errstate(all="ignore"):
-                log_weights[varies], shapes[varies] = array_stats.psislw(own[varies])  # it takes the log likelihood
-        elpd = logsumexp(own + log_weights, axis=1)
-        result[:, rows] = elpd, logsumexp(own, axis=1) - np.log(own.shape[1]) - elpd, np.nan_to_num(shapes)
-    return result
+    if logs.shape[1] < FEW_DRAWS:
+        raise ModelError(f"Leave-one-out needs at least {FEW_DRAWS} stored draws. Fit with more, or use eb.holdout.")
+    log_weights, shapes = np.full(logs.shape, -np.log(logs.shape[1])), np.zeros(len(logs))
+    if (varies := np.ptp(logs, axis=1) > 1e-6).any():
+        with np.errstate(all="ignore"):
+            log_weights[varies], shapes[varies] = array_stats.psislw(logs[varies])  # it takes the log likelihood
+    elpd, shapes = logsumexp(logs + log_weights, axis=1), np.nan_to_num(shapes)
+    return np.array([elpd, logsumexp(logs, axis=1) - np.log(logs.shape[1]) - elpd, shapes, shapes > _PARETO_LIMIT])

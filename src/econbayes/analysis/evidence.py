@@ -12,7 +12,8 @@ from econbayes.arrays import Floats
 from econbayes.data.scaling import mean_square_root
 from econbayes.errors import ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Model
+from econbayes.inference.model import Model
+from econbayes.inference.unbounded import Unbounded
 
 _MOST_PARAMETERS = 200
 _MOST_DRAWS = 4000  # on each side of the bridge
@@ -32,6 +33,11 @@ def marginal_likelihood(fit: Fit, method: str = "auto") -> Evidence:
     """
     check_option("method", method, ("auto", "bridge"))
     model = model_of(fit, Model, "one of our models")  # type: ignore[type-abstract]
+    if fit.is_clustered:
+        raise ModelError(
+            "A marginal likelihood takes a unit's repeated choices to be independent, and clustered draws have none. "
+            "Compare by leave-one-out, or fit with clustered=False."
+        )
     if unstated := model.unstated_priors:
         raise ModelError(
             f"A marginal likelihood depends on the prior's width, so it needs a proper prior that you have stated for "
@@ -42,53 +48,13 @@ def marginal_likelihood(fit: Fit, method: str = "auto") -> Evidence:
     return _bridge(fit, model)
 
 
-class _Unbounded:
-    """The parameters as one vector that may take any value."""
-
-    def __init__(self, draws: Arrays) -> None:
-        self._shapes = {name: own.shape[1:] for name, own in draws.items()}
-
-    def vectors(self, draws: Arrays) -> Floats:
-        parts = []
-        for name, own in draws.items():
-            if name == "cov":
-                root, diagonal = np.linalg.cholesky(own), np.arange(own.shape[1])
-                root[:, diagonal, diagonal] = np.log(root[:, diagonal, diagonal])
-                own = root[:, *np.tril_indices(len(diagonal))]
-            elif name == "cutpoints":
-                own = np.column_stack([own[:, 0], np.log(np.diff(own))])
-            parts.append(np.log(own)[:, None] if own.ndim == 1 else own)
-        return np.hstack(parts)
-
-    def draws(self, vectors: Floats) -> tuple[Arrays, Floats]:
-        """With the log Jacobian."""
-        draws, jacobian, start = {}, np.zeros(len(vectors)), 0
-        for name, shape in self._shapes.items():
-            size = shape[0] * (shape[0] + 1) // 2 if name == "cov" else int(np.prod(shape))
-            own, start = vectors[:, start : start + size], start + size
-            if name == "cov":
-                root, diagonal = np.zeros((len(own), *shape)), np.arange(shape[0])
-                root[:, *np.tril_indices(shape[0])] = own
-                jacobian += root[:, diagonal, diagonal] @ (shape[0] + 1 - diagonal) + shape[0] * np.log(2)
-                root[:, diagonal, diagonal] = np.exp(root[:, diagonal, diagonal])
-                own = root @ root.mT
-            elif name == "cutpoints":
-                jacobian += own[:, 1:].sum(axis=1)
-                own = np.column_stack([own[:, 0], np.exp(own[:, 1:])]).cumsum(axis=1)
-            elif not shape:
-                jacobian += own[:, 0]
-                own = np.exp(own[:, 0])
-            draws[name] = own
-        return draws, jacobian
-
-
 def _bridge(fit: Fit, model: Model) -> Evidence:
     """The first half of each chain shapes a Student t, and the second half is bridged to it."""
     from arviz_stats.base import array_stats
 
     draws, chains = {str(name): own.values for name, own in fit.posterior.items()}, fit.posterior.sizes["chain"]
     flat = {name: own.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
-    space = _Unbounded(flat)
+    space = Unbounded(flat)
     vectors = space.vectors(flat).reshape(chains, fit.posterior.sizes["draw"], -1)
     first, second = np.array_split(vectors, 2, axis=1)
     first, size = first.reshape(-1, vectors.shape[2]), vectors.shape[2]

@@ -27,6 +27,7 @@ def sensitivity(fit: Fit, of: Target = None, prior: str | None = None) -> pd.Dat
     """
     from arviz_stats.base import array_stats
 
+    fit = fit.unclustered()
     quantities = [own for own in select(fit, of)[0] if of is not None or own.monitored]
     if not (parts := fit.model.log_priors(flat_draws(fit.posterior))):
         raise ModelError("Your own sampler has no prior that we know of, so its sensitivity cannot be measured.")

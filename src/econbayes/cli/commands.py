@@ -81,6 +81,7 @@ def multinomial_logit(
     *,
     reading: ChoiceOptions = _LONG,
     first_trip: FirstTrip = "stationary",
+    clustered: bool = True,
     sampling: Sampling = DEFAULTS,
 ) -> int:
     """One logit for everybody.
@@ -88,9 +89,11 @@ def multinomial_logit(
     Args:
         data: The choices, or their design.
         formula: The terms, such as "brand + price", or "." for all attributes.
+        clustered: Where units repeat, the intervals allow for tastes that differ between them.
     """
     return fit_and_show(
-        lambda: eb.MultinomialLogit(formula, reading.read_answers(data), first_trip=first_trip), sampling
+        lambda: eb.MultinomialLogit(formula, reading.read_answers(data), first_trip=first_trip, clustered=clustered),
+        sampling,
     )
 
 

@@ -43,7 +43,8 @@ class Checkpoint:
     def __init__(self, path: Target, model: Fittable) -> None:
         self.path, self._target = path, _CHECKPOINT.check(path)
         self.done: list[int] = []  # as the file has it
-        described = {"model": type(model).__name__, "specification": model.to_record(), "data": model.fingerprint()}
+        sampled = {key: own for key, own in model.to_record().items() if key != "clustered"}  # which comes afterwards
+        described = {"model": type(model).__name__, "specification": sampled, "data": model.fingerprint()}
         self._identity = json.loads(json.dumps(described))
 
     def write(self, snapshot: Snapshot) -> None:

@@ -22,8 +22,8 @@ from econbayes.errors import (
 )
 from econbayes.inference.checkpoints import Checkpoint, Position, Snapshot
 from econbayes.inference.crews import Crew
-from econbayes.inference.diagnostics import Verdict, diagnose, judge, shortfall
-from econbayes.inference.fit import Fit, Run
+from econbayes.inference.diagnostics import Verdict, diagnose, find_modes, judge, shortfall
+from econbayes.inference.fit import PLAIN, Fit, Run
 from econbayes.inference.influence import prior_caution
 from econbayes.inference.model import Arrays, Fittable, flat_draws
 from econbayes.inference.progress import COMPILING, Progress, open_progress
@@ -153,7 +153,9 @@ class _Sampling:
                 trace.make_room(self._furthest, self._target)
             self._run_to(self._target, stage, screen)
             draws = self._traces["posterior"].dataset(self.sweeps)
-            table = diagnose(monitored := [own for own in self.model.quantities(draws) if own.monitored])
+            monitored = [own for own in self.model.quantities(draws) if own.monitored]
+            monitored += [own for own in self.model.mode_markers(draws) if find_modes(own.draws)]
+            table = diagnose(monitored)
             needed = shortfall(table, settings.ess).max()
             if needed <= 1 or settings.draws or self._target >= settings.max_sweeps:
                 longer = "leave draws unset, so that it runs until converged" if settings.draws else "raise max_sweeps"
@@ -203,6 +205,8 @@ class _Sampling:
             draws, quantities = flat_draws(groups["posterior"]), self.model.quantities(groups["posterior"])
             self.news = prior_caution([own for own in quantities if own.monitored], self.model.log_priors(draws))
             self.news += self.model.cautions(draws)
+        if (wider := self.model.widen(groups["posterior"], np.random.default_rng(settings.seed))) is not None:
+            groups |= {"posterior": wider, PLAIN: groups["posterior"]}
         lengths = settings.warmup, sweeps, settings.ess, self._seconds
         run = Run(settings.seed, *lengths, verdict.converged, verdict.text, cautions + self.news, settings.unit_memory)
         return Fit(self.model, run, groups, self._final_state())

@@ -21,6 +21,7 @@ from econbayes.inference.summaries import as_text, summarise, summarise_units, w
 from econbayes.version import __version__
 
 FEW_DRAWS = 100
+PLAIN = "plain_posterior"  # the group of the sampler's own draws, where `posterior` is clustered
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,16 @@ class Fit:
         """Whether memory has left too few for the ends of an interval, which must then come from their spread."""
         own = self.unit_posterior.sizes if self.has_units else self.posterior.sizes
         return own["draw"] < self.posterior.sizes["draw"] and own["chain"] * own["draw"] < FEW_DRAWS
+
+    @property
+    def is_clustered(self) -> bool:
+        return PLAIN in self._groups
+
+    def unclustered(self) -> "Fit":
+        """This fit with the sampler's own draws, whose intervals take all rows to be independent."""
+        groups = dict(self._groups)
+        groups["posterior"] = groups.pop(PLAIN, self.posterior)
+        return Fit(self.model, self._run, groups, self._state)
 
     def unit_means(self) -> xr.Dataset:
         """The posterior means of each unit's own parameters, over every sweep."""
@@ -150,7 +161,8 @@ class Fit:
         chains, total = self.posterior.sizes["chain"], draws and self.sweeps + whole_number("draws", draws, 1)
         ess = self._run.ess if ess is None else ess
         settings = Settings.checked(chains, total, self.warmup, ess, self.seed, max_sweeps, self._run.unit_memory)
-        labels = {name: own["draw"].values for name, own in self._groups.items() if "draw" in own.dims}
+        groups = self.unclustered()._groups
+        labels = {name: own["draw"].values for name, own in groups.items() if "draw" in own.dims}
         # With one draw, the thinning is the first power of two that passes the last sweep.
         thinning = {
             name: int(own[1]) if own[1:].size else 1 << (self.sweeps - 1).bit_length() for name, own in labels.items()
@@ -159,7 +171,7 @@ class Fit:
         earlier = Snapshot(
             Position(self.seed, self.warmup, done, self.sweeps, self.sampling_time, thinning),
             lambda chain: {name: array[chain] for name, array in self._state.items()},
-            lambda group: {str(name): own.values for name, own in self._groups[group].items()},
+            lambda group: {str(name): own.values for name, own in groups[group].items()},
         )
         return run(self.model, settings, Resources(threads, progress, checkpoint, cluster), earlier)
 

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from econbayes.arguments import generator, whole_number
-from econbayes.arrays import Array, Flags, Floats
+from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.reading import Source
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import ModelError
@@ -107,6 +107,7 @@ class SmoothPosterior(NamedTuple):
     origin: Floats
     transform: Floats
     log_density: Callable[[Floats], float]
+    widen: Callable[[Floats, Floats], Floats] = lambda mode, root: root  # of the named parameters, for clusters
 
 
 class Simulation(NamedTuple):
@@ -242,6 +243,10 @@ class Fittable(ABC):
         """Any last work on the draws."""
         return posterior
 
+    def widen(self, posterior: xr.Dataset, rng: np.random.Generator) -> xr.Dataset | None:
+        """The draws that allow for clusters of rows, where the likelihood does not."""
+        return None
+
     @property
     @abstractmethod
     def layout(self) -> Layout: ...
@@ -261,6 +266,10 @@ class Fittable(ABC):
     @abstractmethod
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         """The summary's rows. A monitored one is never a constant, and never depends on a component's label."""
+
+    def mode_markers(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        """Quantities that are monitored only while they show the chains to be in different modes."""
+        return iter(())
 
     def predict(self, fit: "Fit", data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
         raise ModelError("Your own sampler has no predictions. Compute them from fit.posterior.")
@@ -303,6 +312,14 @@ class Model(Fittable):
     @abstractmethod
     def log_likelihoods(self, draws: Arrays) -> Pointwise:
         """At draws of the posterior's variables, or of the units' where there are any."""
+
+    def observed_units(self) -> Integers | None:
+        """A code for the unit of each row of `observed`, where some unit has several outcomes."""
+        return None
+
+    def population_log_likelihoods(self, fit: "Fit", most: int) -> Pointwise:
+        """At up to `most` draws, with any parameters of the units integrated out. One row then stands for its unit."""
+        return self.log_likelihoods(distinct_draws(fit.posterior, most))
 
     def simulate(self, truth: Mapping[Any, Any] | None = None, seed: int | None = None) -> Simulation:
         """New outcomes for the model's own rows.

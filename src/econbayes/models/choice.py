@@ -205,6 +205,10 @@ class ChoiceModel(Model):
         place = np.argsort(np.argsort(self.choices.rows))
         return ((place[rows], values) for rows, values in self._log_chosen(draws))
 
+    def observed_units(self) -> Integers | None:
+        choices = self.choices
+        return choices.unit_of_row[np.argsort(choices.rows)] if choices.n_tasks > choices.n_units > 1 else None
+
     @abstractmethod
     def _log_chosen(self, draws: Arrays) -> Pointwise:
         """By position among the rows in use."""

@@ -25,6 +25,13 @@ class Components:
         return covariance_root(self.covs)
 
     @cached_property
+    def loadings(self) -> Floats:
+        """Roots of the covariances, with a column for each varying term alone."""
+        result = np.zeros((*self.means.shape, len(self.varying)))
+        result[..., self.varying, :] = covariance_root(self.covs[..., self.varying, :][..., self.varying])
+        return result
+
+    @cached_property
     def _whiteners(self) -> Floats:
         own = self.covs[..., self.varying, :][..., self.varying]
         return np.asarray(np.linalg.inv(np.linalg.cholesky(own)), dtype=float)

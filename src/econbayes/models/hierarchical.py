@@ -207,6 +207,9 @@ class HierarchicalModel(Model):
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         return self.population.quantities(posterior)
 
+    def mode_markers(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        return self.population.mode_markers(posterior)
+
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         return self.population.log_priors(draws)
 

@@ -12,9 +12,12 @@ from econbayes.inference.model import Arrays, Chain, Draws
 from econbayes.kernels.hierarchy import STATS, Recorder
 from econbayes.kernels.interweaving import WeaveTuning
 from econbayes.kernels.operations import Holder
+from econbayes.models.mode_search import ModeSearch, likeliest_components
 from econbayes.models.population import PopulationModel
 from econbayes.models.population_state import Coordinates
 from econbayes.models.relaying import relay_to
+
+_LEAST_WARMUP = 50  # in a shorter one, the units have not settled enough to search among
 
 
 def stats_of(model: PopulationModel) -> dict[str, tuple[str, ...]]:
@@ -26,6 +29,8 @@ def stats_of(model: PopulationModel) -> dict[str, tuple[str, ...]]:
 
 class HierarchicalChain(Chain, ABC):
     """The population is here, and the units are in the crew's shards, under this chain's `number`."""
+
+    holds_population = False
 
     def __init__(
         self, crew: Crew, number: int, coordinates: Coordinates, seed: np.random.SeedSequence, warmup: int
@@ -45,6 +50,34 @@ class HierarchicalChain(Chain, ABC):
         """Run as many sweeps as `out` has flags."""
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
+        for sweep in self._searches:  # which are in warm-up, when nothing is kept
+            if 0 <= (before := sweep - self._sweeps[0]) < len(keep):
+                self._advance(keep[:before], keep_units[:before])
+                self._search()
+                keep, keep_units = keep[before:], keep_units[before:]
+        return self._advance(keep, keep_units)
+
+    def _search(self) -> None:
+        """Move to a better mode of the mixture, if the units' coefficients as they stand have one."""
+        population, coordinates = self._population, self._coordinates
+        shards = self._crew.call("position", self._number)
+        coef = np.concatenate([own[0] for own in shards])
+        points = (coef - coordinates.regressors @ population.shared)[:, : coordinates.size]
+        rng = np.random.default_rng(population.stream.copy())
+        if mode := ModeSearch(points, coordinates.prior, rng).better_than(population):
+            mode.move(population)
+            label = likeliest_components(points, population)
+            for shard, units in enumerate(self._units):
+                self._crew.call_one(shard, "place", self._number, coef[units], label[units], None)
+
+    @property
+    def _searches(self) -> list[int]:
+        """The sweeps before which a mixture looks for a better mode."""
+        if len(self._population.weights) == 1 or self.holds_population or self._warmup < _LEAST_WARMUP:
+            return []
+        return [self._warmup // 8, self._warmup // 2]
+
+    def _advance(self, keep: Flags, keep_units: Flags) -> Draws:
         coordinates, count, stored = self._coordinates, keep.sum(), int(keep_units.sum())
         out = Recorder(
             keep,

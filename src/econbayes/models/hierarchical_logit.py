@@ -19,8 +19,8 @@ from econbayes.data.scaling import standardise
 from econbayes.data.stored_kinds import StoredChoices
 from econbayes.errors import ModelError
 from econbayes.inference.crews import Crew, LocalCrew
-from econbayes.inference.fit import Fit
-from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, flat_draws, spread_draws
+from econbayes.inference.fit import FEW_DRAWS, Fit
+from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Pointwise, distinct_draws, flat_draws, spread_draws
 from econbayes.inference.summaries import filled_out
 from econbayes.kernels.choice_units import LOG_SCALE
 from econbayes.models.choice import COEF_SD
@@ -34,6 +34,7 @@ from econbayes.models.population import prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.models.shard_data import LogitPacker
 from econbayes.models.unit_choices import UnitChoices
+from econbayes.models.unit_integrals import INTEGRATED_DRAWS, integrate_logit
 from econbayes.priors import Dirichlet, InverseWishart, Normal
 from econbayes.priors.resolved import ResolvedNormal, check_keys
 
@@ -210,6 +211,23 @@ class HierarchicalLogit(UnitChoices):
                 return self.population.natural(latent + covariates[unit] @ components.effects)
 
             yield from tasks.probabilities(coef if self._covariates else coef(0), position < 0)
+
+    def population_log_likelihoods(self, fit: Fit, most: int) -> Pointwise:
+        count, least = self.population.affordable(min(most, INTEGRATED_DRAWS)), max(FEW_DRAWS, 3 * len(self.terms))
+        coef = distinct_draws(fit.unit_posterior, max(count, least))["coef"]
+        if len(coef) < least:
+            raise ModelError(
+                f"Leaving out units needs {least} stored draws of them, and this fit has {len(coef)}. "
+                "Fit with more draws= or unit_memory=, or use eb.holdout."
+            )
+        paired = spread_draws(fit.posterior.sel(draw=fit.unit_posterior["draw"]), len(coef))
+        components, choices = self.population.components_of(paired), self.choices
+        rng, is_chosen = np.random.default_rng(fit.seed), choices.is_chosen
+        first_rows = np.argsort(np.argsort(choices.rows))[choices.task_starts[choices.unit_starts]]
+        for unit, covariates in enumerate(self.covariate_matrix):
+            own = coef[:, unit].astype(float)
+            logs = integrate_logit(self.tasks, is_chosen, unit, own, self.population, components, covariates, rng)
+            yield first_rows[[unit]], logs[None]
 
     def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
         choices, known = tasks.choices, np.zeros(len(tasks.choices.frame), dtype=bool)

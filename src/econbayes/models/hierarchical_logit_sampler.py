@@ -37,8 +37,6 @@ def run_sweeps(
 
 
 class LogitChain(HierarchicalChain):
-    holds_population = False
-
     def _run(self, holder: Holder, out: Recorder) -> None:
         own = self._population, self._coordinates.prior, self._tuning
         run_sweeps(holder, *own, self._sweeps[0], self._warmup, self.holds_population, out)

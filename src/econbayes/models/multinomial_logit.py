@@ -21,11 +21,12 @@ from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Q
 from econbayes.models.choice import COEF_SD, ChoiceModel, LogitModel
 from econbayes.models.choice_tasks import Piece, Tasks
 from econbayes.models.multinomial_logit_sampler import pooled_chains
+from econbayes.models.pooled_choices import PooledChoiceModel
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 
-class MultinomialLogit(LogitModel):
+class MultinomialLogit(PooledChoiceModel, LogitModel):
     """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β), and β is the same for every unit.
 
     The sampler takes Hamiltonian steps whose metric is the posterior's curvature at its mode.
@@ -37,6 +38,8 @@ class MultinomialLogit(LogitModel):
             within tasks, is N(0, 5²).
         missing: "drop" leaves out tasks that lack a value of the formula's. By default, as in `choices`.
         first_trip: As in `HierarchicalLogit`.
+        clustered: Where units repeat, the intervals allow for tastes that differ between them. False gives the plain
+            posterior, which takes all tasks to be independent.
     """
 
     default_warmup = 300
@@ -49,9 +52,11 @@ class MultinomialLogit(LogitModel):
         prior: Mapping[str, object] | None = None,
         missing: Missing | None = None,
         first_trip: str = "stationary",
+        clustered: bool = True,
     ) -> None:
         parsed, stated = choice_formula(formula, choices), check_keys(prior, ["coef"])
         root = self._learn(parsed, self._keep_complete(parsed, choices, missing, first_trip))
+        self._learn_clusters(clustered)
         self._transform = standardise(root, self.coding.blocks, self.terms)
         default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
         self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self.coding.blocks, self.terms))
@@ -95,9 +100,15 @@ class MultinomialLogit(LogitModel):
         def log_density(z: Floats) -> float:
             return self.log_likelihood({"coef": self._transform @ z}) - float((z - mean) @ precision @ (z - mean)) / 2
 
-        return SmoothPosterior(
-            [f"coef[{term}]" for term in self.terms], np.zeros(len(mean)), self._transform, log_density
-        )
+        def widen(mode: Floats, root: Floats) -> Floats:
+            return root @ self._sandwich(lambda gaps: {"coef": mode + gaps @ root.T}, len(root)).root.T
+
+        names = [f"coef[{term}]" for term in self.terms]
+        plain = SmoothPosterior(names, np.zeros(len(mean)), self._transform, log_density)
+        return plain._replace(widen=widen) if self._is_clustered else plain
+
+    def _log_probabilities(self, draws: Arrays) -> Iterator[Piece]:
+        return ((rows, np.log(own + 1e-300)) for rows, own in self.tasks.probabilities(draws["coef"]))
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         return quantities_of(posterior["coef"])

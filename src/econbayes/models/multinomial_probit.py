@@ -18,10 +18,11 @@ from econbayes.data.scaling import standardise
 from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, Chain, Pointwise, Quantity, quantities_of, spread_draws
-from econbayes.models.choice import COEF_SD, ChoiceModel
+from econbayes.models.choice import COEF_SD
 from econbayes.models.choice_tasks import Piece, Tasks
 from econbayes.models.latent_prior import RAW_DIMS, LatentModel, LatentPrior
 from econbayes.models.orthants import log_orthant
+from econbayes.models.pooled_choices import PooledChoiceModel
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys
 
@@ -29,7 +30,7 @@ MOST_ALTERNATIVES = 30
 _TASKS_AT_ONCE = 500
 
 
-class MultinomialProbit(ChoiceModel, LatentModel):
+class MultinomialProbit(PooledChoiceModel, LatentModel):
     """The alternative with the highest utility is chosen. Less the base's, the utilities are (xⱼ − x_base)′β + eⱼ,
     where a task's errors are N(0, Σ). The sweep is that of `MultivariateProbit`, with five
     scans of its first two steps, and one scale for all equations.
@@ -44,6 +45,7 @@ class MultinomialProbit(ChoiceModel, LatentModel):
         prior: Maps "coef" to a `Normal`, and "cov" to an `InverseWishart`. The default is centred on errors that are
             independent and alike, so that the base changes no prediction.
         missing: "drop" leaves out tasks that lack a value of the formula's. By default, as in `choices`.
+        clustered: As in `MultinomialLogit`.
     """
 
     pointwise_draws = 200
@@ -56,6 +58,7 @@ class MultinomialProbit(ChoiceModel, LatentModel):
         *,
         prior: Mapping[str, object] | None = None,
         missing: Missing | None = None,
+        clustered: bool = True,
     ) -> None:
         parsed, stated = choice_formula(formula, choices), check_keys(prior, ["coef", "cov"])
         if parsed.has_state or choices.question or choices.worst:
@@ -72,6 +75,7 @@ class MultinomialProbit(ChoiceModel, LatentModel):
             raise ModelError(f"The base {base!r} is no alternative. {suggestion(base, names)}")
         self._alternatives, root = [*names[:at], *names[at + 1 :], names[at]], self._learn(parsed, complete)
         self._transform, size = standardise(root, self.coding.blocks, self.terms), len(names) - 1
+        self._learn_clusters(clustered)
         shape = np.linalg.cholesky((size + 3) * (np.eye(size) + 1) / 2).astype(float)
         default = LatentPrior(
             ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform),
@@ -144,6 +148,16 @@ class MultinomialProbit(ChoiceModel, LatentModel):
         for pieces in self._log_chances(tasks, spread_draws(fit.posterior, self.pointwise_draws), only_chosen=False):
             chances = np.exp([own for _, own in pieces])
             yield np.concatenate([rows for rows, _ in pieces]), np.concatenate(chances / chances.sum(axis=0))
+
+    def _log_probabilities(self, draws: Arrays) -> Iterator[Piece]:
+        for pieces in self._log_chances(self.tasks, draws, only_chosen=False):
+            yield from pieces
+
+    def widen(self, posterior: xr.Dataset, rng: np.random.Generator) -> xr.Dataset | None:
+        if (wider := super().widen(posterior[["coef", "cov"]], rng)) is None:
+            return None
+        variance = posterior["raw_cov"].isel(row=0, column=0, drop=True)
+        return wider.assign(raw_coef=wider["coef"] * variance**0.5, raw_cov=wider["cov"] * variance)
 
     def _log_chosen(self, draws: Arrays) -> Pointwise:
         for pieces in self._log_chances(self.tasks, draws, only_chosen=True):

@@ -29,6 +29,7 @@ from econbayes.inference.model import (
     spread_draws,
 )
 from econbayes.models.common_terms import MOST_VARYING
+from econbayes.models.mode_search import Modes, ModeSearch
 from econbayes.models.normal_mixture_sampler import NAMES, MixtureChain
 from econbayes.models.packing import Seating
 from econbayes.models.population import PopulationModel, prior_names, quartiles_of
@@ -66,9 +67,10 @@ def log_weighted_densities(draws: Arrays, points: Floats, columns: Sequence[int]
 class NormalMixture(RowModel):
     """Each row comes from component c with probability weights[c], and is then N(μ_c, Σ_c).
 
-    A sweep tries to relocate components between clusters, and then draws each row's component, the weights, each μ_c
-    and each Σ_c from their conditionals. The fit's components are relabelled, so that each means the same in every
-    draw. `eb.density` and `eb.membership` describe the result.
+    The chains start in the best modes that a search from many starts finds. A sweep tries to relocate components
+    between clusters, and then draws each row's component, the weights, each μ_c and each Σ_c from their conditionals.
+    The fit's components are relabelled, so that each means the same in every draw. `eb.density` and `eb.membership`
+    describe the result.
 
     Args:
         columns: The names of one or more columns of numbers.
@@ -159,7 +161,16 @@ class NormalMixture(RowModel):
         coordinates = Coordinates(self._population, self._origin, np.diag(self._unit), no_covariates)
         standard = coordinates.to_standard(self._observed)
         by_lane = seating.to_lanes(standard), seating.to_lanes(coordinates.regressors)
-        return [MixtureChain(coordinates, seating, standard, *by_lane, seed) for seed in seeds]
+        starts: list[Modes | None] = [None] * len(seeds)
+        if self._population.components > 1:
+            modes = ModeSearch(standard, coordinates.prior, np.random.default_rng(seeds[0])).explore()
+            starts = [modes.take(np.array([at * len(modes.log_mass) // len(seeds)])) for at in range(len(seeds))]
+        return [
+            MixtureChain(coordinates, seating, own, *by_lane, seed) for own, seed in zip(starts, seeds, strict=True)
+        ]
+
+    def mode_markers(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        return self._population.mode_markers(posterior)
 
     def finish(self, posterior: xr.Dataset) -> xr.Dataset:
         draws = flat_draws(posterior[list(_COMPONENTS)])

@@ -9,6 +9,7 @@ from econbayes.kernels.describing import PopulationDraws, UserMapping, record_po
 from econbayes.kernels.population import Population, PopulationPrior
 from econbayes.kernels.population_sweep import draw_population
 from econbayes.kernels.units import Units
+from econbayes.models.mode_search import Modes
 from econbayes.models.packing import Seating
 from econbayes.models.population_state import Coordinates
 from econbayes.models.shards import start_units
@@ -38,16 +39,16 @@ class MixtureChain(Chain):
         self,
         coordinates: Coordinates,
         seating: Seating,
-        standard: Floats,
+        start: Modes | None,
         by_lane: Floats,
         ones: Floats,
         seed: np.random.SeedSequence,
     ) -> None:
-        own, units, scatter = seed.spawn(3)
+        own, units = seed.spawn(2)
         self._coordinates, self._seating, self._population = coordinates, seating, coordinates.start(own)
         self._units = start_units(self._population, seating, ones, units)._replace(coef=by_lane)
-        self._population.mean[:] = _spread_out(standard, len(self._population.weights), np.random.default_rng(scatter))
-        self._population.precision[:] = np.eye(standard.shape[1]) * len(self._population.weights) ** 2
+        if start:
+            start.move(self._population)
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
         coordinates = self._coordinates
@@ -66,15 +67,3 @@ class MixtureChain(Chain):
         seating, units = self._seating, self._units
         label = units.label[seating.block, seating.lane].astype(int)
         return self._coordinates.parameters(self._population, seating.from_lanes(units.coef), label)
-
-
-def _spread_out(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Rows that lie far apart, as greedy k-means++ picks them, so that no cluster starts without a component."""
-    chosen = [rows[rng.integers(len(rows))]]
-    distance = ((rows - chosen[0]) ** 2).sum(axis=1) + 1e-300
-    while len(chosen) < count:
-        candidates = rows[rng.choice(len(rows), 4, p=distance / distance.sum())]
-        options = [np.minimum(distance, ((rows - own) ** 2).sum(axis=1) + 1e-300) for own in candidates]
-        best = int(np.argmin([option.sum() for option in options]))
-        chosen, distance = [*chosen, candidates[best]], options[best]
-    return np.array(chosen)

@@ -191,6 +191,13 @@ class PopulationModel:
         if self.covariates:
             yield from quantities_of(varying["covariate_effect"])
 
+    def mode_markers(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        """Two modes can share their margins, and yet differ in how tightly their components hold the units."""
+        if self.components > 1:
+            weights, covs = posterior["weights"].values, posterior["component_cov"].values
+            volumes = np.linalg.slogdet(covs[..., self.varying, :][..., self.varying])[1]
+            yield Quantity("the mixture's entropy", (weights * (volumes / 2 - np.log(weights + 1e-300))).sum(axis=-1))
+
     def title(self) -> str:
         parts = ["one normal" if self.components == 1 else f"a mixture of {self.components} normals"]
         if self.covariates:

@@ -1,0 +1,84 @@
+"""Widens a posterior whose likelihood takes rows to be independent, though those of one cluster are not.
+
+The draws are stretched about their mean to the sandwich covariance (Müller, 2013; Shaby, 2014). For few or unequal
+clusters it has the corrections of Bell and McCaffrey (2002): scores that allow for each cluster's leverage, and the
+tails of a t. No direction ends narrower than it was.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from econbayes.arrays import Floats, Integers
+from econbayes.data.scaling import mean_square_root
+from econbayes.inference.model import Arrays, flat_draws
+from econbayes.inference.unbounded import Unbounded
+
+Locate = Callable[[Floats], Arrays]  # the parameters at points (point, direction), in coordinates of variance 1
+_LEAST_DF = 3.0  # so that an sd exists
+_LEVELS = 250  # of the χ² that makes a t
+_SERIES = 12  # terms of (1 − h)^−½, which also bounds it where a cluster has a term to itself
+
+
+class Sandwich:
+    """In coordinates in which the plain posterior has mean 0 and variance 1.
+
+    Args:
+        scores: The gradient of each cluster's log likelihood at 0, (cluster, direction).
+        roots: Rows whose outer products add up to the likelihood's information, with each cluster's together.
+        starts: Where each cluster's rows start.
+    """
+
+    def __init__(self, scores: Floats, roots: Floats, starts: Integers) -> None:
+        # The precision is the information, which has no Monte Carlo error, but where the prior adds to it.
+        information, axes = np.linalg.eigh(roots.T @ roots)
+        precision = np.maximum(information, 1)
+        roots = roots @ (whiten := axes / np.sqrt(precision))
+        scores = term = (scores - scores.mean(axis=0)) @ whiten
+        sizes = np.diff(starts, append=len(roots))
+        for power in range(1, _SERIES):
+            along = np.einsum("rk,rk->r", roots, np.repeat(term, sizes, axis=0))
+            term = np.add.reduceat(roots * along[:, None], starts) * (1 - 0.5 / power)
+            scores = scores + term
+            if np.abs(term).max() < 1e-3 * np.abs(scores).max():
+                break
+        excess, directions = np.linalg.eigh(scores.T @ scores - np.diag(information / precision))
+        excess = np.maximum(excess, 0)
+        # A cluster's own effect adds to the variance by the square of its share of the information.
+        shares = np.add.reduceat((roots @ directions) ** 2, starts) + 1e-12 / len(starts)
+        parts = shares + excess * shares**2 / (shares**2).sum(axis=0)
+        self._df = np.maximum(parts.sum(axis=0) ** 2 / (parts**2).sum(axis=0) - 1, _LEAST_DF)
+        self._into = axes * np.sqrt(precision) @ directions
+        self._back = (whiten @ directions * np.sqrt(1 + excess)).T
+
+    @property
+    def root(self) -> Floats:
+        """Of the new covariance, as rows."""
+        return np.asarray(self._into * np.sqrt(self._df / (self._df - 2)) @ self._back)
+
+    def stretch(self, points: Floats, rng: np.random.Generator) -> Floats:
+        count = min(_LEVELS, len(points))
+        quantiles = special.chdtri(self._df, (np.arange(count)[:, None] + 0.5) / count) / self._df
+        squares = quantiles[rng.permutation(len(points)) % count]
+        return np.asarray(points @ self._into / np.sqrt(squares) @ self._back)
+
+
+def widened(
+    posterior: xr.Dataset, sandwich: Callable[[Locate, int], Sandwich], rng: np.random.Generator
+) -> xr.Dataset | None:
+    """None where the draws are too few to have a covariance. `sandwich` also gets the number of directions."""
+    space = Unbounded(draws := flat_draws(posterior))
+    vectors = space.vectors(draws)
+    centre, free = vectors.mean(axis=0), np.ptp(vectors, axis=0) > 0
+    gaps = (vectors - centre)[:, free]
+    if not np.isfinite(gaps).all() or len(np.unique(gaps, axis=0)) <= gaps.shape[1] + 1:
+        return None
+    root = mean_square_root(gaps)
+
+    def locate(points: Floats) -> Arrays:
+        return space.draws(centre + points @ root @ np.eye(len(centre))[free])[0]
+
+    wider = locate(sandwich(locate, len(root)).stretch(np.linalg.solve(root.T, gaps.T).T, rng))
+    return posterior.copy(data={name: own.reshape(posterior[name].shape) for name, own in wider.items()})
