@@ -16,7 +16,8 @@ from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, distinct_draws
+from econbayes.inference.model import Arrays, Quantity, distinct_draws
+from econbayes.inference.summaries import led_by_medians
 from econbayes.models.row_model import RowModel
 from econbayes.models.truth import read_truth
 
@@ -39,7 +40,7 @@ def margins(
 
     A number's is the derivative through the formula. A factor's is the difference of each level from the base, and a
     0/1 column's that of 1 from 0. Where the formula jumps with a number, as in `I(age > 60)`, or is infinitely steep,
-    it is that of adding 1.
+    it is that of adding 1. Where long tails make a mean or an sd unstable, a column of medians comes first.
 
     Args:
         fit: Of a model with one outcome, or of an `IV`. An ordered probit has an effect on each category's probability.
@@ -69,15 +70,16 @@ def margins(
         fixed = read_truth(parameters, model.layout)
         draws = {name: fixed[name][None] if name in fixed else own.mean(axis=0)[None] for name, own in draws.items()}
     effects, (levels, points) = _Effects(model, draws, kind), _points(model, at)
-    tables = {}
+    tables, quantities = {}, []
     for key, rows in points:
         rows.incomplete(model.index_codings, "Fill in those values.")
         labels, values = zip(*(effect for name in names for effect in effects.of(name, rows)), strict=True)
         index = pd.Index(labels, name="effect of")
         if categories := model.response_labels:
             index = pd.MultiIndex.from_product([index, categories], names=[index.name, "category"])
-        tables[key] = summary_of(np.concatenate(values), index, prob)
-    return pd.concat(tables, names=levels) if levels else tables[()]
+        tables[key] = summary_of(stacked := np.concatenate(values), index, prob)
+        quantities += [Quantity("", own) for own in stacked]
+    return led_by_medians(pd.concat(tables, names=levels) if levels else tables[()], quantities)
 
 
 def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], Iterator[tuple[Any, Rows]]]:

@@ -14,7 +14,7 @@ from econbayes.data.coding import Block, Coding, find_missing, read_columns
 from econbayes.data.columns import LAST_CHOICE, Locator
 from econbayes.data.formula import Formula
 from econbayes.data.history import LOST, History
-from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces, triangular_root
+from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces, triangular_root, without_far_values
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import DataError, ModelError, listing
 
@@ -92,6 +92,13 @@ def centre_within_tasks(matrix: Floats, choices: ChoiceData) -> Floats:
     return shifted
 
 
+def _typical_differences(matrix: Floats, choices: ChoiceData) -> Floats:
+    """Within tasks, without far values. A worst choice's rows are negated, which must not make them far."""
+    if choices.worst is None:
+        return centre_within_tasks(without_far_values(matrix), choices)
+    return centre_within_tasks(without_far_values(matrix * choices.signs[:, None]) * choices.signs[:, None], choices)
+
+
 @dataclass
 class ChoiceCoding:
     """Only differences within a task matter, so there is no intercept, and a factor always loses one level.
@@ -126,7 +133,7 @@ class ChoiceCoding:
         parts = (
             ((result.matrix(own, _typical_states(formula, own)), own) for _, own in stored.parts()) if stored else None
         )
-        root = mean_square_root_of_pieces(itertools.starmap(centre_within_tasks, parts or [(matrix, choices)]))
+        root = mean_square_root_of_pieces(itertools.starmap(_typical_differences, parts or [(matrix, choices)]))
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
             result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
         unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)

@@ -116,6 +116,7 @@ class Coding:
         `inert` columns have no effect on their own, so a factor loses a level in an interaction with them.
         Where the columns are only a sample, `state` is what has been learned from all the data.
         """
+        formula.require_brackets()  # not when it is parsed, since a saved fit keeps the meaning that it had
         categorical = [str(name) for name, column in columns.items() if column.dtype != float]
         parts = (
             sorted(text for text in factors if set(formula.expressions[text].columns) <= set(inert))

@@ -12,7 +12,7 @@ from econbayes.data.coding import Coding, find_missing, read_columns
 from econbayes.data.columns import Locator, as_labels, find_column, has_column, label_text, positions_of
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source, read_table
-from econbayes.data.scaling import mean_square_root, standardise
+from econbayes.data.scaling import mean_square_root, standardise, without_far_values
 from econbayes.errors import DataError, ModelError, listing, suggestion
 
 
@@ -107,7 +107,8 @@ class Covariates:
         if same := [name for name, column in zip(result.names, matrix.T, strict=True) if np.ptp(column) == 0]:
             raise ModelError(f"The covariates {listing(same)} are the same for every unit. Remove them.")
         blocks = [replace(block, columns=[column - 1 for column in block.columns]) for block in coding.blocks[1:]]
-        return result, standardise(mean_square_root(matrix - result.means), blocks, result.names)
+        typical = without_far_values(matrix)
+        return result, standardise(mean_square_root(typical - typical.mean(axis=0)), blocks, result.names)
 
     @property
     def names(self) -> list[str]:

@@ -37,6 +37,10 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
     **{ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
+JOINING_COMPARISONS = (
+    "Put each comparison in brackets of its own, and join them with & (and), | (or) and ~ (not), "
+    "as in I((age > 18) & ~(kids == 0))."
+)
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
@@ -158,6 +162,8 @@ class Expression:
                 children = [left, right]
             case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 children = [side for side in (left, right) if not isinstance(getattr(side, "value", None), str)]
+            case ast.Compare(_, [_, _, *_]) | ast.BoolOp() | ast.UnaryOp(ast.Not()):
+                raise ModelError(f"The term {self.text!r} is not allowed. {JOINING_COMPARISONS}")
             case ast.Call(function, arguments, []) if ast.unparse(function) in _FUNCTIONS:
                 # A ufunc takes one argument too many as the place for its output.
                 if len(arguments) != getattr(_FUNCTIONS[ast.unparse(function)], "nin", len(arguments)):

@@ -12,10 +12,11 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
 
 from econbayes.data.columns import LAST_CHOICE
-from econbayes.data.expressions import MOST_COLUMNS, QUOTED, Expression
+from econbayes.data.expressions import JOINING_COMPARISONS, MOST_COLUMNS, QUOTED, Expression
 from econbayes.errors import ModelError
 
 _MOST_CHARACTERS = 20_000
+_SIGNS = re.compile(r"[=!]=|[<>&|~,()\[\]{}]")
 
 
 class Formula:
@@ -39,6 +40,25 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for expression in self.expressions.values() for column in expression.columns))
+
+    def require_brackets(self) -> None:
+        """Python reads `a > 0 & b` as `a > (0 & b)`, and R and Stata as `(a > 0) & b`. They differ on `~a > 0` too.
+
+        Only the text can tell, since the parser drops brackets that Python does not need.
+        """
+        masked = QUOTED.sub(lambda match: " " * len(match[0]), self.text)
+        groups: list[tuple[int, str]] = []  # of each open bracket: its place, and the signs directly within it
+        for match in _SIGNS.finditer(masked):
+            if match[0] in "([{":
+                groups.append((match.end(), ""))
+            elif groups and match[0] in ")]}":
+                start, signs = groups.pop()
+                if re.search("[&|~][^,]*=|=[^,]*[&|]", signs):
+                    raise ModelError(
+                        f"{self.text[start : match.start()]!r} could be read in two ways. {JOINING_COMPARISONS}"
+                    )
+            elif groups:
+                groups[-1] = groups[-1][0], groups[-1][1] + (match[0] if match[0] in "&|~," else "=")
 
     @property
     def has_state(self) -> bool:
@@ -122,9 +142,9 @@ def _parse(text: str, purpose: str) -> list[Term]:
             if "`.`" in str(error)
             else str(error).splitlines()[0].partition(" (tip")[0]
         )
-        raise ModelError(
-            f"The {purpose} {text!r} could not be read: {cause} Arithmetic goes inside I(), as in I(x / 100)."
-        ) from None
+        is_logical = re.search(r"!(?!=)|&|\|\|", QUOTED.sub("", text))
+        remedy = JOINING_COMPARISONS if is_logical else "Arithmetic goes inside I(), as in I(x / 100)."
+        raise ModelError(f"The {purpose} {text!r} could not be read: {cause} {remedy}") from None
     except RecursionError:
         raise ModelError(f"The {purpose} has too many parts; the limit is {MOST_COLUMNS} columns.") from None
     if not isinstance(parsed, formulaic.SimpleFormula):

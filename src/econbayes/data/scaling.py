@@ -1,10 +1,10 @@
 """Standard coordinates for a design matrix, in which default priors are stated and samplers run.
 
-They do not depend on a column's units or origin, nor on a factor's base level or contrasts.
+They do not depend on a column's units or origin, nor on a factor's base level or contrasts, nor on a few far values.
 """
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,37 @@ from econbayes.data.coding import Block
 from econbayes.errors import ModelError, listing
 
 _ROWS_AT_ONCE = 1024
+_FAR = 20.0  # typical distances from the median
+_INFLATION = 2.0  # by which far values must multiply their column's sd, as a merely skewed column's do not
+_SCREENED_ROWS = 512
+
+
+def without_far_values(matrix: Floats) -> Floats:
+    """The matrix from which scales are taken. It is the same object, unless a column's sd is due to its far values.
+
+    Those, such as a price of 999 for what is not on sale, are replaced by the column's median. A zero is never far,
+    since interactions and the outside alternative are full of them.
+    """
+    result, sample = matrix, matrix[:: max(1, len(matrix) // _SCREENED_ROWS)]
+    for at, reach in enumerate(np.ptp(matrix, axis=0) if len(matrix) else []):
+        if reach <= _FAR / 2 * _typical_distance(sample[:, at]):
+            continue
+        column = np.ascontiguousarray(matrix[:, at])
+        is_far = (np.abs(column - np.median(column)) > _FAR * (_typical_distance(column) or np.inf)) & (column != 0)
+        if is_far.any():
+            usual = column[~is_far & (column != 0)]
+            tamed = np.where(is_far, np.median(usual) if len(usual) else 0.0, column)
+            if column.std() > _INFLATION * tamed.std():
+                result = matrix.copy() if result is matrix else result
+                result[:, at] = tamed
+    return result
+
+
+def _typical_distance(column: Floats) -> float:
+    """The median distance from the median, among the values that differ from it by more than rounding."""
+    distances = np.abs(column - (median := np.median(column)))
+    distances = distances[distances > max(1e-6 * abs(median), 1e-13 * distances.max())]
+    return float(np.median(distances)) if len(distances) else 0.0
 
 
 def triangular_root(matrix: Floats) -> Floats:
@@ -37,6 +68,18 @@ def mean_square_root_of_pieces(pieces: Iterable[Floats]) -> Floats:
         for start in range(0, len(piece), _ROWS_AT_ONCE):
             root = lapack.dtpqrt(0, min(size, 8), root, piece[start : start + _ROWS_AT_ONCE], overwrite_a=True)[0]
     return np.ascontiguousarray(np.triu(root) / math.sqrt(count))
+
+
+def roots_of_pieces(pieces: Callable[[], Iterable[Floats]]) -> tuple[Floats, Floats]:
+    """That root, and the one without far values. Only if there are any are the pieces read twice."""
+    has_far = []
+
+    def inspected(piece: Floats) -> Floats:
+        has_far.append(without_far_values(piece) is not piece)
+        return piece
+
+    root = mean_square_root_of_pieces(map(inspected, pieces()))
+    return root, mean_square_root_of_pieces(map(without_far_values, pieces())) if any(has_far) else root
 
 
 def standardise(

@@ -85,6 +85,7 @@ class Fit:
         """Mean, sd, interval (`lower`, `upper`) and diagnostics of the population-level parameters.
 
         Intervals hold `prob` of the posterior. They have equal tails, or with `hdi` are the shortest possible.
+        Where long tails make a mean or an sd unstable, a column of medians comes first.
         """
         self.warn_unless_converged()
         return with_verdict(summarise(list(self.model.quantities(self.posterior)), prob, hdi), self.verdict)

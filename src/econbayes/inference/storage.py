@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,20 @@ from econbayes.files import FileKind
 from econbayes.inference.model import Arrays
 
 FORMAT_VERSION = 1
-SAVED_FIT = FileKind("saved fit", lambda file: b"\x89HDF".startswith(file.read(4)))
+
+
+def _is_saved_fit(file: BinaryIO) -> bool:
+    """A user's own data may be HDF5 or netCDF too. So may a file that is too damaged to tell."""
+    import h5py
+
+    try:
+        with h5py.File(file, "r") as content:
+            return "econbayes_format" in content.attrs and "posterior" in content
+    except (OSError, LookupError, ValueError, RuntimeError):
+        return False
+
+
+SAVED_FIT = FileKind("saved fit", _is_saved_fit)
 
 
 class Contents(NamedTuple):

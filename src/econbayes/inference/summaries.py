@@ -19,6 +19,10 @@ from econbayes.inference.model import Quantity
 
 _DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
 FILLED = 4000
+_TAIL = 0.01
+_TAIL_SHARE = 0.25  # of the variance. That tail holds 0.08 of a normal's, and about this of a Student t's with 4 df
+_FEWEST_DRAWS = 300
+MEDIAN_NOTE = "Long tails make some means and sds unstable, so go by the medians and intervals."
 
 
 class Summary(pd.DataFrame):
@@ -39,14 +43,25 @@ def as_text(table: pd.DataFrame, verdict: str, most_rows: int | None = None) -> 
     shown = pd.DataFrame(table.iloc[:most_rows] if cut else table)
     text = pd.DataFrame(
         {
-            name: [_format(str(name), *pair) for pair in zip(column, shown.get("sd", column), strict=True)]
+            name: [
+                _format(str(name), *pair)
+                for pair in zip(column, spreads(shown) if "sd" in shown else column, strict=True)
+            ]
             for name, column in shown.items()
         },
         index=shown.index,
     ).to_string(col_space=7)
+    verdict = f"{verdict} {MEDIAN_NOTE}" if {"median", "mean"} <= set(table) else verdict
     return f"{textwrap.fill(verdict, 100)}\n\n{text}" + (
         f"\n… and {len(table) - len(shown):,} more rows" if cut else ""
     )
+
+
+def spreads(table: pd.DataFrame) -> "pd.Series[float]":
+    """What each row's precision goes by: its sd, unless long tails have taken that beyond half its interval."""
+    if not {"median", "lower", "upper"} <= set(table):
+        return table["sd"]
+    return pd.concat([table["sd"], (table["upper"] - table["lower"]) / 2], axis=1).min(axis=1)
 
 
 def _format(column: str, value: object, sd: object) -> str:
@@ -113,10 +128,28 @@ def _moments(quantity: Quantity) -> tuple[float, float]:
     return quantity.draws.mean(), quantity.draws.std(ddof=min(1, quantity.draws.size - 1))
 
 
+def has_long_tails(quantity: Quantity) -> bool:
+    """Whether its sd is infinite, or rests on so few draws that another seed would give another."""
+    if quantity.exact:
+        return not np.isfinite(quantity.exact().std())
+    if quantity.draws.size < _FEWEST_DRAWS:
+        return False
+    squares = (quantity.draws.ravel() - np.median(quantity.draws)) ** 2.0
+    count = round(_TAIL * len(squares))
+    return bool(np.partition(squares, -count)[-count:].sum() > _TAIL_SHARE * squares.sum())
+
+
+def led_by_medians(table: pd.DataFrame, quantities: Sequence[Quantity]) -> pd.DataFrame:
+    """If any row's quantity has long tails, the table gains a first column of medians."""
+    if any(map(has_long_tails, quantities)):
+        table.insert(0, "median", [own.exact().median() if own.exact else np.median(own.draws) for own in quantities])
+    return table
+
+
 def summarise(quantities: Sequence[Quantity], prob: float, hdi: bool) -> pd.DataFrame:
     rows = {own.name: (*_moments(own), *interval_of(own, prob, hdi)) for own in quantities}
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper"], dtype=float)
-    return table.join(diagnose(quantities).round({"ess_bulk": 0, "ess_tail": 0}))
+    return led_by_medians(table, quantities).join(diagnose(quantities).round({"ess_bulk": 0, "ess_tail": 0}))
 
 
 def summarise_units(draws: xr.Dataset, moments: xr.Dataset, prob: float, hdi: bool, as_normal: bool) -> pd.DataFrame:

@@ -4,12 +4,32 @@
 term's equation.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.compiling import kernel
-from econbayes.kernels.linalg import add_matrix, add_normal_force, copy_matrix, product, transpose
-from econbayes.kernels.random import Stream, draw_canonical_normal, draw_gamma
+from econbayes.kernels.linalg import (
+    add_matrix,
+    add_normal_force,
+    cholesky,
+    copy_matrix,
+    gram,
+    invert_lower,
+    product,
+    transpose,
+)
+from econbayes.kernels.random import Stream, draw_canonical_normal, draw_gamma, fill_normal
+from econbayes.kernels.references import by_reference
+
+
+@by_reference
+class Instruments(NamedTuple):
+    """With P the first stages' coefficients on orthonormal instruments, the prior has a factor det(PP′)^(−df/2)."""
+
+    products: Floats  # (term, term): b′ · products · b, over the terms of two first stages, is their entry of PP′
+    df: int  # 0 where the instruments' scale is not learned
 
 
 @kernel
@@ -115,3 +135,23 @@ def draw_with_controls(
                 error_precision[i, j] += sign * own_precision * weights[0, i] * weights[0, j]
         for j in range(n_others):
             weights[0, j + 1] -= change[size + j]
+
+
+@kernel
+def add_instrument_precision(
+    stream: Stream, precision: Floats, instruments: Instruments, equation: Integers, coef: Floats, prior_mean: Floats
+) -> None:
+    """Draw the precision that each column of P has, from Wishart(df, (PP′)⁻¹), and add it to the coefficients'."""
+    size, count = len(coef), equation[-1]
+    first, strength, noise = size, np.zeros((count, count)), np.zeros((instruments.df, count))
+    while equation[first - 1] > 0:
+        first -= 1
+    for i in range(first, size):
+        for j in range(first, size):
+            square = (coef[i] - prior_mean[i]) * (coef[j] - prior_mean[j])
+            strength[equation[i] - 1, equation[j] - 1] += square * instruments.products[i, j]
+    fill_normal(stream, noise)
+    shared = gram(product(noise, invert_lower(cholesky(strength))))
+    for i in range(first, size):
+        for j in range(first, size):
+            precision[i, j] += shared[equation[i] - 1, equation[j] - 1] * instruments.products[i, j]

@@ -7,22 +7,28 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import scipy.linalg
+import xarray as xr
 
 from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
 from econbayes.data.coding import Coding
+from econbayes.data.columns import has_column
 from econbayes.data.formula import Formula, split_instruments
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import DataWarning, ModelError, listing, warn
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, spread_draws
+from econbayes.kernels.linear import Instruments
+from econbayes.models.instrument_prior import InstrumentScale, orthonormal_instruments
 from econbayes.models.linear import LinearModel
-from econbayes.models.row_model import Predictor
+from econbayes.models.linear_prior import DataScales, LinearPrior
+from econbayes.models.row_model import COEF_SD, Predictor
 from econbayes.models.systems import check_size
+from econbayes.priors.resolved import ResolvedCovariance
 
 _WEAK = 10.0  # Staiger and Stock's (1997) rule of thumb
-# Of SUR's default scale. That follows least squares, whose errors are uncorrelated here, and would pull towards it.
+# The errors' prior scale, in those of least squares. These are uncorrelated, so more would pull towards least squares.
 _SLIGHT = 1e-3
 
 
@@ -31,6 +37,7 @@ class IV(LinearModel):
 
     The likelihood is that of a `SUR` of these equations. To its sweep we add a joint draw of β, γ and the regression of
     e on v. Without it, γ and Σ hold each other in place unless the instruments explain most of w.
+    With more instruments than endogenous terms plus one, the sweep first draws the prior scale that they share.
 
     Args:
         formula: Such as "y ~ x + [w1 + w2 ~ z1 + z2]". A coefficient is labelled like `y~w1` or `w1~z1`.
@@ -43,7 +50,7 @@ class IV(LinearModel):
             combination (Cragg and Donald, 1993).
     """
 
-    several_outcomes = is_triangular = True
+    several_outcomes = True
     collinear_errors = (
         "as when an identity ties them to the instruments. Replace one of them by what it is built from, "
         "as an exogenous "
@@ -54,6 +61,7 @@ class IV(LinearModel):
         self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
     ) -> None:
         outcome, exogenous, endogenous, instruments = split_instruments(formula)
+        endogenous.require_brackets()
         self._formula, own = formula, [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()]
         left = [outcome, *(Formula(f"0 + {expression.quoted}") for expression in own)]
         structural = Formula(" + ".join([exogenous, *(expression.quoted for expression in own)]))
@@ -75,9 +83,6 @@ class IV(LinearModel):
                 f"not {self._n_instruments}."
             )
         self._learn_prior(prior)
-        if "cov" not in (prior or {}):
-            errors = replace(self._prior.errors, root=_SLIGHT * self._prior.errors.root)
-            self._prior = replace(self._prior, errors=errors)
         if self._prior.coef.flat or self._prior.errors.flat:
             raise ModelError("A flat prior can leave an IV with no posterior. Use the default, or state a proper one.")
         self._judge_instruments()
@@ -86,13 +91,39 @@ class IV(LinearModel):
     def _n_instruments(self) -> int:
         return len(self._designs[1].names) - len(self._designs[0].names) + len(self.outcomes) - 1
 
+    def _split_terms(self, root: Floats) -> tuple[Floats, Floats]:
+        """The columns of a root for the outcome's endogenous terms, and for its exogenous ones."""
+        structural, is_endogenous = root[:, self._columns[0]], np.isin(self._designs[0].names, self.outcomes)
+        return structural[:, is_endogenous], structural[:, ~is_endogenous]
+
+    def _resolve_prior(
+        self, stated: Mapping[str, object], error_key: str, scales: DataScales, typical_root: Floats
+    ) -> LinearPrior:
+        (structural, first, *_), count = scales.transforms, self._n_instruments
+        if are_many := count > len(self.outcomes):
+            columns = typical_root[:, self._columns[1]] @ first
+            first = first @ orthonormal_instruments(columns, self._split_terms(typical_root)[1], count)
+            scales = replace(scales, transforms=[structural, *[first] * (len(self.outcomes) - 1)])
+        prior = super()._resolve_prior(stated, error_key, scales, typical_root)
+        if "cov" not in stated:
+            size = len(self.outcomes)
+            slight = ResolvedCovariance(float(size), _SLIGHT * scales.residual_root.T, np.arange(size), np.zeros(0))
+            prior = replace(prior, errors=slight)
+        roots = [COEF_SD * unit * first for unit in scales.units[1:]]
+        return replace(prior, instruments=InstrumentScale.learned_under(prior.coef, roots, count) if are_many else None)
+
+    def _instruments(self, transform: Floats) -> Instruments:
+        if not (scale := self._prior.instruments):
+            return Instruments(np.zeros((0, 0)), 0)
+        scores = scale.scores.sum(axis=0) @ transform
+        return Instruments(scores.T @ scores, scale.df)
+
     def _judge_instruments(self) -> None:
         def squares(columns: Floats) -> Floats:
             residuals = endogenous - columns @ np.linalg.lstsq(columns, endogenous)[0]
             return np.asarray(residuals.T @ residuals)
 
-        (structural, everything), own = (self._root[:, own] for own in self._columns[:2]), list(self._fed_columns)
-        endogenous, exogenous = structural[:, own], np.delete(structural, own, axis=1)
+        everything, (endogenous, exogenous) = self._root[:, self._columns[1]], self._split_terms(self._root)
         left = squares(everything @ self._transforms[1])
         explained = squares(exogenous / np.linalg.norm(exogenous, axis=0)) - left
         least = scipy.linalg.eigh(explained, left, eigvals_only=True)[0]
@@ -107,7 +138,8 @@ class IV(LinearModel):
 
     def title(self) -> str:
         data = super().title().split("\n")[-1]
-        return f"IV: {self._formula.strip()}\n{data}\nInstruments: first-stage F {self.strength:.1f}"
+        learned = "; the prior scale of their coefficients is learned" * bool(self._prior.instruments)
+        return f"IV: {self._formula.strip()}\n{data}\nInstruments: first-stage F {self.strength:.1f}{learned}"
 
     @property
     def index_codings(self) -> list[Coding]:
@@ -137,6 +169,16 @@ class IV(LinearModel):
             return means, means + np.sqrt(draws["cov"][:, 0, 0]) * rng.standard_normal(means.shape)
 
         return predictor
+
+    def posterior_predictive(
+        self, fit: Fit, data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> xr.DataArray:
+        """Of the outcome and the endogenous terms. Without instruments, of the outcome were its terms set."""
+        frame = self.rows.frame if data is None else read_table(data)
+        instruments = set(self._designs[1].formula.columns) - set(self.index_columns)
+        if not instruments or any(has_column(frame, name) for name in instruments):
+            return super().posterior_predictive(fit, frame, unit_data, count, rng)
+        return self._replicas(fit, frame, unit_data, count, rng, None).isel(outcome=0, drop=True)
 
     def data(self) -> pd.DataFrame:
         exogenous = self._designs[1].formula.columns

@@ -19,6 +19,7 @@ from econbayes.data.scaling import (
     main_columns,
     mean_square_root,
     mean_square_root_of_pieces,
+    roots_of_pieces,
     standardise,
     triangular_root,
 )
@@ -35,10 +36,12 @@ from econbayes.inference.model import (
     spread_draws,
 )
 from econbayes.kernels.covariance import covariance_prior
+from econbayes.kernels.linear import Instruments
 from econbayes.models.censored_rows import censoring_of
 from econbayes.models.conjugate_linear import ExactPosterior, IndependentDraws
 from econbayes.models.linear_prior import DataScales, LinearPrior
 from econbayes.models.linear_sampler import LinearChain, LinearTarget, Scaling
+from econbayes.models.recursion import correlated_errors
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import check_keys
@@ -49,32 +52,37 @@ class LinearModel(RowModel):
 
     _normal_errors = True  # and none censored, so that cross-products say all there is to say
     collinear_errors = "as when shares add up to one or rows are very few. Remove one of those outcomes"
-    is_triangular = False  # whether the first equation's terms include the other outcomes, as in IV
 
     def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
         error_key = "cov" if self.several_outcomes else "variance"
         stated = check_keys(prior, ["coef", "cov"] if self.several_outcomes else ["coef", "variance", "coef_cov"])
-        self._n_rows, self._root = len(self.rows), self._root_of(self.rows, self._observed)
+        self._n_rows = len(self.rows)
+        self._root, typical_root = roots_of_pieces(partial(self._pieces_of, self.rows, self._observed))
         if self._n_rows <= (most := max(len(design.names) for design in self._designs)):
             raise DataError(f"{self._n_rows} rows are too few for {most} coefficients and a variance. Use fewer terms.")
-        pairs = zip(self._designs, self._columns, strict=False)
-        transforms = [
-            standardise(triangular_root(self._root[:, own]), design.blocks, design.names) for design, own in pairs
-        ]
-        self._transforms = transforms * (len(self.outcomes) // len(transforms))
+        self._transforms = self._standardise(self._root)  # the sampler's heed far rows, whose leverage is real
         residuals = self._root @ self._least_squares()[1]
         self._check_residuals(residuals)
         origins, units = zip(*map(self._origin_and_unit, self._observed.T, self._design_of), strict=True)
-        scales = DataScales(self._transforms, list(origins), np.array(units), triangular_root(residuals), self._n_rows)
-        self._prior = LinearPrior.resolve(
-            stated, error_key, self._term_keys(), self.outcomes, scales, self._can_be_exact
-        )
+        transforms = self._transforms if typical_root is self._root else self._standardise(typical_root)
+        scales = DataScales(transforms, list(origins), np.array(units), triangular_root(residuals), self._n_rows)
+        self._prior = self._resolve_prior(stated, error_key, scales, typical_root)
         if self._prior.errors.flat and self._n_rows < len(self.outcomes) + np.linalg.matrix_rank(
             self._standard_terms()
         ):
             raise ModelError(
                 f"With {self._n_rows} rows, a flat prior on {error_key!r} leaves no posterior. State a proper one."
             )
+
+    def _standardise(self, root: Floats) -> list[Floats]:
+        pairs = zip(self._designs, self._columns, strict=False)
+        transforms = [standardise(triangular_root(root[:, own]), design.blocks, design.names) for design, own in pairs]
+        return transforms * (len(self.outcomes) // len(transforms))
+
+    def _resolve_prior(
+        self, stated: Mapping[str, object], error_key: str, scales: DataScales, typical_root: Floats
+    ) -> LinearPrior:
+        return LinearPrior.resolve(stated, error_key, self._term_keys(), self.outcomes, scales, self._can_be_exact)
 
     def _check_residuals(self, residuals: Floats) -> None:
         sizes = np.linalg.norm(self._root[:, -len(self.outcomes) :], axis=0)
@@ -89,12 +97,10 @@ class LinearModel(RowModel):
                 f"collinear, {self.collinear_errors}."
             )
 
-    def _root_of(self, rows: Rows, observed: Floats) -> Floats:
-        """R with R′R the mean square of all designs' columns and then the outcomes."""
+    def _pieces_of(self, rows: Rows, observed: Floats) -> Iterator[Floats]:
+        """All designs' columns and then the outcomes. `_root` is the R with R′R their mean square."""
         width = sum(len(design.names) for design in self._designs) + observed.shape[1]
-        return mean_square_root_of_pieces(
-            np.hstack([rows.matrix(self._designs, piece), observed[piece]]) for piece in rows.pieces(width)
-        )
+        return (np.hstack([rows.matrix(self._designs, piece), observed[piece]]) for piece in rows.pieces(width))
 
     def _standard_terms(self) -> Floats:
         return np.hstack(
@@ -143,6 +149,10 @@ class LinearModel(RowModel):
         """Which rows need a latent draw each sweep, their sides if censored, and their df if Student t."""
         return None
 
+    def _instruments(self, transform: Floats) -> Instruments | None:
+        """For an IV's sweep, in the standard coordinates that `transform` takes to the user's."""
+        return None
+
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
         if exact := self._exact():
             return [IndependentDraws(exact, seed) for seed in seeds]
@@ -173,7 +183,7 @@ class LinearModel(RowModel):
             latent = latent[:0]
         target = LinearTarget(cross, float(count), self._equation, latent, df, mean, precision, errors, coef_cov)
         scaling = Scaling(origin[None], np.ascontiguousarray(transform.T), np.diag(sigma))
-        return [LinearChain(target, scaling, seed, censoring, self.is_triangular) for seed in seeds]
+        return [LinearChain(target, scaling, seed, censoring, self._instruments(transform)) for seed in seeds]
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         exact, n_outcomes = self._exact(), len(self.outcomes)
@@ -220,7 +230,7 @@ class LinearModel(RowModel):
         rows = Rows(read_table(data), [column for coding in codings for column in coding.formula.columns])
         rows = rows.without(rows.incomplete(codings, self._remedy_for_missing))
         rows.report_dropped()
-        result, root = copy.copy(self), self._root_of(rows, rows.matrix(self._responses))
+        result, root = copy.copy(self), mean_square_root_of_pieces(self._pieces_of(rows, rows.matrix(self._responses)))
         result._n_rows = self._n_rows + len(rows)
         result._root = triangular_root(
             np.vstack([self._root * self._n_rows**0.5, root * len(rows) ** 0.5]) / result._n_rows**0.5
@@ -262,7 +272,7 @@ class LinearModel(RowModel):
         return np.concatenate(parts)
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        prior, fixed = self._prior, read_truth(given, self.layout)
+        prior, fixed = self._prior.stand_in or self._prior, read_truth(given, self.layout)
         if (fixed.get("sigma", np.ones(1)) <= 0).any():
             raise ModelError("The true sigma must be positive.")
         fixed |= {"cov": fixed.pop("sigma").reshape(1, 1) ** 2} if "sigma" in fixed else {}
@@ -282,6 +292,8 @@ class LinearModel(RowModel):
             return result | {"coef": fixed["coef"]}
         if prior.coef_cov:
             return result | {"coef": covariance_root(result["coef_cov"]) @ rng.standard_normal(len(self.terms))}
+        if prior.instruments:
+            return result | {"coef": prior.instruments.draw(prior.coef, rng)}
         gap = prior.coef.draw(rng) - prior.coef.mean
         if prior.coef.conjugate:
             gap = (covariance_root(result["cov"]) @ gap.reshape(len(self.outcomes), -1)).ravel()
@@ -291,41 +303,14 @@ class LinearModel(RowModel):
         return self.layout.label({**parameters, "sigma": np.sqrt(parameters["cov"][0, 0])}, self.layout.posterior)
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
-        self._refuse_transformed_feeds()
-        means, root = self._means(self._matrix, parameters["coef"][None]), covariance_root(parameters["cov"][None])
-        drawn = self._outcomes_at(self.rows, slice(0, len(means)), means, root, rng)[1][..., 0]
-        # Where one outcome is among another's terms, the latter follows its new value.
-        feeds = np.zeros((len(self.outcomes), len(self.outcomes)))
-        for column, (equation, source) in self._fed_columns.items():
-            feeds[source, equation] = parameters["coef"][column]
-        if not feeds.any():
-            return drawn
-        return np.asarray(np.linalg.solve((np.eye(len(feeds)) - feeds).T, (drawn - self._observed @ feeds).T).T)
-
-    def _refuse_transformed_feeds(self) -> None:
-        sources = [set(own.formula.columns) for own in self._responses]
-        for at, formula in enumerate(own.formula for own in self._designs):
-            for term, factors in formula.terms.items():
-                read = {name for text in factors for name in formula.expressions[text].columns}
-                if term not in self.outcomes and any(own <= read for own in sources[:at] + sources[at + 1 :]):
-                    raise ModelError(
-                        f"The term {term!r} transforms another equation's outcome, so this system cannot be simulated."
-                    )
-
-    @property
-    def _fed_columns(self) -> dict[int, tuple[int, int]]:
-        """The columns of `_matrix` that are outcomes, each with its equation and that outcome."""
-        names = [(at, name) for at, design in enumerate(self._designs) for name in design.names]
-        return {
-            column: (at, self.outcomes.index(name)) for column, (at, name) in enumerate(names) if name in self.outcomes
-        }
+        coef, root, whole = parameters["coef"][None], covariance_root(parameters["cov"][None]), slice(0, len(self.rows))
+        if recursion := self._recursion:
+            return recursion.solve(self.rows, whole, coef, correlated_errors(root, len(self.rows), rng))[..., 0]
+        return self._outcomes_at(self.rows, whole, self._means(self._matrix, coef), root, rng)[1][..., 0]
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         result = super().with_simulated_outcomes(parameters, rng)
         result.__dict__.pop("_root", None)
-        result._matrix = self._matrix.copy() if self._fed_columns else self._matrix
-        for column, (_, source) in self._fed_columns.items():
-            result._matrix[:, column] = result._observed[:, source]
         return result
 
     @cached_property

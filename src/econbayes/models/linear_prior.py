@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
+from econbayes.models.instrument_prior import InstrumentScale
 from econbayes.models.row_model import COEF_SD, ERROR_HALF_T
 from econbayes.priors.resolved import (
     Keys,
@@ -39,6 +40,8 @@ class LinearPrior:
     coef: ResolvedNormal  # outcome by outcome; if conjugate, its covariance is Σ ⊗ the first outcome's block
     errors: ResolvedCovariance
     coef_cov: ResolvedCovariance | None  # replaces the covariance of `coef`
+    instruments: InstrumentScale | None = None  # multiplies the density of `coef`
+    stand_in: "LinearPrior | None" = None  # from which simulations draw, where the default is flat
 
     @property
     def stated(self) -> bool:
@@ -60,19 +63,16 @@ class LinearPrior:
         default = ResolvedNormal(
             mean, COEF_SD * block_diag(*(u * t for u, t in zip(data.units, data.transforms, strict=True)))
         )
+        # An inverse-Wishart would trust a small system's estimated correlations, and narrow the coefficients' intervals.
         errors = ResolvedCovariance.half_t(
             ERROR_HALF_T[0], ERROR_HALF_T[1] * np.diag(data.units), np.arange(n_outcomes)
         )
-        if n_outcomes > 1:  # a half-t would shrink the errors' correlations, and with few rows move the coefficients
-            errors = ResolvedCovariance(float(n_outcomes), data.residual_root.T, *ungrouped)
         df, spare = n_outcomes + 1.0, data.n_rows - size
         if can_be_exact and not stated:
-            # A conjugate prior spends no degrees of freedom on the coefficients. This scale makes up for that, so that
-            # the posterior's means and the coefficients' sds are those of the flat prior.
-            root = data.residual_root.T * np.sqrt(data.n_rows * (df + size) / max(spare - df, 1))
-            width = COEF_SD * (data.units / np.linalg.norm(data.residual_root, axis=0)).max()
-            coef = ResolvedNormal(mean, width * block_diag(*data.transforms), conjugate=True)
-            return cls(coef, ResolvedCovariance(df, root, *ungrouped), None)
+            # No proper conjugate prior spends degrees of freedom on the coefficients, so none has the right interval
+            # for σ. With these degrees of freedom, each equation has the intervals that it would have alone.
+            flat = ResolvedCovariance(n_outcomes - 1.0, np.zeros((n_outcomes, n_outcomes)), *ungrouped)
+            return cls(replace(default, flat=True), flat, None, stand_in=cls(default, errors, None))
 
         same_terms = all(len(transform) == size for transform in data.transforms)
         if isinstance(own, Normal) and can_be_exact and np.shape(own.cov) == (size, size) != (len(keys), len(keys)):
@@ -127,10 +127,13 @@ class LinearPrior:
         return pd.concat([coef, pd.DataFrame({f"{family} scale": scale}, index=sigmas)])
 
     def to_record(self) -> dict[str, Any]:
-        return {name: (part := getattr(self, name)) and part.to_record() for name in ("coef", "errors", "coef_cov")}
+        names = ["coef", "errors", "coef_cov", *(name for name in ("instruments", "stand_in") if getattr(self, name))]
+        return {name: (part := getattr(self, name)) and part.to_record() for name in names}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         coef_cov = record["coef_cov"] and ResolvedCovariance.from_record(record["coef_cov"])
         errors = ResolvedCovariance.from_record(record["errors"])
-        return cls(ResolvedNormal.from_record(record["coef"]), errors, coef_cov)
+        instruments = InstrumentScale.from_record(record["instruments"]) if "instruments" in record else None
+        stand_in = cls.from_record(record["stand_in"]) if "stand_in" in record else None
+        return cls(ResolvedNormal.from_record(record["coef"]), errors, coef_cov, instruments, stand_in)

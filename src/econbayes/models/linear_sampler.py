@@ -11,6 +11,8 @@ from econbayes.kernels.compiling import entry_point, integer
 from econbayes.kernels.covariance import CovariancePrior, draw_scales, scale_root, typical_scales
 from econbayes.kernels.linalg import add_matrix, cholesky, copy_matrix, gram, invert_lower, product
 from econbayes.kernels.linear import (
+    Instruments,
+    add_instrument_precision,
     add_residual_squares,
     add_weighted_rows,
     draw_coefficients,
@@ -69,7 +71,7 @@ def run_sweeps(
     scaling: Scaling,
     out: LinearDraws,
     censoring: Censoring | None,
-    controls: bool | None,
+    instruments: Instruments | None,
 ) -> None:
     """None is a type of its own, so the steps for a Tobit and for IV are compiled only for those."""
     stream, coef, one, kept = state.stream, state.coef[0], integer(1), 0
@@ -84,6 +86,11 @@ def run_sweeps(
         elif len(target.weighted):
             add_weighted_rows(stream, cross, target.weighted, target.df, coef, sigma)
 
+        if instruments is not None and instruments.df:
+            copy_matrix(state.coef_precision, target.prior_precision)
+            add_instrument_precision(
+                stream, state.coef_precision, instruments, target.equation, coef, target.prior_mean
+            )
         drawn = draw_coefficients(
             stream, cross, target.equation, state.error_precision, state.coef_precision, target.prior_mean
         )
@@ -92,7 +99,7 @@ def run_sweeps(
 
         draw_scales(stream, target.errors, state.error_precision, one, state.error_scales)
         scale = gram(scale_root(target.errors, state.error_scales))
-        if controls is not None:
+        if instruments is not None:
             draw_with_controls(
                 stream,
                 cross,
@@ -132,9 +139,9 @@ class LinearChain(Chain):
         scaling: Scaling,
         seed: np.random.SeedSequence,
         censoring: Censoring | None,
-        controls: bool,
+        instruments: Instruments | None,
     ) -> None:
-        self._target, self._scaling, self._censoring, self._controls = target, scaling, censoring, controls or None
+        self._target, self._scaling, self._censoring, self._instruments = target, scaling, censoring, instruments
         own, scatter = seed.spawn(2)
         rng, size = np.random.default_rng(scatter), len(target.equation)
         self._state = LinearState(
@@ -153,7 +160,7 @@ class LinearChain(Chain):
             np.zeros((count, n_outcomes, n_outcomes)),
             np.zeros((count, n_estimated, n_estimated)),
         )
-        run_sweeps(self._target, self._state, keep, self._scaling, out, self._censoring, self._controls)
+        run_sweeps(self._target, self._state, keep, self._scaling, out, self._censoring, self._instruments)
         return Draws(out._asdict() | {"sigma": np.sqrt(out.cov[:, 0, 0])}, {}, {})
 
     def state(self) -> Arrays:

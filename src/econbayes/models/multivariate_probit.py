@@ -15,7 +15,7 @@ from econbayes.data.formula import split_equation
 from econbayes.data.outcomes import check_flags, with_flags
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
-from econbayes.data.scaling import main_columns, mean_square_root, standardise
+from econbayes.data.scaling import main_columns, mean_square_root, standardise, without_far_values
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
@@ -23,6 +23,7 @@ from econbayes.inference.model import Arrays, Chain, Pointwise, Quantity, quanti
 from econbayes.models.binary import PERFECT_PREDICTION, Probit
 from econbayes.models.latent_prior import RAW_DIMS, LatentModel, LatentPrior
 from econbayes.models.orthants import log_orthant
+from econbayes.models.recursion import correlated_errors
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.systems import check_size, refuse_simultaneous
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
@@ -67,7 +68,7 @@ class MultivariateProbit(RowModel, LatentModel):
         check_size(len(self.terms))
         transforms, unbounded = [], []
         for at, (design, own) in enumerate(zip(self._designs, self._columns, strict=True)):
-            root, names = mean_square_root(self._matrix[:, own]), self.terms[own]
+            root, names = mean_square_root(without_far_values(self._matrix[:, own])), self.terms[own]
             transforms.append(transform := standardise(root, design.blocks, design.names))
             direction = find_separation(self._matrix[:, own] @ transform * (2 * self._observed[:, [at]] - 1))
             unbounded += [] if direction is None else main_columns(transform @ direction, root, names)
@@ -110,9 +111,7 @@ class MultivariateProbit(RowModel, LatentModel):
 
         def predictor(piece: slice) -> tuple[Floats, Floats]:
             means = self._means(rows.matrix(self._designs, piece), draws["coef"])
-            return special.ndtr(means), 1.0 * (
-                means + np.einsum("dij,rjd->rid", roots, rng.standard_normal(means.shape)) > 0
-            )
+            return special.ndtr(means), 1.0 * (means + correlated_errors(roots, len(means), rng) > 0)
 
         return predictor
 
@@ -127,14 +126,9 @@ class MultivariateProbit(RowModel, LatentModel):
         return raw | {"latent": self._latents(raw["raw_coef"], latent)}
 
     def _latents(self, coef: Floats, errors: Floats) -> Floats:
-        """An outcome that is among another's terms is simulated first."""
-        frame, latent = self.rows.frame, errors
-        feeds = any(name in design.formula.columns for name in self.outcomes for design in self._designs)
-        for _ in range(len(self.outcomes) if feeds else 1):
-            matrix = Rows(frame, frame.columns).matrix(self._designs) if feeds else self._matrix
-            latent = self._means(matrix, coef[None])[..., 0].T + errors
-            frame = frame.assign(**dict(zip(self.outcomes, 1.0 * (latent > 0), strict=True))) if feeds else frame
-        return latent
+        if recursion := self._recursion:
+            return recursion.solve(self.rows, slice(0, len(self.rows)), coef[None], errors.T[..., None], True)[..., 0].T
+        return self._means(self._matrix, coef[None])[..., 0].T + errors
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
         return np.asarray(parameters["latent"].T > 0, dtype=float)

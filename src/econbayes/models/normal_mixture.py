@@ -15,7 +15,7 @@ from econbayes.data.columns import as_numbers, has_column, label_array
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
-from econbayes.data.scaling import dependent_columns, main_columns, mean_square_root
+from econbayes.data.scaling import dependent_columns, main_columns, mean_square_root, without_far_values
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import (
@@ -99,11 +99,10 @@ class NormalMixture(RowModel):
         left = Formula("0 + " + " + ".join(f"`{name}`" for name in names), "list of columns")
         self._learn([left], [], self._read([left], [], read_table(data), missing))
         self._check_shape(components, "cov" in stated)
-        self._origin, self._unit = self._observed.mean(axis=0), self._observed.std(axis=0)
+        self._origin, self._unit = self._observed.mean(axis=0), without_far_values(self._observed).std(axis=0)
+        reach = self._observed.std(axis=0)  # far values may be a cluster, which a component's mean must reach
         keys, size = [[name] for name in self.outcomes], len(names)
-        mean = resolve_normal(
-            "mean", stated.get("mean"), ResolvedNormal(self._origin, _MEAN_SD * np.diag(self._unit)), keys
-        )
+        mean = resolve_normal("mean", stated.get("mean"), ResolvedNormal(self._origin, _MEAN_SD * np.diag(reach)), keys)
         default_cov = ResolvedCovariance.half_t(_HALF_T[0], _HALF_T[1] * np.diag(self._unit), np.arange(size))
         cov = resolve_covariance("cov", stated.get("cov"), default_cov, keys)
         weights = resolve_dirichlet("weights", stated.get("weights"), _CONCENTRATION, components)

@@ -20,13 +20,15 @@ from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import DROP_ROWS, Rows
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import NO_DATA, PREDICTIVE_DRAWS, Arrays, Model
+from econbayes.inference.model import NO_DATA, PREDICTIVE_DRAWS, Arrays, Model, spread_draws
 from econbayes.inference.summaries import interval
 from econbayes.memory import require_memory
+from econbayes.models.recursion import Recursion, correlated_errors
+from econbayes.models.truth import covariance_root
 from econbayes.priors.resolved import Keys
 
-# The default prior sd of a standardised coefficient, in sds of the outcome.
 _BYTES_A_VALUE = 24  # of a design, with the copies that a sampler makes
+# The default prior sd of a standardised coefficient, in sds of the outcome.
 COEF_SD = 20.0
 # The default half-t prior of an error's sd: its df, and its scale in sds of the outcome.
 ERROR_HALF_T = (2.0, 2.5)
@@ -195,9 +197,18 @@ class RowModel(Model):
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
         """(row, outcome)."""
 
+    @cached_property
+    def _recursion(self) -> Recursion | None:
+        """Where one equation's outcome is among another's terms."""
+        recursion = Recursion(self._responses, self._designs) if len(self._designs) > 1 else None
+        return recursion if recursion and recursion.is_needed else None
+
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         result = copy.copy(self)
         result._observed = self._draw_outcomes(parameters, rng)
+        if recursion := self._recursion:
+            at_outcomes = self.rows, slice(0, len(self.rows)), result._observed[..., None]
+            result._matrix = np.hstack([recursion.matrices(at, *at_outcomes)[0] for at in range(len(self._designs))])
         return result
 
     def observed(self) -> xr.DataArray:
@@ -231,13 +242,20 @@ class RowModel(Model):
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
         return rows.incomplete(self._designs, remedy)
 
-    def _rows_to_predict(self, data: Source | None, unit_data: Source | None = None) -> tuple[pd.Index, Flags, Rows]:
-        """All rows' labels, which of them are complete, and those."""
+    def _rows_to_predict(
+        self, data: Source | None, unit_data: Source | None = None, recursion: Recursion | None = None
+    ) -> tuple[pd.Index, Flags, Rows]:
+        """All rows' labels, which of them are complete, and those. A `recursion` draws its outcomes, and reads none."""
         if unit_data is not None and not self.layout.units:
             raise ModelError(f"A {type(self).__name__} has no units, so it takes no unit_data.")
         frame = self.rows.frame if data is None else read_table(data)
-        rows = Rows(frame, self.predictive_columns(frame))
-        incomplete = self.incomplete(rows, self._remedy_for_missing and "Fill in those values, or remove those rows.")
+        remedy = self._remedy_for_missing and "Fill in those values, or remove those rows."
+        if recursion:
+            rows = Rows(frame.assign(**dict.fromkeys(recursion.columns, 0.0)), RowModel.predictive_columns(self, frame))
+            incomplete = rows.incomplete(self._designs, remedy)
+        else:
+            rows = Rows(frame, self.predictive_columns(frame))
+            incomplete = self.incomplete(rows, remedy)
         return frame.index, ~incomplete, rows.without(incomplete)
 
     def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:
@@ -262,12 +280,31 @@ class RowModel(Model):
     def posterior_predictive(
         self, fit: Fit, data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> xr.DataArray:
-        index, complete, rows = self._rows_to_predict(data, unit_data)
-        predictor = self._predictor(fit, rows, unit_data, count, rng)
+        return self._replicas(fit, data, unit_data, count, rng, self._recursion)
+
+    def _replicas(
+        self,
+        fit: Fit,
+        data: Source | None,
+        unit_data: Source | None,
+        count: int,
+        rng: np.random.Generator,
+        recursion: Recursion | None,
+    ) -> xr.DataArray:
+        index, complete, rows = self._rows_to_predict(data, unit_data, recursion)
+        if recursion:
+            draws, parts = spread_draws(fit.posterior, count), []
+            roots = covariance_root(draws["cov"])
+            for piece in rows.pieces(count * len(self.terms)):
+                errors = correlated_errors(roots, piece.stop - piece.start, rng)
+                latent = recursion.solve(rows, piece, draws["coef"], errors, self.is_discrete)
+                parts.append(1.0 * (latent > 0) if self.is_discrete else latent)
+        else:
+            predictor = self._predictor(fit, rows, unit_data, count, rng)
+            parts = [predictor(piece)[1] for piece in rows.pieces(count * len(self.outcomes))]
         values = np.full((len(index), len(self.outcomes), count), np.nan)
-        values[complete] = np.concatenate([predictor(piece)[1] for piece in rows.pieces(count * len(self.outcomes))])
-        labelled = self._label_rows(np.moveaxis(values, -1, 0), index, "draw")
-        return labelled if self._predicts_several == self.several_outcomes else labelled.isel(outcome=0, drop=True)
+        values[complete] = np.concatenate(parts)
+        return self._label_rows(np.moveaxis(values, -1, 0), index, "draw")
 
     def to_record(self) -> dict[str, Any]:
         codings = {name: [own.to_record() for own in getattr(self, f"_{name}")] for name in ("responses", "designs")}

@@ -16,7 +16,7 @@ from econbayes.data.columns import has_column, label_array
 from econbayes.data.formula import Formula
 from econbayes.data.reading import Source
 from econbayes.data.rows import Rows
-from econbayes.data.scaling import main_columns, mean_square_root, standardise
+from econbayes.data.scaling import main_columns, mean_square_root, standardise, without_far_values
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, Chain, Layout, Pointwise, Quantity, quantities_of, spread_draws
@@ -50,11 +50,11 @@ class IndexModel(RowModel):
         rows = self._read([left], [right, *shift], frame, missing)
         self._offset = rows.learn_outcomes(shift[0], "offset") if shift else None
         self._learn([left], [right], rows)
-        design, self._root = self._designs[0], mean_square_root(self._matrix)
+        design, self._root = self._designs[0], mean_square_root(without_far_values(self._matrix))
         self._transform = standardise(self._root, design.blocks, design.names)
 
     def _default_root(self) -> Floats:
-        """Where a few far values make a column's sd large, its quartiles set the scale and its median the centre."""
+        """Where a long tail makes a column's sd large, its quartiles set the scale and its median the centre."""
         design, root = self._designs[0], self.coef_sd * self._transform
         for block in design.blocks:
             at = block.columns[0]

@@ -50,8 +50,8 @@ class MultivariateRegression(_System):
 class SUR(_System):
     """Seemingly unrelated regressions: yⱼ = xⱼ′βⱼ + eⱼ, where a row's errors are N(0, Σ).
 
-    A Gibbs sweep draws all the βⱼ together from their normal conditional, then Σ from its inverse-Wishart
-    conditional. It costs nothing per row.
+    A Gibbs sweep draws all the βⱼ together from their normal conditional, then the scales of Σ's half-t prior, and
+    Σ from its inverse-Wishart conditional. It costs nothing per row.
 
     Args:
         formulas: One for each outcome, such as ["y1 ~ x1", "y2 ~ x2"]. A coefficient is labelled like `y1~x1`.

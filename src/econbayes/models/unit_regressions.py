@@ -14,7 +14,7 @@ from econbayes.data.formula import Formula
 from econbayes.data.parquet import LargeTable
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
-from econbayes.data.scaling import mean_square_root_of_pieces
+from econbayes.data.scaling import mean_square_root_of_pieces, without_far_values
 from econbayes.data.stored_kinds import StoredRows
 from econbayes.errors import report_dropped
 from econbayes.inference.model import Arrays
@@ -57,6 +57,7 @@ class UnitRegressions(HierarchicalModel, RowModel):
             lacking = self._learn_covariates(covariates, unit_data, grouped, self._remedy_for_missing)
             self._learn([left], [right], rows.without(lacking[grouped.unit_of_row]))
             pieces = (np.hstack([self._matrix[own], self._observed[own]]) for own in self.rows.pieces(64))
+        pieces = (np.hstack([without_far_values(own[:, :-1]), own[:, -1:]]) for own in pieces)
         # After the intercept's row, the outcome's column of the root holds its deviations from its mean.
         root, intercept = mean_square_root_of_pieces(pieces), self._designs[0].intercept
         self._origin = np.eye(len(root) - 1)[0] * (root[0, -1] / root[0, 0] if intercept else 0.0)

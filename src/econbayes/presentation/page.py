@@ -110,6 +110,8 @@ def _rows(index: pd.Index, cells: list[Any]) -> list[dict[str, Any]]:
 
 def _cell(table: Table, column: str, row: "pd.Series[Any]") -> str:
     value, sd = row[column], row.get("sd", np.nan)
+    if "median" in row and "sd" in row:  # long tails may have taken the sd far beyond the interval
+        sd = min(sd, (row["upper"] - row["lower"]) / 2)
     if column in table.percent or column in _DECIMALS:
         return _number(value, _DECIMALS.get(column, 1), column in table.percent)
     if 1e-8 < sd < 1e12:

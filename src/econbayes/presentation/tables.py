@@ -16,20 +16,26 @@ from econbayes.errors import ModelError, suggestion
 from econbayes.files import FileKind, Target
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Model
+from econbayes.inference.summaries import has_long_tails, spreads
 from econbayes.models.choice import ChoiceModel
 from econbayes.models.instruments import IV
 from econbayes.models.row_model import RowModel
 
 _NOTE = "Posterior means, with"
+_MARK = "†"
 _SUFFIXES = {".txt": "text", ".md": "markdown", ".html": "html", ".tex": "latex"}
-# A paper into which a table was pasted does not both start and end as one.
+# One table and its note, in LaTeX, HTML, Markdown or text. A file with anything else in it is the user's.
 _WHOLE = (
-    rf"(\\begin\{{tabular\}}|<meta charset=.utf-8.>\s<table>|[ |]).*\n.{{0,50}}{_NOTE} [^\n]*\n(\\end\{{tabular\}}\n)?"
+    r"(\\begin\{tabular\}.*\n(.*\\\\\n|\\\w+rule\n)+\\multicolumn.{0,30}"
+    r"|<meta charset=.utf-8.>\n<table>\n((</?t(head|body)>|<tr>.*</tr>)\n)+</table>\n<p>"
+    r"|(\|.*\n)+\n"
+    r"| .*\n[- ]+\n(.+\n)+\n)"
+    rf"{_NOTE} .*\n(\\end\{{tabular\}}\n)?"
 )
-_TABLE = FileKind("table of ours", lambda file: bool(re.fullmatch(_WHOLE.encode(), file.read(2**22), re.S)))
+_TABLE = FileKind("table of ours", lambda file: bool(re.fullmatch(_WHOLE.encode(), file.read(2**22))))
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''"}
-_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
+_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {_MARK: r"\dag{}"}
 
 
 class Table:
@@ -100,6 +106,8 @@ def table(
 ) -> Table:
     """A column for each fit, with its posterior means. It has the methods text, markdown, html, latex and save.
 
+    Where long tails make a mean and its sd unstable, the median and the interval take their places.
+
     Args:
         fits: A list, or a mapping from headings. A table from `margins` may stand for a fit.
         statistic: What stands under each mean: the "sd", or the "interval".
@@ -118,25 +126,37 @@ def table(
     index, rows = list[str](), list[list[str]]()
     for term, label in labels.items():
         found: list[Any] = [own.loc[term] if term in own.index else None for own in parts]
-        sd = min((own["sd"] for own in found if own is not None and own["sd"] > 0), default=0.01)
+        sd = min((own["spread"] for own in found if own is not None and own["spread"] > 0), default=0.01)
         decimals = max(0, 1 - math.floor(math.log10(sd))) if digits is None else whole_number("digits", digits, 0, 20)
         form = f"z.{decimals}f" if decimals <= 8 or digits else ".2e"
-        below = f"({{sd:{form}}})" if statistic == "sd" else f"[{{lower:{form}}}, {{upper:{form}}}]"
-        rows += [["" if own is None else text.format(**own) for own in found] for text in (f"{{mean:{form}}}", below)]
+        rows += map(list, zip(*(_cells(own, form, statistic) for own in found), strict=True))
         index += [label, ""]
     facts = pd.DataFrame([own for _, own in columns.values()], dtype=object).fillna("").T
     frame = pd.DataFrame(rows + facts.to_numpy().tolist(), index + list(facts.index), list(columns))
-    note = "standard deviations in parentheses" if statistic == "sd" else f"{100 * prob:g}% intervals in brackets"
-    return Table(frame, len(facts), f"{_NOTE} {note}.")
+    note = "standard deviations in parentheses." if statistic == "sd" else f"{100 * prob:g}% intervals in brackets."
+    if any(own["by_median"][own.index.isin(list(labels))].any() for own in parts):
+        note += f" {_MARK} Median and {100 * prob:g}% interval, as the tails are long."
+    return Table(frame, len(facts), f"{_NOTE} {note}")
+
+
+def _cells(row: Any, form: str, statistic: str) -> tuple[str, str]:
+    if row is None:
+        return "", ""
+    ends = f"[{row['lower']:{form}}, {row['upper']:{form}}]"
+    if row["by_median"]:
+        return f"{row['median']:{form}}{_MARK}", ends
+    return f"{row['mean']:{form}}", f"({row['sd']:{form}})" if statistic == "sd" else ends
 
 
 def _column(fit: Any, prob: float) -> tuple[pd.DataFrame, dict[str, str]]:
     """The estimates, with the coefficients under their terms' names, and the facts below them."""
     if isinstance(fit, pd.DataFrame) and {"mean", "sd", "lower", "upper"} <= set(fit):
         names = [", ".join(map(label_text, key)) if isinstance(key, tuple) else label_text(key) for key in fit.index]
-        return pd.DataFrame(fit).set_axis(names).assign(is_other=False), {}
+        return pd.DataFrame(fit).set_axis(names).assign(is_other=False, by_median="median" in fit, spread=spreads), {}
     model = model_of(fit, object, "a model")
     summary, facts = pd.DataFrame(fit.summary(prob)), {"Model": type(model).__name__}
+    by_median = "median" in summary and [has_long_tails(own) for own in fit.model.quantities(fit.posterior)]
+    summary = summary.assign(by_median=by_median, spread=spreads)
     if isinstance(model, IV):
         prefix, facts["First-stage F"] = f"coef[{model.outcomes[0]}~", f"{model.strength:.1f}"
         summary = summary[summary.index.str.startswith(prefix)].rename(index=lambda name: f"coef[{name[len(prefix) :]}")

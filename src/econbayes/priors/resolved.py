@@ -144,8 +144,8 @@ class ResolvedCovariance(Resolved):
 
     @property
     def flat(self) -> bool:
-        """Jeffreys' prior is the limit with no degrees of freedom and no scale."""
-        return self.df == 0
+        """Whether it is the limit with no scale. Jeffreys' prior has no degrees of freedom either."""
+        return self.df == 0 or bool(self.root.size and not self.root.any())
 
     def standard(self, transform: Floats) -> tuple[float, Floats, Integers, Floats]:
         """The df, root′, groups and rates for S, where the user's covariance is transform · S · transform′."""

@@ -1,0 +1,68 @@
+"""New outcomes of a recursive system, in which one equation's outcome is among another's terms."""
+
+import graphlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from econbayes.arrays import Floats
+from econbayes.data.coding import Coding
+from econbayes.data.rows import Rows
+from econbayes.errors import ModelError
+
+
+def correlated_errors(roots: Floats, n_rows: int, rng: np.random.Generator) -> Floats:
+    """Normal errors (row, outcome, draw), given each draw's root of their covariance."""
+    return np.asarray(np.einsum("dij,rjd->rid", roots, rng.standard_normal((n_rows, roots.shape[1], len(roots)))))
+
+
+class Recursion:
+    """Each equation has one of `responses`, and one of `designs`.
+
+    Attributes:
+        columns: The outcomes that are plain columns, mapped to their equations. Any term of those can be computed anew.
+        order: The equations, each after those that feed it.
+    """
+
+    def __init__(self, responses: Sequence[Coding], designs: Sequence[Coding]) -> None:
+        self._designs, self._outcomes = designs, [own.names[0] for own in responses]
+        self.columns = {own.names[0]: at for at, own in enumerate(responses) if own.names == own.formula.columns}
+        feeds: dict[int, set[int]] = {at: set() for at in range(len(designs))}
+        self._transforms: set[int] = set()  # the equations with a term such as I(y**2) or y:x
+        for at, formula in enumerate(own.formula for own in designs):
+            for term, factors in formula.terms.items():
+                read = {name for text in factors for name in formula.expressions[text].columns}
+                sources = {k for k, own in enumerate(responses) if k != at and set(own.formula.columns) <= read}
+                if term in self._outcomes:
+                    sources = {self._outcomes.index(term)}
+                elif sources - set(self.columns.values()):
+                    raise ModelError(
+                        f"The term {term!r} cannot be computed from another equation's outcome, although it shares that "
+                        "outcome's columns, so this system cannot be simulated. Make that outcome a column of its own."
+                    )
+                elif sources:
+                    self._transforms.add(at)
+                feeds[at] |= sources
+        self.order, self.is_needed = list(graphlib.TopologicalSorter(feeds).static_order()), any(feeds.values())
+
+    def matrices(self, at: int, rows: Rows, piece: slice, outcomes: Floats) -> Floats:
+        """An equation's design (draw, row, column) at the outcomes (row, outcome, draw)."""
+        design, (n_rows, _, count) = self._designs[at], outcomes.shape
+        if at in self._transforms:
+            frame = rows.frame.iloc[piece].iloc[np.tile(np.arange(n_rows), count)]
+            frame = frame.assign(**{name: outcomes[:, k].T.ravel() for name, k in self.columns.items()})
+            matrices = Rows(frame, frame.columns).matrix([design]).reshape(count, n_rows, -1).copy()
+        else:
+            matrices = np.tile(rows.matrix([design], piece), (count, 1, 1))
+        for column, name in enumerate(design.names):
+            if name in self._outcomes:
+                matrices[..., column] = outcomes[:, self._outcomes.index(name)].T
+        return matrices
+
+    def solve(self, rows: Rows, piece: slice, coef: Floats, errors: Floats, binary: bool = False) -> Floats:
+        """x′β + e (row, outcome, draw), where x has the new outcomes. A `binary` one is 1 where that is positive."""
+        latent, parts = errors.copy(), np.split(coef, np.cumsum([len(own.names) for own in self._designs]), axis=1)
+        for at in self.order:
+            matrices = self.matrices(at, rows, piece, 1.0 * (latent > 0) if binary else latent)
+            latent[:, at] += np.einsum("drk,dk->rd", matrices, parts[at])
+        return latent
