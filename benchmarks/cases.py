@@ -158,7 +158,9 @@ def regressions(read):
     )
 
     cheese, prior = read("cheese"), CONJUGATE | wishart(3, "coef_cov") | variance(0.15)
-    model = eb.HierarchicalRegression("log(VOLUME) ~ log(PRICE) + DISP", cheese, "RETAILER", prior=prior)
+    model = eb.HierarchicalRegression(
+        "log(VOLUME) ~ log(PRICE) + DISP", cheese, "RETAILER", variances="unit", prior=prior
+    )
     case = single("Hierarchical regression, cheese", "rhierLinearModel", model, 10_000, scale=[0.15])
     yield replace(case, inputs=case.inputs | {"unit": pd.factorize(cheese["RETAILER"])[0]}, quantities=population)
 

@@ -84,6 +84,7 @@ def test_a_users_mistake_is_one_line(run, arguments, message):
         (["sur", "y ~ z", "w ~ x"], "coef[w~x]"),
         (["normal-mixture", "y", "w", "--components", "1"], "mixture_sd[w]"),
         (["hierarchical-regression", "y ~ x + z", "--unit", "id", "--common", "z"], "25 units"),
+        (["hierarchical-regression", "y ~ x", "--unit", "id", "--variances", "unit"], "sigma_df"),
     ],
     ids=lambda value: value[0],
 )

@@ -79,13 +79,23 @@ def test_two_spellings_of_one_day_are_an_error():
 
 
 @pytest.mark.filterwarnings("ignore::econbayes.DataWarning")
-def test_a_dropped_task_still_sets_the_state_unless_its_answer_is_lost():
-    frame = frame_of(["abaab", "ababa"], "ab")
-    frame.loc[2, "price"] = np.nan
-    frame.loc[12:13, "chosen"] = 1
-    model = eb.MultinomialLogit("price + last_choice()", support.choices(frame, missing="drop"))
-    assert states(model.choices) == "-baa" + "-ab"
+@pytest.mark.parametrize(
+    ("column", "values"), [("price", np.nan), ("chosen", np.nan), ("chosen", 0), ("chosen", 1), ("brand", "a")]
+)
+def test_the_state_after_a_dropped_task_is_unseen_until_the_next_purchase(column, values):
+    frame = frame_of(["abnaab", "baab", "aab"]).astype({"chosen": float})
+    frame.loc[(frame["id"] * 10 + frame["task"]).isin([1, 10, 22]), column] = values
+    model = eb.MultinomialLogit("price + last_choice()", support.choices(frame, outside="n", missing="drop"))
+    assert states(model.choices) == "---aa" + "-aa" + "-a"
     assert model.choices.dropped_tasks == 3
+
+
+def test_held_out_tasks_leave_gaps_in_both_parts_unless_they_are_the_last():
+    choices = support.choices(frame_of(["abaabb", "baba"], "ab").sample(frac=1, random_state=0))
+    kept, held = choices.split(tasks=[2, 3, 5])
+    assert (states(kept), states(held)) == ("-a-" + "-b", "-a-" + "-b")
+    assert History(held.in_time_order()).after_gap.tolist() == [True, False, True, False, False]
+    assert states(kept.split(units=0.5)[0]) + states(kept.split(units=0.5)[1]) in ("-a--b", "-b-a-")
 
 
 def test_a_shuffle_keeps_each_units_tasks_and_rebuilds_the_state():

@@ -100,6 +100,60 @@ def test_an_attributes_sign_is_that_of_its_utility_whatever_its_term(frame):
     assert "I(-price) > 0" in repr(eb.HierarchicalLogit("I(-price)", support.choices(frame), signs={"price": "-"}))
 
 
+@pytest.fixture(scope="module")
+def crossed(frame):
+    rng, frame = np.random.default_rng(0), frame.query("id < 30")
+    return frame.assign(size=rng.choice([1, 2, 3], len(frame)), display=rng.integers(2, size=len(frame)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "column", "falling"),
+    [
+        ("brand * price", {"signs": {"price": "-"}}, "price", [1, 2]),
+        ("brand + brand:price", {"signs": {"price": "-"}}, "price", [1, 2]),
+        ("effects(brand) * I(-price)", {"signs": {"I(-price)": "+"}}, "price", [1, 2]),
+        ("brand * display * log(price)", {"signs": {"price": "-"}, "common": "brand"}, "price", [1, 2]),
+        ("price + I(price**2)", {"signs": {"price": "-"}}, "price", [1.1, 1.2, 3.8, 3.9]),
+        ("brand * C(size)", {"signs": {"size": "+"}}, "size", [3, 2, 1]),
+        ("brand * display", {"order": ORDER}, "brand", ["d", "a", "c"]),
+    ],
+)
+def test_a_constraint_holds_at_each_level_of_an_interaction(crossed, formula, options, column, falling):
+    model = eb.HierarchicalLogit(formula, support.choices(crossed), **options)
+    coef = model.fit(seed=1, draws=20, warmup=20, chains=1).unit_posterior["coef"].values[0].astype(float)
+    rows = np.array([model.coding.rows(crossed.assign(**{column: value})[:50], str) for value in falling])
+    assert (np.diff(rows, axis=0).reshape(-1, coef.shape[-1]) @ coef.mT).max() < 1e-4
+
+
+def test_the_prior_of_signed_slopes_has_no_base_level_and_no_origin(crossed):
+    def slopes(formula, shift):
+        choices = support.choices(crossed.assign(price=crossed["price"] + shift))
+        return eb.HierarchicalLogit(formula, choices, signs={"price": "-"}).prior_table().filter(like="log", axis=0)
+
+    pd.testing.assert_frame_equal(slopes("brand * price", 0), slopes("brand + brand:price", 100))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("price * x", {}, "product with the number 'x'"),
+        ("price + price:income", {}, "product with the number 'income'"),
+        ("brand * price", {"order": ORDER}, "product with the number 'price'"),
+        ("(brand + C(size)) * price", {}, "needs 12 conditions"),
+        ("brand * price", {"common": "brand:price"}, "Make both common, or neither"),
+    ],
+)
+def test_a_constraint_that_cannot_be_guaranteed_is_refused(crossed, formula, options, message):
+    with pytest.raises(eb.ModelError, match=message):
+        eb.HierarchicalLogit(formula, support.choices(crossed), signs={"price": "-"}, **options)
+
+
+def test_the_terms_that_test_inertia_are_free_of_a_sign(crossed):
+    model = eb.HierarchicalLogit("price + last_choice()", support.choices(crossed), signs={"last_choice()": "+"})
+    wider = model.with_terms("price + last_choice() + last_choice():x", model.choices, ["last_choice():x"])
+    assert wider.population.constraints.rules == ["last_choice() > 0"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

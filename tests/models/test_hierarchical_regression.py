@@ -1,11 +1,17 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import econbayes as eb
 from econbayes import priors
 
 import support
+
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 def panel(units=150, rows=(1, 10), spread=1.0, seed=0):
@@ -66,8 +72,56 @@ def test_units_and_origins_change_only_the_units_of_the_answer(ragged):
 def test_each_unit_has_its_own_variance():
     frame = panel(units=20, rows=(100, 100))
     frame["y"] += np.random.default_rng(1).normal(0, 5, len(frame)) * (frame["id"] == 3)
-    sigma = fit(frame).unit_summary().xs("sigma", level="term")["mean"]
+    sigma = fit(frame, variances="unit").unit_summary().xs("sigma", level="term")["mean"]
     assert sigma[3] > 4 > 1 > sigma.drop(3).max()
+
+
+def test_the_shared_variance_has_the_classical_posterior_where_units_differ_widely():
+    frame = panel(units=100, rows=(4, 4), spread=100)
+    result = eb.HierarchicalRegression("y ~ 1", frame, "id").fit(seed=1, progress=False)
+    squares = ((frame["y"] - frame.groupby("id")["y"].transform("mean")) ** 2).sum()
+    support.assert_mean(result.posterior["sigma"] ** 2, stats.invgamma.mean(299 / 2, scale=squares / 2))
+    assert not np.ptp(result.unit_posterior["sigma"].values, axis=-1).any()
+
+
+@pytest.mark.parametrize("df", [3, 30])
+def test_the_variances_degrees_of_freedom_are_learned(df):
+    frame, rng = panel(units=300, rows=(20, 20)), np.random.default_rng(1)
+    frame["y"] = frame["x"] + rng.normal(frame["school"], 2 * np.sqrt(df / rng.chisquare(df, 300))[frame["id"]])
+    result = eb.HierarchicalRegression("y ~ x", frame, "id", common="x", variances="unit").fit(seed=1, progress=False)
+    support.assert_recovers(np.log(result.posterior["sigma_df"]), np.log(df))
+    support.assert_recovers(result.posterior["sigma"], 2)
+    assert np.log(result.posterior["sigma_df"]).std() < 0.4
+
+
+@pytest.mark.parametrize("options", [{}, {"variances": "unit"}])
+def test_units_whose_outcome_never_changes_do_not_silence_the_others(options):
+    frame = panel(units=200, rows=(8, 8))
+    moving = 10 + frame["x"] + np.random.default_rng(1).normal(size=len(frame))
+    frame["y"] = frame["school"] + np.where(frame["id"] % 2, moving, 10)
+    result = eb.HierarchicalRegression("y ~ x", frame, "id", common="x", **options).fit(seed=1, progress=False)
+    # Half of the units have a slope of 1, and the others of 0, so the residuals' variances are 1.25 and 0.25.
+    support.assert_recovers(result.posterior["coef"][..., 1], 0.5)
+    support.assert_recovers(result.posterior["sigma"], np.sqrt(1.25 if options else 0.75))
+
+
+def test_an_outcome_that_changes_in_no_unit_is_refused():
+    with pytest.raises(eb.DataError, match="'school' never changes within a unit"):
+        eb.HierarchicalRegression("school ~ x", panel(), "id")
+
+
+@pytest.mark.filterwarnings("ignore::econbayes.ConvergenceWarning")
+def test_a_released_fit_keeps_its_variances_and_a_released_checkpoint_is_left_intact(tmp_path):
+    longer = eb.load(SAVED / "format_1_hierarchical_regression.nc").extend(draws=10)
+    assert "sigma_df" not in longer.posterior
+    assert "half-t(5)" in repr(longer.model)
+    assert np.ptp(longer.unit_posterior["sigma"].values, axis=-1).all()
+    path = Path(shutil.copy(released := SAVED / "format_1_hierarchical_regression.checkpoint", tmp_path))
+    for variances in "shared", "unit":
+        model = eb.HierarchicalRegression("y ~ x", support.outcomes(60, 3), "id", variances=variances)
+        with pytest.raises(eb.DataError, match="another formula or prior"):
+            model.fit(chains=2, draws=15, warmup=10, checkpoint=path)
+    assert path.read_bytes() == released.read_bytes()
 
 
 def test_a_new_unit_is_predicted_from_the_population_at_its_covariates(ragged):
@@ -91,6 +145,7 @@ def test_a_mixture_finds_two_kinds_of_unit():
     ("options", "error", "message"),
     [
         ({"prior": {"variance": priors.Flat()}}, eb.ModelError, "no posterior"),
+        ({"variances": "each"}, eb.ModelError, "'shared', 'unit'"),
         ({"unit": "household"}, eb.DataError, "no column 'household'"),
         ({"unit": "x"}, eb.ModelError, "uses the unit column"),
         ({"covariates": "year"}, eb.DataError, "varies within unit"),

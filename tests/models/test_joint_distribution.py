@@ -17,14 +17,15 @@ SIZES = [1500, pytest.param(10_000, marks=pytest.mark.slow)]
 MOVES = ["jump", "units", "labels", "gibbs", "components", "scales", "shared"]
 
 
-def small_choices(units=6, outside=None):
+def small_choices(units=6, outside=None, gaps=False):
     """Ragged units and tasks. With few units an error in a prior's term shows most; 18 need a second block."""
-    frame = support.design(units=units, tasks=(1, 4), alternatives=(2, 3), seed=3)
-    return support.choices(frame.assign(age=frame["income"] + frame["id"] % 5 * 4), chosen=None, outside=outside)
+    frame = support.design(units=units, tasks=(1, 4 + 3 * gaps), alternatives=(2, 3), seed=3)
+    choices = support.choices(frame.assign(age=frame["income"] + frame["id"] % 5 * 4), chosen=None, outside=outside)
+    return choices.split(tasks=[1, 4])[0] if gaps else choices
 
 
-def hierarchical(formula="x + price", units=6, outside=None, **options):
-    return lambda: eb.HierarchicalLogit(formula, small_choices(units, outside), **options)
+def hierarchical(formula="x + price", units=6, outside=None, gaps=False, **options):
+    return lambda: eb.HierarchicalLogit(formula, small_choices(units, outside, gaps), **options)
 
 
 TIGHT = {"coef": priors.Normal([0.5, -0.5], cov=[[0.5, 0.2], [0.2, 0.4]])}
@@ -53,10 +54,11 @@ CASES = {
         ["scales", "shared"],
     ),
     "default with a common interaction": (hierarchical("x * price", common="x:price"), ["scales", "shared"]),
-    "loyalty": (
+    "loyalty with gaps": (
         hierarchical(
             "price + last_choice()",
             outside="a",
+            gaps=True,
             prior={"coef": priors.Normal(1, sd=1), "coef_cov": priors.InverseWishart(5, 3)},
         ),
         [],
@@ -165,7 +167,7 @@ def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
 @pytest.mark.parametrize("replications", SIZES)
 @pytest.mark.parametrize(("formula", "prior"), [("x + price", TIGHT), ("x + last_choice()", None)])
 def test_pooled_logit_keeps_the_joint_distribution(formula, prior, replications):
-    model = eb.MultinomialLogit(formula, small_choices(18), prior=prior)
+    model = eb.MultinomialLogit(formula, small_choices(18, gaps=prior is None), prior=prior)
     table = joint_test(model, {"sweep": run_sweeps}, replications, seed=1)["sweep"]
     assert support.passes(table), table
     assert table["moved"].min() > 0.9
@@ -229,8 +231,15 @@ OTHERS = {
     "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),
     "conjugate mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 2, prior={"mean": EXACT["coef"]} | COV),
     "default hierarchical regression": lambda: eb.HierarchicalRegression("y ~ x + z", ROWS, "id", common="z"),
+    "hierarchical regression with a stated shared variance": lambda: eb.HierarchicalRegression(
+        "y ~ x", ROWS, "id", prior=COEF | WISHART | VARIANCE
+    ),
+    "default unit variances": lambda: eb.HierarchicalRegression("y ~ x + z", ROWS, "id", common="z", variances="unit"),
+    "half-t unit variances": lambda: eb.HierarchicalRegression(
+        "y ~ x", ROWS, "id", variances="unit", prior=COEF | WISHART | {"variance": priors.HalfT(3, 2)}
+    ),
     "hierarchical regression with everything": lambda: eb.HierarchicalRegression(
-        "y ~ x + z", ROWS, "id", 3, "age", common="z", prior=EXACT | WISHART | VARIANCE
+        "y ~ x + z", ROWS, "id", 3, "age", common="z", variances="unit", prior=EXACT | WISHART | VARIANCE
     ),
 }
 
@@ -245,7 +254,7 @@ def other_statistics(parameters):
     if "latent" in parameters:
         return parameters | {"latent": parameters["latent"][:, :3]}
     if "unit_sigma" in parameters:
-        return hierarchical_statistics(parameters) | {name: parameters[name] for name in ("sigma", "unit_sigma")}
+        return hierarchical_statistics(parameters) | {name: own for name, own in parameters.items() if "sigma" in name}
     if "weights" in parameters:
         return hierarchical_statistics(parameters)
     return parameters

@@ -63,6 +63,10 @@ def regression(source, **options):
     return eb.HierarchicalRegression("y ~ center(x) + size", source, "id", 2, "income", common="size", **options)
 
 
+def unit_variances(source):
+    return regression(source, variances="unit")
+
+
 def assert_alike(first, second):
     """The same model, up to the rounding of sums."""
     assert first.layout.coords.keys() == second.layout.coords.keys()
@@ -73,7 +77,7 @@ def assert_alike(first, second):
     np.testing.assert_allclose(*(own.unit_means()["coef"] for own in short), atol=1e-3)
 
 
-@pytest.mark.parametrize("build", [everything, regression])
+@pytest.mark.parametrize("build", [everything, regression, unit_variances])
 @pytest.mark.parametrize("is_file", [False, True])
 def test_one_seed_gives_the_same_draws_on_one_thread_two_threads_and_two_workers(build, is_file, client, tmp_path):
     model = build(as_parquet(FRAME.sample(frac=1, random_state=0), tmp_path / "a.parquet") if is_file else FRAME)
@@ -135,6 +139,17 @@ def test_pieces_give_the_model_of_the_whole_table(build, layout, tmp_path, monke
         assert [(own.name, own.levels) for own in pieces.attributes] == [
             (own.name, own.levels) for own in whole.attributes
         ]
+
+
+@pytest.mark.filterwarnings("ignore::econbayes.DataWarning")
+def test_pieces_have_the_gaps_and_the_constant_units_of_the_whole_table(tmp_path):
+    is_gap = (FRAME["id"] + FRAME["task"]) % 3 == 0
+    frame = FRAME.assign(price=FRAME["price"].mask(is_gap), y=FRAME["y"].where(FRAME["id"] % 2 == 0, 1.0))
+    path = as_parquet(frame, tmp_path / "a.parquet")
+    assert_alike(unit_variances(path), unit_variances(frame))
+    assert_alike(pieces := logit(path, missing="drop"), logit(frame, missing="drop"))
+    (fit := pieces.fit(**RUN)).save(tmp_path / "fit.nc")
+    assert eb.load(tmp_path / "fit.nc").extend(5).to_datatree().equals(fit.extend(5).to_datatree())
 
 
 def test_sorted_row_groups_are_read_in_place(tmp_path):

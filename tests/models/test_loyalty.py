@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -58,8 +59,10 @@ def evaluate(shard):
 @pytest.mark.filterwarnings("ignore::econbayes.DataWarning")
 @pytest.mark.parametrize(("first_trip", "outside"), [*itertools.product(["stationary", "drop", "none"], [None, "a"])])
 def test_the_kernel_has_numpys_likelihood_and_its_gradient(first_trip, outside):
-    frame = support.design(units=20, tasks=(1, 5), alternatives=(2, 5))
-    choices = support.choices(support.choose(frame, 1.0 * (frame["brand"] == "a")), outside=outside)
+    frame = support.design(units=20, tasks=(1, 9), alternatives=(2, 5))
+    frame = support.choose(frame, 1.0 * (frame["brand"] == "a"))
+    frame["chosen"] *= (frame["task"] == 0) | ((frame["id"] + frame["task"]) % 4 > 0)
+    choices = support.choices(frame, outside=outside, missing="drop")
     model = eb.HierarchicalLogit("brand + price + last_choice() * x", choices, first_trip=first_trip)
     rng, (chain,) = np.random.default_rng(0), model.start_chains([np.random.SeedSequence(0)], 0)
     parameters = model.draw_parameters(rng, {}) | {"unit_coef": (coef := rng.normal(size=(20, len(model.terms))))}
@@ -84,6 +87,48 @@ def test_short_panels_recover_loyalty_where_dropping_the_first_trip_overstates_i
         )
     support.assert_recovers(right, 0.5)
     assert wrong.quantile(0.001) > 0.5
+
+
+def with_gaps(frame, column, seed=0):
+    is_blank = (np.random.default_rng(seed).random(len(frame) // 3) < 0.3).repeat(3)
+    return support.choices(frame.assign(**{column: frame[column].mask(is_blank)}), missing="drop")
+
+
+@pytest.mark.filterwarnings("ignore::econbayes.DataWarning", "ignore::econbayes.ConvergenceWarning")
+@pytest.mark.parametrize(("loyalty", "column"), [(0, "price"), (1, "chosen")])
+def test_dropped_trips_neither_create_nor_hide_loyalty(loyalty, column):
+    choices = with_gaps(support.loyal_panel(units=1500, tasks=6, loyalty=loyalty), column)
+    model = eb.HierarchicalLogit("brand + price + last_choice()", choices, common="last_choice()")
+    support.assert_recovers(model.fit(draws=150, warmup=150, chains=2, seed=1).posterior["coef"][..., -1], loyalty)
+
+
+@pytest.mark.filterwarnings("ignore::econbayes.DataWarning", "ignore::econbayes.ConvergenceWarning")
+def test_every_kind_of_gap_gives_one_likelihood_which_a_saved_fit_and_a_simulation_keep(tmp_path):
+    frame = support.loyal_panel(units=30, tasks=6)
+    is_gap, formula, truth = frame["task"].isin([1, 3]), "price * last_choice()", {"coef": np.array([-1, 1, 0.2])}
+    kinds = [
+        *(frame.assign(**{column: frame[column].mask(is_gap)}) for column in ("price", "chosen")),
+        frame.assign(chosen=frame["chosen"] * ~is_gap),
+    ]
+    data = [*(support.choices(own, missing="drop") for own in kinds), support.choices(frame).split(tasks=[1, 3])[0]]
+    models = [eb.MultinomialLogit(formula, own) for own in data]
+    for model in models[0], models[-1]:
+        model.fit(draws=5, warmup=5, seed=1).save(tmp_path / "fit.nc")
+        models += [eb.load(tmp_path / "fit.nc").model, eb.MultinomialLogit(formula, model.data())]
+    unaware = eb.MultinomialLogit(formula, support.choices(frame[~is_gap])).log_likelihood(truth)
+    first, *others = (model.log_likelihood(truth) for model in models)
+    assert others == pytest.approx([first] * 7)
+    assert unaware != pytest.approx(first)
+
+
+def test_a_released_fit_still_lets_a_dropped_trip_set_the_state(tmp_path):
+    fit = eb.load(Path(__file__).parents[1] / "saved" / "format_1_loyalty_with_gaps.nc")
+    fit.save(tmp_path / "again.nc")
+    model = eb.load(tmp_path / "again.nc").model
+    (chain,) = model.start_chains([np.random.SeedSequence(0)], 0)
+    chain.restore({name: own[0] for name, own in fit._state.items()})
+    evaluate(shard := support.shard_of(chain))
+    np.testing.assert_allclose(shard.likelihood.value, fit._state["likelihood_value"][0], rtol=1e-6, atol=1e-9)
 
 
 def next_trips(fit, count):

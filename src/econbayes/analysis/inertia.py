@@ -14,6 +14,7 @@ from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Floats
 from econbayes.data.choices import ChoiceData
 from econbayes.data.columns import LAST_CHOICE, as_numbers, find_column, free_name
+from econbayes.data.history import History
 from econbayes.errors import ConvergenceWarning, DataError, DataWarning, ModelError, warn
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
@@ -156,7 +157,7 @@ class Study:
             raise ModelError(f"There is no loyalty to test. Add {LAST_CHOICE} to the formula, and fit again.")
         self._choices, self._gain = self._model.choices, dict(zip(self._model.terms, tasks.mean_gain(), strict=True))
         self._rng, self._options, self.converged = generator(seed), options, True
-        self._replicas = replicas
+        self._replicas, self._spells = replicas, History(self._choices).spells
 
     def column(self, name: str | None, default: str | None) -> str | None:
         if name is None:
@@ -191,7 +192,7 @@ class Study:
         choices, values = self._choices, pd.Series(self._numbers(str(discount or price)))
         cheap = values > 0 if discount else values < values.groupby(choices.alternative_of_row).transform("median")
         purchases = cheap.astype(float).mask(choices.is_outside)[choices.is_chosen].reset_index(drop=True)
-        before = purchases.groupby(choices.unit_of_task).ffill().groupby(choices.unit_of_task).shift()
+        before = purchases.groupby(self._spells).ffill().groupby(self._spells).shift()
         usual = float(purchases.mean())
         data, name = _with_column(choices, "bought_on_discount", before.fillna(usual)[choices.task_of_row], usual)
         draws = self._added(self._refit(self._extended(data, term := f"{LAST_CHOICE}:{name}")), term)
@@ -205,9 +206,11 @@ class Study:
 
     def past_prices(self, price: str) -> Finding:
         choices = self._choices
-        values = pd.Series(self._numbers(price)).groupby([choices.unit_of_row, choices.alternative_of_row])
-        # On a brand's first offer to a household, its average price stands in for the previous one.
-        data, name = _with_column(choices, "previous_price", values.shift().fillna(values.transform("mean")))
+        values, brand = pd.Series(self._numbers(price)), choices.alternative_of_row
+        # On a brand's first offer to a household, and its first after a gap, its average price stands in.
+        previous = values.groupby([self._spells[choices.task_of_row], brand]).shift()
+        average = values.groupby([choices.unit_of_row, brand]).transform("mean")
+        data, name = _with_column(choices, "previous_price", previous.fillna(average))
         model = self._extended(data, name, base=self._model.coding.formula.without_state())
         flagged = _sign(draws := self._added(self._refit(model), name)) > -1
         reading = (

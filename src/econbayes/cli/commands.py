@@ -176,6 +176,7 @@ def hierarchical_regression(
     *,
     unit: str,
     population: Population = _ONE_NORMAL,
+    variances: Literal["shared", "unit"] = "shared",
     missing: Missing = "error",
     sampling: Sampling = DEFAULTS,
 ) -> int:
@@ -185,10 +186,10 @@ def hierarchical_regression(
         data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
         formula: Such as "log(sales) ~ log(price) + display".
         unit: The column that identifies the unit.
+        variances: One error variance for all units, or one for each.
     """
-    return fit_and_show(
-        lambda: eb.HierarchicalRegression(formula, data, unit, **asdict(population), missing=missing), sampling
-    )
+    options = asdict(population) | {"variances": variances, "missing": missing}
+    return fit_and_show(lambda: eb.HierarchicalRegression(formula, data, unit, **options), sampling)
 
 
 def _add_row_command(name: str, model: str, summary: str) -> None:

@@ -13,7 +13,7 @@ from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Block, Coding, find_missing, read_columns
 from econbayes.data.columns import LAST_CHOICE, Locator
 from econbayes.data.formula import Formula
-from econbayes.data.history import LOST, History
+from econbayes.data.history import History
 from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces, triangular_root
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import DataError, ModelError, listing
@@ -43,13 +43,7 @@ def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, k
 def usable_tasks(formula: Formula, choices: ChoiceData, remedy: str | None) -> ChoiceData:
     """The complete tasks, and with `last_choice()` in the order of time."""
     choices = choices.without_tasks(incomplete_rows(formula, choices, remedy))
-    if not formula.has_state:
-        return choices
-    choices = choices.in_time_order()
-    if choices.chosen is None:
-        return choices
-    # After a dropped task with no readable answer, the state is unknown until the next purchase.
-    return choices.without_tasks((History(choices).states == LOST)[choices.task_of_row])
+    return choices.in_time_order() if formula.has_state else choices
 
 
 def typical_columns(formula: Formula, choices: ChoiceData) -> pd.DataFrame:

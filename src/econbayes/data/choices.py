@@ -84,6 +84,7 @@ class ChoiceData:
         self.outside = None if outside is None else label_text(outside)
         self.weight, self.worst, self.question, self.dropped_tasks = weight, worst, question, 0
         self._at_start: dict[str, float] = {}
+        self.after_removed: Flags | None = None  # the rows of `frame` whose unit's previous task was taken out of it
         self.stored = None if unit is None else LargeTable.of(data)
         if self.stored is None:
             self._read(read_table(data))
@@ -197,6 +198,12 @@ class ChoiceData:
         result._drop(self._any_in_task(faulty_rows))
         return result
 
+    def with_gaps(self, after_removed: Flags) -> Self:
+        """A copy that knows that these rows of `frame` follow a task which it lacks."""
+        result = copy.copy(self)
+        result.after_removed = after_removed if after_removed.any() else None
+        return result
+
     def with_answers(self, is_chosen: Flags) -> Self:
         """A copy in which these of `rows` were chosen. Its `frame` is left as it is."""
         result = copy.copy(self)
@@ -228,7 +235,9 @@ class ChoiceData:
     def with_frame(self, frame: pd.DataFrame, **changes: Any) -> Self:
         """Another table of this layout. What it drops has been reported for this one."""
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            return type(self)(frame, **self.roles() | changes)
+            result = type(self)(frame, **self.roles() | changes)
+        result.after_removed = self.after_removed if frame is self.frame else None
+        return result
 
     def in_time_order(self) -> Self:
         """A copy in which each unit's tasks follow their numbers or dates, however those are written."""

@@ -28,7 +28,29 @@ def split_choices(
     if held[in_use].all() or not held[in_use].any():
         raise DataError(f"That would hold out {'every' if held[in_use].any() else 'no'} task.")
     present = np.isin(choices.units.codes, choices.units.codes[in_use])  # a model may have dropped some units
-    return choices.with_frame(choices.frame[present & ~held]), choices.with_frame(choices.frame[present & held])
+    gaps = np.zeros(len(held), dtype=bool) if tasks is None else _after_other_part(choices, held)
+    gaps = gaps if choices.after_removed is None else gaps | choices.after_removed
+    first, second = (
+        choices.with_frame(choices.frame[rows]).with_gaps(gaps[rows]) for rows in (present & ~held, present & held)
+    )
+    return first, second
+
+
+def _after_other_part(choices: "ChoiceData", held: Flags) -> Flags:
+    """The rows of the frame at which a unit's history breaks off, once the `held` rows are apart from the rest."""
+    try:
+        timed = choices.in_time_order()
+    except DataError:  # tasks that have no order in time have no history
+        return np.zeros(len(held), dtype=bool)
+    order = np.lexsort([timed.tasks.codes, timed.units.codes])
+    unit, task, is_held = timed.units.codes[order], timed.tasks.codes[order], held[order]
+    is_first = np.diff(unit, prepend=-1) != 0
+    switches = (np.diff(is_held, prepend=False) & ~is_first) | (is_first & is_held)
+    # Held tasks that are just a unit's last go on from where the others end.
+    switches &= (np.bincount(unit, switches) > 1)[unit]
+    number, gaps = np.cumsum(is_first | (np.diff(task, prepend=-1) != 0)), np.empty_like(held)
+    gaps[order] = np.isin(number, number[switches])
+    return gaps
 
 
 def retold(ours: "ChoiceData", other: "ChoiceData") -> Integers:

@@ -12,6 +12,7 @@ from econbayes.data.coding import read_columns
 from econbayes.data.columns import find_column
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formula import Formula
+from econbayes.data.history import with_known_states
 from econbayes.data.parquet import LargeTable
 from econbayes.data.rows import DROP_ROWS, Rows
 from econbayes.data.stored_panel import Contents, StoredPanel
@@ -26,6 +27,8 @@ def _refuse_blank_ids(panel: StoredPanel[Any], remedy: str) -> None:
 class StoredChoices(StoredPanel[ChoiceData]):
     """`roles` are those of `ChoiceData`. `drops` says whether tasks that lack a value of the formula's are left out."""
 
+    bridges_gaps = False  # as in `History`
+
     def __init__(self, table: LargeTable, roles: Mapping[str, Any], formula: Formula, drops: bool) -> None:
         super().__init__(table, roles["unit"], [roles[role] for role in COLUMN_ROLES if roles[role]], [formula])
         self.roles, self.group, self._remedy = dict(roles), roles["alternative"], None if drops else DROP_TASKS
@@ -36,7 +39,8 @@ class StoredChoices(StoredPanel[ChoiceData]):
         _refuse_blank_ids(self, "Such a row belongs to no unit: fill it in, or remove it.")
 
     def _check(self, frame: pd.DataFrame) -> ChoiceData:
-        return usable_tasks(self.formulas[0], ChoicePiece(frame, **self.roles), self._remedy)
+        part = usable_tasks(self.formulas[0], ChoicePiece(frame, **self.roles), self._remedy)
+        return with_known_states(part) if self.bridges_gaps else part
 
     def _without(self, part: ChoiceData, faulty_rows: Flags) -> ChoiceData:
         return part.without_tasks(faulty_rows)

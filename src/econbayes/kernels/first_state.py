@@ -1,7 +1,7 @@
 """The sum over a unit's unseen first state, in a logit with loyalty to the last choice.
 
-A unit's *opening* is its tasks up to its first purchase. The panel holds them as if there were no state, and this
-file corrects that by the factor
+An *opening* is a unit's tasks up to its first purchase, or from a gap in its trips up to the next purchase. The panel
+holds them as if there were no state, and this file corrects each opening by the factor
 
     Σₖ πₖ Π_t P_t(choice | state k) / P_t(choice | no state),        πₖ ∝ eₖ Dₖ at the unit's average offer.
 
@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from econbayes.arrays import Floats, Integers, Singles
-from econbayes.kernels.compiling import kernel
+from econbayes.kernels.compiling import integer, kernel
 from econbayes.kernels.lanes import Lanes, aligned_zeros, double, exp, exponent, lanes, log, mantissa, maximum, where
 from econbayes.kernels.references import by_reference
 
@@ -21,16 +21,17 @@ ABSENT = -1e30  # finite, so that an offer with no rows at all has a factor of 1
 
 @by_reference
 class Openings(NamedTuple):
-    """A block has the average offer and then the opening's. An offer has the rows of its eⱼ, then those of its fⱼ."""
+    """A block has the average offer and then its openings' tasks. An offer has the rows of its eⱼ, then its fⱼ."""
 
     rows: Singles  # (row, term, lane); in a task, differences from the chosen row without loyalty
     offset: Singles  # (row, lane): added to the utility
     marks: Singles  # (row, lane): 1 at the eⱼ of each possible state in the average offer, and of a task's purchase
     layout: Integers  # (block, 3): the first row, the number of alternatives and of offers. No blocks: no such sum
+    lengths: Integers  # (block, opening): the number of tasks, and then zeros
 
 
 def new_scratch(openings: Openings) -> Floats:
-    return aligned_zeros((3, 2 * int(openings.layout[:, 1:].prod(axis=1).max(initial=0))))
+    return aligned_zeros((4, 2 * int(openings.layout[:, 1:].prod(axis=1).max(initial=0))))
 
 
 @kernel
@@ -58,50 +59,79 @@ def _weigh(openings: Openings, block: int, start: int, coef: Floats, scratch: Fl
 
 
 @kernel
+def _add_opening(
+    openings: Openings, block: int, begin: int, end: int, coef: Floats, scratch: Floats, fraction: Lanes
+) -> tuple[Lanes, Lanes]:
+    """Multiply `fraction` by one opening's factor. Returns the product's mantissa, and the log of the rest.
+
+    Each row's e or f is replaced by the derivative of the factor's log by that row's utility.
+    """
+    marks, work = lanes(openings.marks), lanes(scratch)
+    first, size, logarithm = openings.layout[block, 0], openings.layout[block, 1], double(0.0)
+    for j in range(size):
+        work[2, j] = work[2, size + j]
+    for start in range(begin, end, 2 * size):
+        _weigh(openings, block, start, coef, scratch)
+        whole = double(0.0)
+        for j in range(size):
+            at = start + j
+            gain = where(marks[first + at] >= 0.5, work[0, at + size] / work[0, at], 1.0)
+            work[2, j] *= work[1, at] / work[1, start + size] * gain
+            whole += work[2, j]
+        share = 1.0 / whole
+        for j in range(size):
+            work[2, j] *= share
+        whole *= fraction
+        logarithm += exponent(whole) * math.log(2.0) + 0.0 * whole
+        fraction = mantissa(whole)
+    for start in range(begin, end, 2 * size):
+        pull = work[1, start + size]
+        for j in range(size):
+            work[1, start + j] *= 0.0 - work[2, j]
+            pull += work[1, start + j]
+        for j in range(size):
+            at = start + j
+            work[0, at] *= pull - work[1, at]
+            work[0, at + size] = work[0, at + size] * work[1, at] + marks[first + at] * work[2, j]
+    for j in range(size):
+        work[3, j] += work[2, j] - work[2, size + j]
+    return fraction, logarithm
+
+
+@kernel
 def add_first_state(
     openings: Openings, block: int, coef: Floats, scratch: Floats, out: Singles, exactly: bool
 ) -> Lanes:
     """Add the force of the correction to `out`. If `exactly`, return the correction's log."""
     x, marks, force, work = lanes(openings.rows), lanes(openings.marks), lanes(out), lanes(scratch)
     first, size = openings.layout[block, 0], openings.layout[block, 1]
-    end = 2 * size * openings.layout[block, 2]
-    # work[2] holds the states' probabilities given the tasks so far, and after them π.
-    fraction, logarithm = double(1.0), double(0.0)
-    for start in range(0, end, 2 * size):
-        _weigh(openings, block, start, coef, scratch)
-        whole = double(0.0)
-        for j in range(size):
-            at, marked = start + j, marks[first + start + j] >= 0.5
-            if start:
-                gain = where(marked, work[0, at + size] / work[0, at], 1.0)
-                work[2, j] *= work[1, at] / work[1, start + size] * gain
-            else:
-                work[2, j] = where(marked, work[0, at] / work[1, at], 0.0) + 1e-300
-            whole += work[2, j]
-        share = 1.0 / whole
-        for j in range(size):
-            work[2, j] *= share
-            if not start:
-                work[2, size + j] = work[2, j]
-        if start:
-            whole *= fraction
-            logarithm += exponent(whole) * math.log(2.0) + 0.0 * whole
-            fraction = mantissa(whole)
+    # work[2] holds the states' probabilities given an opening's tasks so far, and after them π.
+    # work[3] sums, over the openings, by how much the first exceed π in the end.
+    _weigh(openings, block, integer(0), coef, scratch)
+    whole = double(0.0)
+    for j in range(size):
+        work[2, j] = where(marks[first + j] >= 0.5, work[0, j] / work[1, j], 0.0) + 1e-300
+        whole += work[2, j]
+    share = 1.0 / whole
+    for j in range(size):
+        work[2, size + j], work[3, j] = work[2, j] * share, 0.0
 
-    # Each row's e or f is replaced by the derivative of the correction's log by that row's utility.
-    for start in range(0, end, 2 * size):
-        pull = work[1, start + size] if start else double(0.0)
-        for j in range(size):
-            work[1, start + j] *= 0.0 - work[2, j] if start else work[2, j] - work[2, size + j]
-            pull += work[1, start + j]
-        for j in range(size):
-            at = start + j
-            work[0, at] *= pull - work[1, at]
-            work[0, at + size] *= work[1, at]
-            if start:
-                work[0, at + size] += marks[first + at] * work[2, j]
-            else:
-                work[0, at] += work[2, j] - work[2, size + j]
+    fraction, logarithm, end = double(1.0), double(0.0), 2 * size
+    for opening in range(openings.lengths.shape[1]):
+        begin, end = end, end + 2 * size * openings.lengths[block, opening]
+        if begin == end:
+            break
+        fraction, own = _add_opening(openings, block, begin, end, coef, scratch, fraction)
+        logarithm += own
+
+    # The average offer's rows get their derivatives too, which act through π.
+    pull = double(0.0)
+    for j in range(size):
+        work[1, j] *= work[3, j]
+        pull += work[1, j]
+    for j in range(size):
+        work[0, j] = work[0, j] * (pull - work[1, j]) + work[3, j]
+        work[0, j + size] *= work[1, j]
     for k in range(len(coef)):
         entry = double(force[k])
         for at in range(end):

@@ -6,11 +6,12 @@ from econbayes.arrays import Floats
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.describing import record_value
 from econbayes.kernels.lane_linalg import factorise, forward
-from econbayes.kernels.lanes import WIDTH, blank, double, lanes, sqrt, total, where
+from econbayes.kernels.lanes import WIDTH, Lanes, blank, double, lanes, maximum, sqrt, total, where
 from econbayes.kernels.normal_units import NormalPanel
 from econbayes.kernels.population import Population
 from econbayes.kernels.random import draw_gamma
 from econbayes.kernels.shard import Shard
+from econbayes.kernels.special import quick_log
 from econbayes.kernels.unit_moves import evaluate_units, fill_unit_priors
 
 
@@ -29,16 +30,44 @@ def refresh_likelihood(shard: Shard, panel: NormalPanel) -> None:
 
 
 @kernel
-def draw_variances(shard: Shard, panel: NormalPanel, df: float, scale: float) -> float:
-    """Each unit's σ² from its conditional, under the prior scale / χ²(df). Returns the sum of their inverses."""
-    summed = 0.0
+def _squares(shard: Shard, panel: NormalPanel, block: int) -> Lanes:
+    """Each unit's residual sum of squares, RSS."""
+    return maximum(-2.0 * lanes(shard.likelihood.value)[block] / lanes(panel.precision)[block], 0.0)
+
+
+@kernel
+def sum_squares(shard: Shard, panel: NormalPanel) -> float:
+    summed = double(0.0)
     for block in range(len(panel.n_rows)):
+        summed += _squares(shard, panel, block)
+    return total(summed)
+
+
+@kernel
+def sum_log_squares(shard: Shard, panel: NormalPanel, df: float, scale: float) -> float:
+    """Σ (df + rows) log(1 + RSS / scale), over the units with variances of their own."""
+    summed, n_rows, is_own = double(0.0), lanes(panel.n_rows), lanes(panel.has_own_variance)
+    for block in range(len(panel.n_rows)):
+        summed += is_own[block] * (df + n_rows[block]) * quick_log(1.0 + _squares(shard, panel, block) / scale)
+    return total(summed)
+
+
+@kernel
+def draw_variances(shard: Shard, panel: NormalPanel, df: float, scale: float) -> float:
+    """Each own σ² from its conditional, under the prior scale / χ²(df). Returns the sum of their inverses.
+
+    The other units get scale / df.
+    """
+    summed, squares = 0.0, blank(1)
+    for block in range(len(panel.n_rows)):
+        lanes(squares)[0] = _squares(shard, panel, block)
         for lane in range(WIDTH):
-            if shard.units.label[block, lane] >= 0:
-                squares = max(-2 * shard.likelihood.value[block, lane] / panel.precision[block, lane], 0.0)
+            if panel.has_own_variance[block, lane]:
                 gamma = draw_gamma(shard.units.streams[block], (df + panel.n_rows[block, lane]) / 2)
-                panel.precision[block, lane] = 2 * gamma / (squares + scale)
+                panel.precision[block, lane] = 2 * gamma / (squares[0, lane] + scale)
                 summed += panel.precision[block, lane]
+            else:
+                panel.precision[block, lane] = df / scale
     refresh_likelihood(shard, panel)
     return summed
 

@@ -1,4 +1,4 @@
-"""The normal likelihood of a block of units, each with a regression and an error variance of its own."""
+"""The normal likelihood of a block of units, each with a regression and an error variance."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ class NormalPanel(NamedTuple):
 
     cross: Floats  # (block, term + 1, term + 1, lane): of the terms, then the outcome
     n_rows: Floats  # (block, lane)
+    has_own_variance: Floats  # (block, lane): 1, or 0 where the unit has the population's typical one
     precision: Floats  # (block, lane): 1/σ², which belongs to one chain
     outcome_unit: float  # the standard one, in the user's
 

@@ -22,7 +22,9 @@ from econbayes.kernels.normal_moves import (
     record_sigmas,
     refresh_likelihood,
     set_common,
+    sum_log_squares,
     sum_marginal_evidence,
+    sum_squares,
 )
 from econbayes.kernels.normal_units import NormalPanel
 from econbayes.kernels.population import Population
@@ -82,6 +84,10 @@ def _on_regression(
         return as_sums(jump_units(shard, population, boolean(True)))
     elif operation == Operation.VARIANCES:
         return as_sums(draw_variances(shard, panel, number, given[0, 0, 0]))
+    elif operation == Operation.SQUARES:
+        return as_sums(sum_squares(shard, panel))
+    elif operation == Operation.LOG_SQUARES:
+        return as_sums(sum_log_squares(shard, panel, number, given[0, 0, 0]))
     elif operation == Operation.EVIDENCE:
         return sum_marginal_evidence(shard, population)
     elif operation == Operation.SET_COMMON:

@@ -30,6 +30,8 @@ class Operation(IntEnum):
     VARIANCES = auto()
     EVIDENCE = auto()
     SET_COMMON = auto()
+    SQUARES = auto()
+    LOG_SQUARES = auto()
 
 
 @by_reference

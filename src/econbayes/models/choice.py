@@ -53,6 +53,7 @@ class ChoiceModel(Model):
     coding: ChoiceCoding
     roles: dict[str, Any]
     first_trip: str
+    _bridges_gaps = False  # as in `History`
     _choices: ChoiceData | None
     _transform: Floats  # the user's coefficients are this times the standard ones
 
@@ -149,7 +150,7 @@ class ChoiceModel(Model):
     def tasks_of(self, choices: ChoiceData, continued: bool = True) -> Tasks:
         """With `continued`, a unit of the fit starts from the state in which the fitted data left it."""
         start = self._states_before(choices) if continued and self.coding.formula.has_state else None
-        return tasks_under(self.coding, self.first_trip, choices, start)
+        return tasks_under(self.coding, self.first_trip, choices, start, self._bridges_gaps)
 
     def _states_before(self, choices: ChoiceData) -> Integers | None:
         if choices.unit is None:
@@ -157,7 +158,7 @@ class ChoiceModel(Model):
         known = [*self.last_states.values(), None]
         states = [known[position] for position in positions_of(choices.unit_ids, self.last_states)]
         if (fitted := self._fitted_choices_of(choices.unit_ids)) is not None:
-            for unit, state in History(fitted).states_where_retold(choices).items():
+            for unit, state in History(fitted, None, self._bridges_gaps).states_where_retold(choices).items():
                 states[unit] = state
         return state_codes(states, choices.alternative_labels.categories)
 
@@ -175,7 +176,7 @@ class ChoiceModel(Model):
     def with_choices(self, choices: ChoiceData) -> Self:
         """This model, with the same prior and coding, for some of its tasks or another order of them."""
         result = copy.copy(self)
-        result._choices = usable_tasks(self.coding.formula, choices, None)
+        result._choices, result._bridges_gaps = usable_tasks(self.coding.formula, choices, None), False
         for name in "tasks", "last_states", "unit_ids", "unit_weights":
             result.__dict__.pop(name, None)
         return result
@@ -192,7 +193,11 @@ class ChoiceModel(Model):
 
     def data(self) -> ChoiceData:
         name, frame = self.choices.chosen or "chosen", self.choices.frame.iloc[np.sort(self.choices.rows)]
-        return _reread(replaced(frame, name, self.observed().values), self.roles, chosen=name)
+        result = _reread(replaced(frame, name, self.observed().values), self.roles, chosen=name)
+        if not self.coding.formula.has_state:
+            return result
+        after_gap = History(self.choices, None, self._bridges_gaps).after_gap[self.choices.task_of_row]
+        return result.with_gaps(after_gap[np.argsort(self.choices.rows)])
 
     def with_answers(self, is_chosen: Flags) -> Self:
         result = copy.copy(self)
@@ -262,7 +267,14 @@ class ChoiceModel(Model):
         record["unit_weights"] = self.unit_weights.tolist() if self.roles["weight"] else len(self.unit_weights)
         if self.coding.formula.has_state:
             record |= {"first_trip": self.first_trip, "last_states": self.last_states}
+            record |= {"restarts_after_gaps": True} if self._has_gaps and not self._bridges_gaps else {}
         return record
+
+    @property
+    def _has_gaps(self) -> bool:
+        if self._stored:
+            return bool(self._stored.counts[2])
+        return bool(self._choices and (self._choices.dropped_tasks or self._choices.after_removed is not None))
 
     def tables(self) -> dict[str, pd.DataFrame]:
         if self._choices is None:
@@ -272,7 +284,10 @@ class ChoiceModel(Model):
         table = pd.DataFrame(
             {name: find_column(self._choices.frame, name, "saved").array for name in names}, self._choices.frame.index
         )
-        return {"choices": table, "rows": pd.DataFrame({"position": self._choices.rows})}
+        rows = pd.DataFrame({"position": self._choices.rows})
+        if self.coding.formula.has_state and self._choices.after_removed is not None:
+            rows["after_removed"] = self._choices.after_removed[self._choices.rows]
+        return {"choices": table, "rows": rows}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         self.roles, self._transform = record["roles"], np.array(record["transform"])
@@ -283,11 +298,15 @@ class ChoiceModel(Model):
         self._choices = None
         if tables:
             self._choices = ChoiceData.restore(tables["choices"], self.roles, tables["rows"]["position"].to_numpy())
+            if "after_removed" in (rows := tables["rows"]):
+                marked = rows["position"][rows["after_removed"].astype(bool)]
+                self._choices = self._choices.with_gaps(np.isin(np.arange(len(tables["choices"])), marked))
         self.attributes = [Attribute(**fields) for fields in record["attributes"]]
         self.unit_weights = (np.array if self.roles["weight"] else np.ones)(record["unit_weights"])
         if self.coding.formula.has_state:
             self.last_states = record["last_states"]
             self._choices = self._choices and self._choices.in_time_order()
+            self._bridges_gaps = self._has_gaps and "restarts_after_gaps" not in record
 
 
 class LogitModel(ChoiceModel):

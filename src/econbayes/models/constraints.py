@@ -2,9 +2,10 @@
 
 Each constraint says that a combination of coefficients is positive: ±βₖ, or the step from one level to the next.
 That combination takes the place of one coefficient, and its log is what the population makes normal.
+In an interaction there is such a combination for each level of the other attributes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -14,11 +15,13 @@ import pandas as pd
 
 from econbayes.arrays import Floats, Integers
 from econbayes.data.attributes import Attribute
+from econbayes.data.choice_design import ChoiceCoding
+from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Block
-from econbayes.data.columns import label_text, positions_of
+from econbayes.data.columns import label_text
 from econbayes.errors import ModelError, listing, suggestion
+from econbayes.models.slopes import Combinations, Interactions, find_levels
 
-Combinations = dict[tuple[str, str], Floats]  # combinations of the coefficients, by name and rule
 Signs = Mapping[str, str] | None
 Orders = Mapping[str, Sequence[object]] | None
 
@@ -48,9 +51,31 @@ class Constraints:
         for block in blocks:
             bound = [column for column in block.columns if column in self.positions]
             free = [column for column in block.columns if column not in bound]
-            parts = [*([column] for column in bound), *[free] * bool(free)]
-            result += [replace(block, columns=own, balance=np.eye(len(own))) for own in parts] if bound else [block]
+            for column in bound:
+                # The base level's slope is as much an interaction as the others' are.
+                mixed = [other for other in blocks if self.steps[column, other.columns].any()]
+                ingredients = block.ingredients.union(*(other.ingredients for other in mixed))
+                is_main_effect = all(other.is_main_effect for other in [block, *mixed])
+                result.append(
+                    replace(
+                        block,
+                        columns=[column],
+                        balance=np.eye(1),
+                        ingredients=ingredients,
+                        is_main_effect=is_main_effect,
+                    )
+                )
+            if free:
+                result.append(replace(block, columns=free, balance=np.eye(len(free))) if bound else block)
         return result
+
+    def check_common(self, common: Sequence[int], terms: Sequence[str]) -> None:
+        for k in common:
+            if varying := [own for own in np.flatnonzero(self.steps[:, k]) if own not in common]:
+                raise ModelError(
+                    f"A constraint ties the common term {terms[k]!r} to {terms[varying[0]]!r}, which varies by unit, "
+                    "so it cannot hold for every unit. Make both common, or neither."
+                )
 
     def to_record(self) -> dict[str, Any]:
         return {
@@ -66,17 +91,25 @@ class Constraints:
 
 
 def find_constraints(
-    signs: Signs, orders: Orders, terms: list[str], blocks: Sequence[Block], attributes: Sequence[Attribute]
+    signs: Signs,
+    orders: Orders,
+    coding: ChoiceCoding,
+    choices: ChoiceData,
+    attributes: Sequence[Attribute],
+    exempt: Collection[str] = (),
 ) -> Constraints:
+    """An attribute's constraint reaches every term that uses it, but for the `exempt` ones."""
     if not all(isinstance(own, Mapping | None) for own in (signs, orders)):
         raise ModelError('Constraints are mappings, as in signs={"price": "-"} or order={"size": ["S", "M", "L"]}.')
-    finder, rows = _Finder(terms, blocks, attributes), Combinations()
+    terms, interactions = coding.names, Interactions(coding, choices, exempt)
+    finder, rows = _Finder(terms, interactions, attributes), Combinations()
     for key, sign in (signs or {}).items():
         if sign not in ("+", "-"):
             raise ModelError(f'The sign of {key!r} must be "+" or "-", not {sign!r}.')
         rows |= finder.sign(key, sign)
     for key, levels in (orders or {}).items():
         rows |= finder.order(key, levels)
+    rows = interactions.with_slopes(rows)
     # Each combination replaces the coefficient that weighs most in it, of those that keep the change invertible.
     change, positions = np.eye(len(terms)), list[int]()
     for (_, rule), row in rows.items():
@@ -92,8 +125,11 @@ def find_constraints(
 
 
 class _Finder:
-    def __init__(self, terms: list[str], blocks: Sequence[Block], attributes: Sequence[Attribute]) -> None:
-        self._terms, self._blocks, self._attributes = terms, blocks, {own.name: own for own in attributes}
+    """For an attribute with one term of its own. Any other is left to `interactions`."""
+
+    def __init__(self, terms: list[str], interactions: Interactions, attributes: Sequence[Attribute]) -> None:
+        self._terms, self._blocks, self._attributes = terms, interactions.blocks, {own.name: own for own in attributes}
+        self._interactions = interactions
 
     def _main_effect(self, key: str) -> tuple[Attribute | None, list[int]]:
         """The attribute, and the columns of the term that is named, or of those that use only that attribute."""
@@ -110,6 +146,9 @@ class _Finder:
         return any(name in block.ingredients and block.is_main_effect for block in self._blocks)
 
     def sign(self, key: str, sign: str) -> Combinations:
+        if spread := self._interactions.find(key):
+            self._interactions.add_sign(key, sign, *spread)
+            return {}
         attribute, columns = (None, [self._terms.index(key)]) if key in self._terms else self._main_effect(key)
         is_factor = attribute is not None and self._terms[columns[0]].endswith("]")
         values = pd.to_numeric(pd.Series(attribute.levels if attribute else [None]), errors="coerce")
@@ -130,12 +169,15 @@ class _Finder:
         return self.order(key, rising if sign == "+" else rising[::-1])
 
     def order(self, key: str, levels: Sequence[object]) -> Combinations:
-        attribute, columns = self._main_effect(key)
-        if attribute is None or isinstance(levels, str) or len(levels) < 2:
+        spread = self._interactions.find(key)
+        attribute, columns = (None, []) if spread else self._main_effect(key)
+        if (attribute is None and not spread) or isinstance(levels, str) or len(levels) < 2:
             raise ModelError(f"An order needs a factor, and a list of two or more of its levels, worst first: {key!r}.")
-        if ((found := positions_of(levels, attribute.levels)) < 0).any():
-            absent = levels[int(found.argmin())]
-            raise ModelError(f"{attribute.name!r} has no level {absent!r}. {suggestion(absent, attribute.levels)}")
+        if spread:
+            self._interactions.add_order(key, levels, *spread)
+        if attribute is None:
+            return {}
+        found = find_levels(attribute.name, levels, attribute.levels)
         rows, names = np.array(attribute.rows), [f"{attribute.name}[{label_text(own)}]" for own in attribute.levels]
         own = np.isin(np.arange(len(self._terms)), columns)
         return {

@@ -67,16 +67,18 @@ class HierarchicalLogit(UnitChoices):
             it lacks, covariates are read from the rows of `choices`.
         common: Terms of the formula whose coefficients are the same for all units, as a list or a right side.
         signs: Maps terms to "+" or "-", which every unit's coefficient then obeys. For a factor whose levels are
-            numbers, it means that utility rises or falls with them.
-        order: Maps factors to lists of their levels, from the worst to the best.
+            numbers, it means that utility rises or falls with them. In an interaction it holds at each level.
+        order: Maps factors to lists of their levels, from the worst to the best; in an interaction, at each level.
         prior: Maps "coef", "coef_cov", "weights" and "covariate_effect" to priors. The defaults are weak, and do not
             depend on the columns' units; `print(model)` shows them. "dube-hitsch-rossi" is the prior of their paper.
         missing: "drop" leaves out tasks that lack a value of the formula's, and units that lack a covariate. By
             default, as in `choices`.
-        first_trip: With `last_choice()`, a unit's state is unseen until its first purchase. "stationary" sums over it,
-            by the unit's own long-run distribution. "drop" leaves out those tasks, and "none" starts with no state;
-            both are biased, and serve to replicate older work.
+        first_trip: With `last_choice()`, a unit's state is unseen until its first purchase, and again after a
+            task that is left out. "stationary" sums over it, by the unit's own long-run distribution. "drop" leaves out
+            those tasks, and "none" starts with no state; both are biased, and serve to replicate older work.
     """
+
+    _exempt: Sequence[str] = ()  # terms that no constraint reaches
 
     def __init__(
         self,
@@ -122,7 +124,9 @@ class HierarchicalLogit(UnitChoices):
     def _learn_constrained(
         self, stated: Mapping[str, object], components: int, common: list[int], root: Floats
     ) -> None:
-        constraints = find_constraints(self._signs, self._order, self.terms, self.coding.blocks, self.attributes)
+        choices = self._sample(self._stored) if self._stored else self.choices
+        constraints = find_constraints(self._signs, self._order, self.coding, choices, self.attributes, self._exempt)
+        constraints.check_common(common, self.terms)
         bound, parts = constraints.positions, constraints.blocks(self.coding.blocks)
         transform = standardise(root @ constraints.steps.T, parts, self.terms, common, "coef" in stated, bound.tolist())
         # What standardising moves from a constrained column to simpler ones, such as the mean price to the outside
@@ -151,7 +155,9 @@ class HierarchicalLogit(UnitChoices):
         if len(bound):
             origin, columns[bound, bound] = self._origin, np.exp(self._origin[bound])
             columns = steps.T @ columns
-        packer = LogitPacker(self.coding, self.first_trip, columns[:, order], np.argsort(order)[bound])
+        packer = LogitPacker(
+            self.coding, self.first_trip, self._bridges_gaps, columns[:, order], np.argsort(order)[bound]
+        )
         coordinates = Coordinates(population, origin, self._transform, self.covariate_matrix)
         self._hold(crew, coordinates, packer.of_part, lambda: packer.of_tasks(self.tasks, self._bounds))
         return [LogitChain(crew, number, coordinates, seed, warmup) for number, seed in enumerate(seeds)]
@@ -172,11 +178,14 @@ class HierarchicalLogit(UnitChoices):
         return result
 
     def with_terms(self, formula: str, choices: ChoiceData, common: Sequence[str]) -> "HierarchicalLogit":
-        """A model with this one's population and default priors, in which these further terms are common."""
+        """A model with this one's population and default priors, in which these further terms are common and free."""
         blocks, terms = ChoiceCoding.learn(self.coding.formula, self.choices)[0].blocks, Formula(formula).terms
         has_state = Formula(formula).has_state
         kept = [own.term for own in blocks if own.columns[0] in self.population.common and own.term in terms]
-        return HierarchicalLogit(
+        result = object.__new__(HierarchicalLogit)
+        result._exempt = [term for text in common for term in Formula(text).terms]
+        HierarchicalLogit.__init__(
+            result,
             formula,
             choices,
             self.population.components,
@@ -187,6 +196,7 @@ class HierarchicalLogit(UnitChoices):
             order=self._order,
             first_trip=self.first_trip if has_state else FIRST_TRIPS[0],
         )
+        return result
 
     def covariates_of_new(self, choices: ChoiceData, is_new: Flags, unit_data: Source | None) -> Floats:
         """(unit, covariate), with zeros for the other units."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from econbayes.arguments import Missing
+from econbayes.arguments import Missing, check_option
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import has_column, positions_of
 from econbayes.data.covariates import UnitRows
@@ -16,7 +16,7 @@ from econbayes.data.formula import split_equation
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import standardise
-from econbayes.errors import ModelError
+from econbayes.errors import DataError, ModelError
 from econbayes.inference.crews import Crew
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import (
@@ -30,30 +30,30 @@ from econbayes.inference.model import (
     spread_positions,
 )
 from econbayes.inference.summaries import filled_out
-from econbayes.kernels.covariance import covariance_prior
 from econbayes.models.common_terms import find_common
+from econbayes.models.error_variances import VARIANCES, ErrorVariances
 from econbayes.models.hierarchical_regression_sampler import RegressionChain
 from econbayes.models.population import prior_names
 from econbayes.models.population_state import Coordinates
-from econbayes.models.row_model import COEF_SD, ERROR_HALF_T, Predictor
+from econbayes.models.row_model import COEF_SD, Predictor
 from econbayes.models.shard_data import RegressionPacker
-from econbayes.models.truth import read_truth
 from econbayes.models.unit_regressions import UnitRegressions
-from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys, resolve_errors
-
-_VARIANCE_DF = 5.0  # how closely the default prior ties the units' variances together
+from econbayes.priors.resolved import ResolvedNormal, check_keys
 
 
 class HierarchicalRegression(UnitRegressions):
     """Each unit has a regression of its own, whose coefficients come from a mixture of normals.
 
-        y = x′βᵢ + σᵢ e        βᵢ ~ Σ_c weights[c] · N(μ_c + Δ′wᵢ, Σ_c)        σᵢ² ~ sigma² · df / χ²(df)
+        y = x′βᵢ + σᵢ e        βᵢ ~ Σ_c weights[c] · N(μ_c + Δ′wᵢ, Σ_c)
+
+    with σᵢ = sigma for every unit, or σᵢ² ~ sigma² · sigma_df / χ²(sigma_df).
 
     A unit may have fewer rows than terms. A sweep costs nothing per row, and draws
 
     1. the common coefficients, with the units' own integrated out;
     2. each unit's component and βᵢ together, from their exact conditional;
-    3. each σᵢ² from its inverse-gamma conditional, and then `sigma`;
+    3. the shared variance from its inverse-gamma conditional; or `sigma` and `sigma_df` by slice steps, with the σᵢ
+       integrated out, and then each σᵢ² from its conditional;
     4. the population, as in `HierarchicalLogit`.
 
     Args:
@@ -61,7 +61,10 @@ class HierarchicalRegression(UnitRegressions):
         data: A pandas or polars frame, or a path.
         unit: The column that identifies the unit.
         components, covariates, unit_data, common: As in `HierarchicalLogit`.
-        prior: Takes the keys of `HierarchicalLogit`, and "variance". An `InverseGamma` there fixes `sigma`.
+        variances: "shared" for one error variance, or "unit" for one for each unit. A unit whose outcome never
+            changes then has the typical one, `sigma`², and does not inform it.
+        prior: Takes the keys of `HierarchicalLogit`, and "variance". With variances="unit", a prior there is that of
+            each unit's variance: a `HalfT` fixes `sigma_df`, and an `InverseGamma` fixes `sigma` too, as in bayesm.
         missing: "drop" leaves out, and counts, rows that lack a value or a covariate. By default they are an error.
     """
 
@@ -75,9 +78,11 @@ class HierarchicalRegression(UnitRegressions):
         unit_data: Source | None = None,
         *,
         common: str | Collection[str] | None = None,
+        variances: str = "shared",
         prior: Mapping[str, object] | None = None,
         missing: Missing = "error",
     ) -> None:
+        check_option("variances", variances, VARIANCES)
         stated = check_keys(prior, [*prior_names(components, covariates is not None), "variance"])
         (left, right), self._unit = split_equation(formula), unit
         if unit in right.columns:
@@ -91,14 +96,11 @@ class HierarchicalRegression(UnitRegressions):
         default_coef = ResolvedNormal(self._origin, COEF_SD * transform)
         self._learn_population(stated, components, columns, design.names, design.blocks, transform, default_coef)
         self._choose_precision(root, transform / self._outcome_unit, np.abs(self._origin).max() / self._outcome_unit)
-        default = ResolvedCovariance.half_t(
-            _VARIANCE_DF, np.full((1, 1), ERROR_HALF_T[1] * self._outcome_unit), np.zeros(1, np.int64)
-        )
-        self._variance = resolve_errors("variance", stated.get("variance"), default, [["variance"]])
-        if self._variance.flat:
-            raise ModelError(
-                "A flat prior on 'variance' leaves no posterior, since a unit's own terms can fit it exactly. "
-                "Use an InverseGamma."
+        self._errors = ErrorVariances.resolve(variances, stated.get("variance"), self._outcome_unit)
+        if len(self._errors.prior.rate) and self._outcome_never_changes():
+            raise DataError(
+                f"The outcome {left.text.strip()!r} never changes within a unit of {unit!r}, so nothing tells the "
+                "errors from the differences between units. Fit a Regression to one row for each unit."
             )
 
     @property
@@ -106,33 +108,34 @@ class HierarchicalRegression(UnitRegressions):
         own = super().layout
         stats = {name: dims for name, dims in own.stats.items() if name != "unit_acceptance_rate"}
         return replace(
-            own, posterior={**own.posterior, "sigma": ()}, stats=stats, units={**own.units, "sigma": ("unit",)}
+            own, posterior={**own.posterior, **self._errors.dims}, stats=stats, units={**own.units, "sigma": ("unit",)}
         )
 
     def title(self) -> str:
-        return super().title().replace("\nData: ", f"\nData: {len(self.unit_ids):,} units, ")
+        errors = "one variance" if self._errors.is_shared else "a variance for each unit"
+        return super().title().replace("\nData: ", f"\nData: {len(self.unit_ids):,} units, ") + f"\nErrors: {errors}"
 
     def prior_table(self) -> pd.DataFrame:
-        family, scale = self._variance.describe()
-        return pd.concat([super().prior_table(), pd.DataFrame({f"sigma: {family} scale": scale}, index=["(errors)"])])
+        return pd.concat([super().prior_table(), self._errors.prior_table()])
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         yield from super().quantities(posterior)
-        if len(self._variance.rate):
-            yield Quantity("sigma", posterior["sigma"].values)
+        for name in self._errors.estimated:
+            yield Quantity(name, posterior[name].values)
 
     def start_chains_on(self, crew: Crew, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        unit = self._outcome_unit
+        unit, errors = self._outcome_unit, self._errors
         coordinates = Coordinates(self.population, self._origin, self._transform, self.covariate_matrix)
-        packer = RegressionPacker(self._designs + self._responses, self._unit, coordinates.to_terms, self._origin, unit)
+        packer = RegressionPacker(
+            self._designs + self._responses, self._unit, coordinates.to_terms, self._origin, unit, errors
+        )
         self._hold(
             crew,
             coordinates,
             packer.of_part,
             lambda: packer.of_rows(self._matrix, self._observed[:, 0], self._unit_of_row, self._bounds),
         )
-        prior = covariance_prior(*self._variance.standard(np.full((1, 1), unit)))
-        return [RegressionChain(crew, at, coordinates, seed, warmup, prior, unit) for at, seed in enumerate(seeds)]
+        return [RegressionChain(crew, at, coordinates, seed, warmup, errors, unit) for at, seed in enumerate(seeds)]
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         covariates = self._own_covariates(self._covariates.coding.formula.text if self._covariates else None, frame)
@@ -176,7 +179,7 @@ class HierarchicalRegression(UnitRegressions):
             if position[unit] >= 0:
                 return own["coef"][at, position[unit]], own["sigma"][at, position[unit]]
             unit_rng = np.random.default_rng([entropy, unit])  # the same in every piece of the rows
-            sigma = population["sigma"] * np.sqrt(self._variance.df / unit_rng.chisquare(self._variance.df, count))
+            sigma = self._errors.draw_sds(unit_rng, population, count)
             return new_unit(unit_rng, covariates[unit]), sigma
 
         def predictor(piece: slice) -> tuple[Floats, Floats]:
@@ -191,23 +194,14 @@ class HierarchicalRegression(UnitRegressions):
         return predictor
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        prior, others = (
-            self._variance,
-            {name: value for name, value in given.items() if name not in ("sigma", "unit_sigma")},
-        )
-        fixed = read_truth({"sigma": given["sigma"]} if "sigma" in given else {}, Layout({}, {"sigma": ()}))
-        sigma = fixed.get("sigma", np.sqrt(prior.draw_scales(rng)[0] / prior.df) * abs(prior.root[0, 0]))
-        if sigma <= 0:
-            raise ModelError("The true sigma must be positive.")
-        unit_sigma = sigma * np.sqrt(prior.df / rng.chisquare(prior.df, len(self.unit_ids)))
-        return {**super().draw_parameters(rng, others), "sigma": np.asarray(sigma), "unit_sigma": unit_sigma}
+        own = {name: value for name, value in given.items() if name in self._errors.dims}
+        others = {name: value for name, value in given.items() if name not in (*own, "unit_sigma")}
+        errors = self._errors.draw(rng, own, len(self.unit_ids))
+        return {**super().draw_parameters(rng, others), **errors}
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        return (
-            super()
-            .label_parameters(parameters)
-            .assign(sigma=parameters["sigma"], unit_sigma=("unit", parameters["unit_sigma"]))
-        )
+        own = {name: parameters[name] for name in self._errors.dims}
+        return super().label_parameters(parameters).assign(own, unit_sigma=("unit", parameters["unit_sigma"]))
 
     def _mean_and_sd(self, parameters: Arrays) -> tuple[Floats, Floats]:
         return (self._matrix * parameters["unit_coef"][self._unit_of_row]).sum(axis=1), parameters["unit_sigma"][
@@ -231,14 +225,12 @@ class HierarchicalRegression(UnitRegressions):
             yield piece, -(((self._observed[piece] - means) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        return super().log_priors(draws) | {
-            "variance": self._variance.log_density_of_sds(draws["sigma"][:, None, None] ** 2)
-        }
+        return super().log_priors(draws) | {"variance": self._errors.log_prior(draws["sigma"])}
 
     def to_record(self) -> dict[str, Any]:
-        return super().to_record() | {"transform": self._transform.tolist(), "variance": self._variance.to_record()}
+        return super().to_record() | {"transform": self._transform.tolist()} | self._errors.to_record()
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._transform = np.array(record["transform"])
-        self._variance = ResolvedCovariance.from_record(record["variance"])
+        self._errors = ErrorVariances.from_record(record)

@@ -1,34 +1,23 @@
 """The sweep of the hierarchical regression, and the chain that repeats it."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.inference.crews import Crew
 from econbayes.inference.model import Arrays, Draws
 from econbayes.kernels.compiling import entry_point, integer, kernel
-from econbayes.kernels.covariance import CovariancePrior, draw_scales, typical_scales
+from econbayes.kernels.covariance import covariance_prior, typical_scales
+from econbayes.kernels.error_variances import Variances, draw_error_variances
 from econbayes.kernels.hierarchy import Recorder, move_population, record_sweep
 from econbayes.kernels.interweaving import WeaveTuning, add_shared_prior
 from econbayes.kernels.linalg import add_matrix
-from econbayes.kernels.operations import Holder, as_sums, ask, ask_with
+from econbayes.kernels.operations import Holder, ask
 from econbayes.kernels.population import Population, PopulationPrior, mean_prior_precision, shared_prior_block
-from econbayes.kernels.references import by_reference
 from econbayes.kernels.relaxation import relax_normal
 from econbayes.kernels.shard import Operation
+from econbayes.models.error_variances import ErrorVariances
 from econbayes.models.hierarchical_chain import HierarchicalChain
 from econbayes.models.population_state import Coordinates
-
-
-@by_reference
-class Variances(NamedTuple):
-    """The prior of the units' variances, in standard units."""
-
-    prior: CovariancePrior
-    n_units: int
-    scale: Floats  # (1): its s
-    scale_draws: Floats
 
 
 @kernel
@@ -69,13 +58,12 @@ def run_sweeps(
         if population.shared.shape[1] > len(population.centre):
             _draw_common(holder, population, prior)
         out.rates[0] = ask(holder, population, Operation.JUMP, 0.0)[0, 0, 0]
-        scale = as_sums(variances.scale[0] * variances.prior.basis[0, 0] * variances.prior.basis[0, 0])
-        summed = ask_with(holder, population, Operation.VARIANCES, variances.prior.df, scale)[0]
-        draw_scales(population.stream, variances.prior, summed, variances.n_units, variances.scale)
+        draw_error_variances(holder, population, variances)
         move_population(holder, population, prior, tuning, sweep, warmup, 0.0, out.rates)
         if sweep >= warmup:
             if out.keep[sweep - first]:
-                variances.scale_draws[out.kept[0]] = variances.scale[0]
+                draw = variances.draws[out.kept[0]]
+                draw[0], draw[1], draw[2] = variances.scale[0], variances.df[0], variances.shared[0]
             record_sweep(holder, population, out, sweep - first)
 
 
@@ -89,31 +77,41 @@ class RegressionChain(HierarchicalChain):
         coordinates: Coordinates,
         seed: np.random.SeedSequence,
         warmup: int,
-        prior: CovariancePrior,
+        errors: ErrorVariances,
         unit: float,
     ) -> None:
         super().__init__(crew, number, coordinates, seed, warmup)
-        self._unit, self._variances = unit, Variances(prior, self.n_units, typical_scales(prior), np.zeros(0))
+        self._unit, prior = unit, covariance_prior(*errors.prior.standard(np.full((1, 1), unit)))
+        lengths, counts = np.unique(np.concatenate(crew.call("row_counts", errors.is_shared)), return_counts=True)
+        state = typical_scales(prior), np.full(1, prior.df), np.ones(1), np.zeros((0, 3))
+        self._variances = Variances(prior, errors.is_shared, errors.learns_df, lengths, 1.0 * counts, *state)
 
     def _run(self, holder: Holder, out: Recorder) -> None:
         own = self._population, self._coordinates.prior, self._tuning, self._variances
         run_sweeps(holder, *own, self._sweeps[0], self._warmup, out)
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
-        self._variances = self._variances._replace(scale_draws=np.zeros(keep.sum()))
+        self._variances = self._variances._replace(draws=np.zeros((keep.sum(), 3)))
         posterior, stats, units = super().advance(keep, keep_units)
-        return Draws({**posterior, "sigma": self._typical(self._variances.scale_draws)}, stats, units)
+        return Draws({**posterior, **self._described(*self._variances.draws.T)}, stats, units)
 
-    def _typical(self, scale: Floats) -> Floats:
-        prior = self._variances.prior
-        return np.asarray(self._unit * abs(prior.basis[0, 0]) * np.sqrt(scale / prior.df))
+    def _described(self, scale: Floats, df: Floats, shared: Floats) -> Arrays:
+        own = self._variances
+        sigma = self._unit * (np.sqrt(shared) if own.is_shared else abs(own.prior.basis[0, 0]) * np.sqrt(scale / df))
+        return {"sigma": np.asarray(sigma)} | ({"sigma_df": np.array(df)} if own.learns_df else {})
 
     def _own_state(self) -> dict[str, Array]:
-        return super()._own_state() | {"error_scale": self._variances.scale}
+        own = self._variances
+        more = {"error_variance": own.shared} if own.is_shared else {"error_df": own.df} if own.learns_df else {}
+        return super()._own_state() | {"error_scale": own.scale} | more
 
     def place(self, parameters: Arrays) -> None:
         super().place(parameters)
-        self._variances.scale[:] = (parameters["sigma"] / self._typical(np.ones(1))) ** 2
+        own, typical = self._variances, (parameters["sigma"] / self._unit) ** 2
+        own.shared[:], own.df[:] = typical, parameters.get("sigma_df", own.df)
+        if not own.is_shared:
+            own.scale[:] = typical * own.df / own.prior.basis[0, 0] ** 2
 
     def parameters(self) -> Arrays:
-        return {**super().parameters(), "sigma": self._typical(self._variances.scale).reshape(())}
+        own = self._variances
+        return {**super().parameters(), **self._described(own.scale[0], own.df[0], own.shared[0])}

@@ -1,4 +1,4 @@
-"""Tasks whose utilities depend on the last choice, which is unseen at first."""
+"""Tasks whose utilities depend on the last choice, which is unseen at first and after every gap."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -22,9 +22,12 @@ _MOST_OPENING_ROWS = 200  # for each row of the data
 class LoyalTasks(Tasks):
     """Tasks whose formula has `last_choice()`. A row is that of `loyal` where its alternative is the state."""
 
-    def __init__(self, choices: ChoiceData, coding: ChoiceCoding, first_trip: str, start: Integers | None) -> None:
+    def __init__(
+        self, choices: ChoiceData, coding: ChoiceCoding, first_trip: str, start: Integers | None, bridges_gaps: bool
+    ) -> None:
         super().__init__(choices, coding.matrix(choices, False))
         self._loyal, self._first_trip, self._start = coding.matrix(choices, True), first_trip, start
+        self._bridges_gaps = bridges_gaps
         self._offers, self._alternative = AverageOffers(choices), choices.alternative_of_row
         before, matrices = choices.before_the_panel(), [self.plain, self._loyal]
         if before is not choices:
@@ -33,7 +36,7 @@ class LoyalTasks(Tasks):
         self._follow_answers()
 
     def _follow_answers(self) -> None:
-        self._history = history = History(self.choices, self._start)
+        self._history = history = History(self.choices, self._start, self._bridges_gaps)
         self._matrix = np.where(history.is_state[:, None], self._loyal, self.plain)
         self._opening = history.states == UNSEEN
         self._uncertain = (history.states == LOST) | (self._opening & (self._first_trip != "none"))
@@ -76,9 +79,14 @@ class LoyalTasks(Tasks):
             (np.vstack([average, own[rows]]) - origin) @ transform
             for average, own in zip(self._average, (self.plain, self._loyal), strict=True)
         )
+        # Openings of like lengths share their place in a block, so that few offers are padding.
+        _, firsts, opening, lengths = np.unique(self._history.spells[tasks], True, True, True)
+        owner = choices.unit_of_task[tasks[firsts]]
+        rank = np.argsort(np.lexsort([-lengths, owner])) - np.searchsorted(owner, owner)
         return OpeningRows(
             np.r_[offers.unit, unit],
-            np.r_[0 * offers.unit, choices.task_of_row[rows] - self._bounds[unit] + 1],
+            np.r_[0 * offers.unit, (rank[opening] + 1).repeat(sizes)],
+            np.r_[0 * offers.unit, (np.arange(len(tasks)) - firsts[opening]).repeat(sizes)],
             np.r_[np.arange(len(offers.unit)) - offers.starts[offers.unit], offers.row_of[rows] - offers.starts[unit]],
             plain,
             loyal,
@@ -105,14 +113,21 @@ class LoyalTasks(Tasks):
     def simulate(self, unit_coef: Floats, rng: np.random.Generator) -> Flags:
         choices, offers, noise = self.choices, self._offers, rng.gumbel(size=len(self.plain))
         plain, loyal = (self._utility(matrix, unit_coef) + noise for matrix in (self.plain, self._loyal))
-        state = np.full(choices.n_units, UNSEEN)
+        after_gap, spells = self._history.after_gap, self._history.spells
+        firsts, n_spells = (
+            np.full(spells[-1] + 1, UNSEEN),
+            np.bincount(choices.unit_of_task[np.diff(spells, prepend=-1) > 0]),
+        )
         for unit in range(choices.n_units * (self._first_trip != "none")):
             if (chances := self._steady_state(unit, unit_coef[[unit]])[:, 0]).any():
-                state[unit] = offers.alternative[offers.starts[unit] + rng.choice(len(chances), p=chances)]
+                drawn = offers.starts[unit] + rng.choice(len(chances), n_spells[unit], p=chances)
+                firsts[spells[self._bounds[unit]] :][: len(drawn)] = offers.alternative[drawn]
+        state = firsts[spells[choices.unit_starts]]
         is_chosen, lengths = np.zeros(len(plain), dtype=bool), np.diff(self._bounds)
         for step in range(lengths.max()):
             units = np.flatnonzero(lengths > step)
-            rows, starts, sizes = self._rows_of(self._bounds[units] + step)
+            rows, starts, sizes = self._rows_of(tasks := self._bounds[units] + step)
+            state[units] = np.where(after_gap[tasks], firsts[spells[tasks]], state[units])
             utility = np.where(self._alternative[rows] == state[units].repeat(sizes), loyal[rows], plain[rows])
             best = rows[np.lexsort([-utility, choices.task_of_row[rows]])[starts]]
             is_chosen[best] = True
@@ -130,8 +145,11 @@ class LoyalTasks(Tasks):
         """The probabilities in a unit's tasks whose state is uncertain, given the answers before each."""
         offers, history, tasks = self._offers, self._history, self._tasks_of(unit)
         own = slice(*offers.starts[unit : unit + 2])
-        state, alternatives = self._steady_state(unit, coef), offers.alternative[own, None]
-        for task in range(tasks[0], tasks[self._uncertain[tasks]][-1] + 1):
+        steady, alternatives = self._steady_state(unit, coef), offers.alternative[own, None]
+        state, feeds_next = steady, np.append((self._uncertain[tasks] & ~history.after_gap[tasks])[1:], False)
+        for task in tasks[self._uncertain[tasks] | feeds_next]:
+            if history.after_gap[task]:
+                state = steady
             if not self._uncertain[task]:
                 state = (alternatives == history.states[task]) * np.ones(len(coef))
             rows = self.choices.task_starts[task] + np.arange(self.choices.task_sizes[task])
@@ -148,8 +166,14 @@ class LoyalTasks(Tasks):
                 state = (alternatives == history.answers[task]) * np.ones(len(coef))
 
 
-def tasks_under(coding: ChoiceCoding, first_trip: str, choices: ChoiceData, start: Integers | None = None) -> Tasks:
-    """`start` is each unit's state before these choices."""
+def tasks_under(
+    coding: ChoiceCoding,
+    first_trip: str,
+    choices: ChoiceData,
+    start: Integers | None = None,
+    bridges_gaps: bool = False,
+) -> Tasks:
+    """The last two arguments are as in `History`."""
     if coding.formula.has_state:
-        return LoyalTasks(choices, coding, first_trip, start)
+        return LoyalTasks(choices, coding, first_trip, start, bridges_gaps)
     return Tasks(choices, coding.matrix(choices))

@@ -68,10 +68,11 @@ def pack_choices(differences: Floats, n_rejected: Integers, unit_of_task: Intege
 
 
 class OpeningRows(NamedTuple):
-    """The alternatives of each unit's average offer, which is its offer 0, and of the tasks in its opening."""
+    """The alternatives of each unit's average offer, and of the tasks in its openings."""
 
     unit: Integers
-    offer: Integers
+    opening: Integers  # 0 for the average offer, and from 1 on the unit's openings, of which the longest is first
+    offer: Integers  # within its opening
     position: Integers  # among the unit's alternatives
     plain: Floats  # (row, term)
     loyal: Floats  # the same, were the alternative the state
@@ -81,18 +82,20 @@ class OpeningRows(NamedTuple):
 
 def pack_openings(rows: OpeningRows | None, seating: Seating) -> Openings:
     if rows is None:
-        blank = np.zeros((0, WIDTH), np.float32)
-        return Openings(np.zeros((0, 0, WIDTH), np.float32), blank, blank, np.zeros((0, 3), np.int64))
+        blank, no_blocks = np.zeros((0, WIDTH), np.float32), np.zeros((0, 3), np.int64)
+        return Openings(np.zeros((0, 0, WIDTH), np.float32), blank, blank, no_blocks, no_blocks)
     block, lane = seating.block[rows.unit], seating.lane[rows.unit]
-    sizes, offers = np.ones((2, seating.n_blocks), np.int64)
+    sizes = np.ones(seating.n_blocks, np.int64)
+    lengths = np.zeros((seating.n_blocks, rows.opening.max() + 1), np.int64)
     np.maximum.at(sizes, block, rows.position + 1)
-    np.maximum.at(offers, block, rows.offer + 1)
+    np.maximum.at(lengths, (block, rows.opening), rows.offer + 1)
+    offers, before = lengths.sum(axis=1), lengths.cumsum(axis=1) - lengths
     starts = np.r_[0, np.cumsum(2 * sizes * offers)]
     packed = aligned_zeros((starts[-1], rows.plain.shape[1]), np.float32)
     offset, marks = aligned_zeros((2, starts[-1]), np.float32)
     offset[...] = ABSENT
-    at = starts[block] + 2 * sizes[block] * rows.offer + rows.position
+    at = starts[block] + 2 * sizes[block] * (before[block, rows.opening] + rows.offer) + rows.position
     marks[at, lane] = rows.marked
     for row, values in (at, rows.plain), (at + sizes[block], rows.loyal):
         packed[row, :, lane], offset[row, lane] = values, rows.offset
-    return Openings(packed, offset, marks, np.column_stack([starts[:-1], sizes, offers]))
+    return Openings(packed, offset, marks, np.column_stack([starts[:-1], sizes, offers]), lengths[:, 1:].copy())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Floats, Integers
+from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.choice_design import ChoiceCoding
 from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Coding
@@ -16,6 +16,7 @@ from econbayes.data.stored_panel import StoredPanel
 from econbayes.kernels.choice_units import ChoicePanel
 from econbayes.kernels.normal_units import NormalPanel
 from econbayes.models.choice_tasks import Tasks
+from econbayes.models.error_variances import ErrorVariances
 from econbayes.models.loyal_tasks import tasks_under
 from econbayes.models.packing import OpeningRows, Seating, pack_choices, pack_openings
 from econbayes.models.shards import HeldShard
@@ -26,6 +27,7 @@ Packing = Callable[[], tuple[Any, Seating]]  # holds one shard's rows, and lays 
 class LogitPacker(NamedTuple):
     coding: ChoiceCoding
     first_trip: str
+    bridges_gaps: bool
     columns: Floats  # from the user's to the standard ones
     constrained: Integers
 
@@ -43,7 +45,8 @@ class LogitPacker(NamedTuple):
             )
 
     def of_part(self, choices: ChoiceData) -> Packing:
-        return next(self.of_tasks(tasks_under(self.coding, self.first_trip, choices), np.array([0, choices.n_units])))
+        tasks = tasks_under(self.coding, self.first_trip, choices, None, self.bridges_gaps)
+        return next(self.of_tasks(tasks, np.array([0, choices.n_units])))
 
 
 def _pack_logit(
@@ -59,24 +62,29 @@ class RegressionPacker(NamedTuple):
     to_terms: Floats
     origin: Floats
     outcome_unit: float
+    errors: ErrorVariances
 
     def of_rows(self, matrix: Floats, outcome: Floats, unit_of_row: Integers, bounds: Integers) -> Iterator[Packing]:
         standard = np.vstack([self.to_terms @ matrix.T, outcome - matrix @ self.origin]) / self.outcome_unit
-        n_rows = np.bincount(unit_of_row)
+        n_rows, is_own = np.bincount(unit_of_row), self.errors.has_own(outcome, unit_of_row)
         cross = np.empty((len(n_rows), len(standard), len(standard)))
         for i, j in zip(*np.triu_indices(len(standard)), strict=True):
             cross[:, i, j] = cross[:, j, i] = np.bincount(unit_of_row, standard[i] * standard[j])
         for low, high in itertools.pairwise(bounds):
-            yield partial(_pack_regression, cross[low:high], n_rows[low:high], self.outcome_unit)
+            yield partial(_pack_regression, cross[low:high], n_rows[low:high], is_own[low:high], self.outcome_unit)
 
     def of_part(self, rows: Rows) -> Packing:
         values, units = rows.matrix(self.codings), rows.by_unit(self.unit)
         return next(self.of_rows(values[:, :-1], values[:, -1], units.unit_of_row, np.array([0, len(units.ids)])))
 
 
-def _pack_regression(cross: Floats, n_rows: Integers, outcome_unit: float) -> tuple[NormalPanel, Seating]:
+def _pack_regression(
+    cross: Floats, n_rows: Integers, is_own: Flags, outcome_unit: float
+) -> tuple[NormalPanel, Seating]:
     seating = Seating(np.zeros(len(n_rows)))
-    return NormalPanel(seating.to_lanes(cross), seating.to_lanes(n_rows), np.zeros((0, 0)), outcome_unit), seating
+    return NormalPanel(
+        seating.to_lanes(cross), seating.to_lanes(n_rows), seating.to_lanes(is_own), np.zeros((0, 0)), outcome_unit
+    ), seating
 
 
 def read_packings(stored: StoredPanel[Any], pack: Callable[[Any], Packing], shards: range) -> Iterator[Packing]:

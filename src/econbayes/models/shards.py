@@ -71,6 +71,12 @@ class HeldShard:
         )
         return len(self.seating.block), blocks
 
+    def row_counts(self, of_all: bool) -> Floats:
+        """Of a regression's units: all, or those with variances of their own."""
+        panel = self._panel
+        assert isinstance(panel, NormalPanel)
+        return np.asarray(panel.n_rows[(panel.n_rows if of_all else panel.has_own_variance) > 0])
+
     def perform(self, chain: int, requests: Sequence[Request]) -> list[Floats]:
         return [serve(self.chains[chain], *request) for request in requests]
 

@@ -63,7 +63,8 @@ class UnitChoices(HierarchicalModel, LogitModel):
     @property
     def _rows_and_bytes(self) -> tuple[int, float]:
         tasks, rows = self._stored.counts[:2] if self._stored else (self.choices.n_tasks, len(self.choices.rows))
-        openings = 4 * len(self.unit_ids) * rows / tasks * self.coding.formula.has_state
+        dropped = self._stored.counts[2] if self._stored else self.choices.dropped_tasks
+        openings = (4 * len(self.unit_ids) + 3 * min(dropped, tasks)) * rows / tasks * self.coding.formula.has_state
         return rows, 4 * (len(self.terms) + 1) * (rows - tasks + openings)
 
     @property
@@ -106,3 +107,5 @@ class UnitChoices(HierarchicalModel, LogitModel):
             table, drops = LargeTable.from_record(record["stored"]["table"]), self._remedy_for_missing is None
             self._stored = StoredChoices(table, self.roles, self.coding.formula, drops)
             self._stored.restore(record["stored"], tables["sample"], pd.Index(self.unit_ids))
+            is_plain = "restarts_after_gaps" in record or not self.coding.formula.has_state
+            self._stored.bridges_gaps = self._bridges_gaps = self._has_gaps and not is_plain

@@ -18,6 +18,7 @@ from econbayes.data.scaling import mean_square_root_of_pieces
 from econbayes.data.stored_kinds import StoredRows
 from econbayes.errors import report_dropped
 from econbayes.inference.model import Arrays
+from econbayes.models.error_variances import never_changes
 from econbayes.models.hierarchical import HierarchicalModel
 from econbayes.models.row_model import RowModel
 
@@ -62,6 +63,18 @@ class UnitRegressions(HierarchicalModel, RowModel):
         self._origin = np.eye(len(root) - 1)[0] * (root[0, -1] / root[0, 0] if intercept else 0.0)
         self._outcome_unit = float(np.linalg.norm(root[int(intercept) :, -1]))
         return np.ascontiguousarray(root[:-1, :-1])
+
+    def _outcome_never_changes(self) -> bool:
+        """Whether some units have several rows, and none of those has two different outcomes."""
+        repeats = False
+        for rows in (part for _, part in self._stored.parts()) if self._stored else [self.rows]:
+            unit_of_row = rows.by_unit(self._unit).unit_of_row if self._stored else self._unit_of_row
+            outcome = rows.matrix(self._responses) if self._stored else self._observed
+            is_constant = never_changes(outcome[:, 0], unit_of_row)
+            if (np.bincount(unit_of_row)[~is_constant] > 1).any():
+                return False
+            repeats |= bool(is_constant.any())
+        return repeats
 
     @staticmethod
     def _own_covariates(covariates: str | None, frame: pd.DataFrame) -> list[str]:
