@@ -1,13 +1,12 @@
-"""How well each unit's own coefficients explain its choices, and who does no better than random answers would."""
-
-import math
+"""How well each unit's own coefficients explain its choices, and who probably answers at random."""
 
 import numpy as np
 import pandas as pd
 
 from econbayes.analysis.fits import model_of
+from econbayes.analysis.random_answers import chances_of_random
 from econbayes.analysis.respondents import EVERYONE, ByUnit, Segments
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Floats
 from econbayes.data.choices import ChoiceData
 from econbayes.data.reading import Source
 from econbayes.inference.fit import Fit
@@ -16,10 +15,6 @@ from econbayes.models.choice_tasks import Tasks
 from econbayes.models.hierarchical_logit import HierarchicalLogit
 
 _DRAWS = 200
-_RANDOM_UNITS = 2000
-_RANDOM_DRAWS = 40
-_PEERS = 300  # random answerers with about as many tasks, from whom a unit's cutoff is taken
-_LEVEL = 0.95
 
 
 def respondent_fit(
@@ -28,29 +23,17 @@ def respondent_fit(
     """Each unit's `rlh`: the posterior mean of the geometric mean probability of its choices.
 
     `chance` is the same for coefficients of zero. Random answers score above chance, since a unit's coefficients adapt
-    to them. So a unit is `flagged` below the `cutoff` that 95% of random answerers stay under, when they answer as
-    many tasks of this design and are fitted as members of this population.
+    to them, so the RLH is no test. `p_random` is the probability that the unit answered at random, given the estimated
+    share of such units, which is its mean. A unit is `flagged` where that is over a half.
 
     With `by`, or `units=False`, the table has instead the means over units, as in `Market`.
     """
     model = model_of(fit, HierarchicalLogit, "a HierarchicalLogit")
-    choices, rng, segments = model.choices, np.random.default_rng(fit.seed), Segments(model, by, weights, unit_data)
+    choices, segments = model.choices, Segments(model, by, weights, unit_data)
     scored = _Scored(choices)
-    counts, chance = scored.counts, scored.chance
     rlh = scored.root_likelihoods(model.tasks, spread_draws(fit.unit_posterior, _DRAWS)["coef"])
-
-    rounds, gains = min(math.ceil(_RANDOM_UNITS / len(counts)), 40), []
-    for _ in range(rounds):
-        draw = fit.posterior.isel({dim: rng.integers(fit.posterior.sizes[dim]) for dim in ("chain", "draw")})
-        random = model.with_answers(scored.random_answers(rng))
-        gains.append(scored.root_likelihoods(random.tasks, random.draw_units(draw, _RANDOM_DRAWS, rng)) / chance)
-    cutoff, all_gains = np.empty(len(counts)), np.concatenate(gains)
-    for count in np.unique(counts):
-        distance = np.tile(np.abs(np.log(counts / count)), rounds)
-        near = distance <= np.sort(distance)[:_PEERS][-1]
-        cutoff[counts == count] = chance[counts == count] * np.quantile(all_gains[near], _LEVEL)
-
-    columns = {"rlh": rlh, "chance": chance, "cutoff": cutoff, "flagged": rlh < cutoff}
+    p_random = chances_of_random(fit, model, scored.rows)
+    columns = {"rlh": rlh, "chance": scored.chance, "p_random": p_random, "flagged": p_random > 0.5}
     table = pd.DataFrame(columns, index=pd.Index(model.unit_ids, name=choices.unit or choices.task))
     if units and by is None:
         return table
@@ -64,14 +47,10 @@ class _Scored:
     def __init__(self, choices: ChoiceData) -> None:
         self._choices, self._ignored = choices, choices.is_outside & (choices.question is not None)
         self._counted = ~self._ignored[choices.is_chosen]  # by task
+        self.rows = self._counted[choices.task_of_row] & ~self._ignored
         sizes = choices.task_sizes - np.add.reduceat(self._ignored, choices.task_starts, dtype=int)
         self.counts = np.bincount(choices.unit_of_task, self._counted)
         self.chance = np.exp(-np.bincount(choices.unit_of_task, np.log(sizes) * self._counted) / self.counts)
-
-    def random_answers(self, rng: np.random.Generator) -> Flags:
-        choices = self._choices
-        luck = np.where(self._ignored, np.where(choices.is_chosen, 2, -1), rng.random(len(choices.rows)))
-        return np.asarray(luck == np.maximum.reduceat(luck, choices.task_starts)[choices.task_of_row])
 
     def root_likelihoods(self, tasks: Tasks, coef: Floats) -> Floats:
         """For draws (draw, unit, term)."""

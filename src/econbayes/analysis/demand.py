@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from econbayes.analysis.respondents import Respondents
+from econbayes.analysis.respondents import Respondents, Units
 from econbayes.analysis.shelf import Design, Shelf
 from econbayes.arrays import Floats
 from econbayes.data.columns import positions_of
@@ -18,9 +18,8 @@ STATES = ("steady", "last", "none")
 class Piece:
     """Some units' draws. Utilities, states and probabilities are (alternative, unit, draw)."""
 
-    def __init__(self, demand: "Demand", units: slice, coef: Floats) -> None:
-        self._demand, self._coef, self._source = demand, coef, demand.respondents.source[units]
-        self.weights = demand.respondents.weights[:, units]
+    def __init__(self, demand: "Demand", units: Units) -> None:
+        self._demand, self.units, self._coef, self._source = demand, units, units.coef, units.source
 
     def utility(self, matrix: Floats) -> Floats:
         kind = self._demand.shelf.kind
@@ -66,11 +65,11 @@ class Demand:
                 raise ModelError(f"state={state!r} is no product. {suggestion(state, known)}") from None
 
     def pieces(self) -> Iterator[Piece]:
-        return (Piece(self, units, coef) for units, coef in self.respondents.pieces(len(self.shelf.labels)))
+        return (Piece(self, units) for units in self.respondents.pieces(len(self.shelf.labels)))
 
     def average(self, values: Callable[[Piece], Sequence[Floats]]) -> Floats:
         """Of several arrays (…, unit, draw) over units, as (segment, array, …, draw)."""
-        total = sum(np.stack([piece.weights @ own for own in values(piece)]) for piece in self.pieces())
+        total = sum(np.stack([piece.units.part_of_mean(own) for own in values(piece)]) for piece in self.pieces())
         return np.moveaxis(np.asarray(total), -2, 0)
 
     def shares(self, designs: Sequence[Design], position: int | slice = slice(None)) -> Floats:
@@ -78,18 +77,18 @@ class Demand:
         return self.average(lambda piece: [piece.probabilities(design)[position] for design in designs])
 
     def slopes(self, long_run: bool) -> Floats:
-        """∂Sⱼ/∂pₖ as (segment, j, k, draw), for inside products k."""
+        """∂Sⱼ/∂pₖ as (segment, j, k, draw), for the products k that have a price."""
         if self.first_choice:
             raise ModelError('First choices jump with price, and have no derivative. Use rule="logit", or a curve.')
-        size = len(self.respondents.weights) * len(self.respondents.coef) * len(self.shelf.labels) ** 2
+        size = len(self.respondents.weights) * self.respondents.n_draws * len(self.shelf.labels) ** 2
         require_memory(32 * size, "Every product's effect on every other", "Use fewer draws=, segments or products.")
         shelf, (steps, slope) = self.shelf, self.shelf.price_steps()
         if not shelf.has_state:
-            return self._logit_slopes(slope.plain)[:, :, shelf.inside]
+            return self._logit_slopes(slope.plain)[:, :, shelf.priced]
 
         def differences(piece: Piece) -> Iterator[Floats]:
             held = piece.state(piece.offer(shelf.design))
-            for k in shelf.inside:
+            for k in shelf.priced:
                 own = steps[k] * (np.arange(len(steps)) == k)[:, None]
                 up, down = (
                     piece.offer(Design(*(base + change * rate for base, rate in zip(shelf.design, slope, strict=True))))
@@ -102,12 +101,12 @@ class Demand:
 
     def _logit_slopes(self, slope: Floats) -> Floats:
         """The mean of bₖ Pⱼ (1{j = k} − Pₖ), with bₖ the derivative of k's utility by its price."""
-        size, (n_draws, *_) = len(self.shelf.labels), self.respondents.coef.shape
+        size, n_draws = len(self.shelf.labels), self.respondents.n_draws
         total = np.zeros((len(self.respondents.weights), n_draws, size, size))
         for piece in self.pieces():
             chances = piece.probabilities(self.shelf.design)
-            pulls = np.ascontiguousarray((chances * piece.utility(slope)).T)
-            for own, weights in zip(total, piece.weights, strict=True):
+            pulls = np.ascontiguousarray((chances * piece.utility(slope) * piece.units.factors).T)
+            for own, weights in zip(total, piece.units.weights, strict=True):
                 own -= np.ascontiguousarray(chances.transpose(2, 0, 1) * weights) @ pulls
         # Shares add up to 1, which gives each own effect without the cancellation in 1 − P.
         diagonal = np.arange(size)
@@ -133,17 +132,19 @@ class Demand:
 
         Both are (kind of unit, 1, term).
         """
-        ratios, positive = [], []
+        ratios, factors, positive = [], [], []
         for piece in self.pieces():
             own = piece.utility(slope)[0]
             with np.errstate(divide="ignore", invalid="ignore"):
                 ratios.append(np.nan_to_num(-piece.utility(gain)[0] / own))
-            positive.append(piece.weights @ (own > 0))
+            factors.append(piece.units.factors)
+            positive.append(piece.units.part_of_mean(own > 0))
         values, weights = np.vstack(ratios), self.respondents.weights
         order = np.argsort(values, axis=0)
         values, result = np.take_along_axis(values, order, axis=0), []
+        ordered = np.take_along_axis(np.vstack(factors), order, axis=0)
         for own, share in zip(weights, np.sum(positive, axis=0), strict=True):
-            below = np.cumsum(own[order], axis=0)
+            below = np.cumsum(own[order] * ordered, axis=0)
             at = np.array([(below < level - 1e-12).sum(axis=0) for level in levels])
             result.append([*np.take_along_axis(values, at, axis=0), share])
         return np.array(result)

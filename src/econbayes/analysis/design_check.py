@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from econbayes.arrays import Flags
 from econbayes.data.attributes import tested_rows
 from econbayes.data.choice_design import ChoiceCoding, centre_within_tasks, choice_formula, usable_tasks
 from econbayes.data.choices import DROP_TASKS, ChoiceData
-from econbayes.data.columns import MOST_VALUES, label_text
+from econbayes.data.columns import MOST_VALUES, as_labels, label_text
 from econbayes.data.scaling import mean_square_root
 from econbayes.errors import listing
 
@@ -18,7 +19,8 @@ class DesignCheck:
     """What `check_design` found.
 
     Attributes:
-        levels: How often each level was `shown`, and where there are answers the share of those times it was `chosen`.
+        levels: How often each level was `shown`, and where there are answers the share of those times it was `chosen`,
+            or was `best` and `worst`. A question counts once, though it may have given two tasks.
         terms: Whether each coefficient is `estimable`, and its standard error `se` in a pooled logit at zero.
         rank: How many coefficients the design can tell apart.
         ok: Whether that is all of them.
@@ -54,20 +56,48 @@ def check_design(formula: str, choices: ChoiceData) -> DesignCheck:
     errors = np.linalg.norm(directions[:rank] / sizes[:rank, None], axis=0) / norms
     terms = pd.DataFrame({"estimable": estimable, "se": np.where(estimable, errors, np.nan)}, index=coding.names)
 
-    columns, counts = tested_rows(coding, choices), {}
-    chosen = pd.Series(choices.is_chosen[columns.index] if choices.chosen else np.nan, columns.index, float)
-    for name, column in columns.items():
-        if column.dtype != float or column.nunique() <= MOST_VALUES:
-            for level, own in chosen.groupby(column, observed=True):
-                counts[name, label_text(level)] = len(own), own.mean()
-    index = pd.MultiIndex.from_tuples(counts, names=["attribute", "level"])
-    levels = pd.DataFrame(list(counts.values()), index, ["shown", "chosen"]).dropna(axis=1, how="all")
+    is_shown, picks = _counted(choices)
+    levels = _count_levels(tested_rows(coding, choices), is_shown, picks)
+    size, questions = str(choices), len(np.unique(choices.task_of_row[is_shown]))
+    size += f", from {questions:,} questions" * (questions < choices.n_tasks)
 
-    verdict = f"The design ({choices}) can estimate all {len(terms)} coefficients."
+    verdict = f"The design ({size}) can estimate all {len(terms)} coefficients."
     if not estimable.all():
         verdict = (
-            f"The design ({choices}) has rank {rank}, for {len(terms)} coefficients. It CANNOT estimate "
+            f"The design ({size}) has rank {rank}, for {len(terms)} coefficients. It CANNOT estimate "
             f"{listing(terms.index[~estimable], 20)}, which never differ within a task or always move together. "
             "Remove some of them, or change the design."
         )
     return DesignCheck(levels, terms, rank, bool(estimable.all()), verdict)
+
+
+def _counted(choices: ChoiceData) -> tuple[Flags, dict[str, Flags]]:
+    """The rows that count as showings, which are those of one task for each question, and the picks of each kind."""
+    is_worst, starts = choices.signs < 0, choices.task_starts
+    tasks = pd.DataFrame({"unit": choices.unit_of_task if choices.unit else 0, "worst": is_worst[starts]})
+    if choices.question is None:  # a unit's worst choices are among items that its best choices have shown
+        is_first, is_alone = tasks["worst"] == tasks.groupby("unit")["worst"].transform("all"), False
+    else:
+        tasks["question"] = as_labels(choices.in_use([choices.question], "question").iloc[starts, 0]).codes
+        is_first = ~tasks.sort_values("worst", kind="stable").duplicated(["unit", "question"]).sort_index()
+        is_alone = ~tasks.duplicated(["unit", "question"], keep=False).to_numpy()
+    is_shown = is_first.to_numpy()[choices.task_of_row]
+    if choices.chosen is None:
+        return is_shown, {}
+    if choices.worst is None:
+        return is_shown, {"chosen": choices.is_chosen}
+    # Of two items, the one that is not the best is the worst.
+    is_pair = (is_alone & (choices.task_sizes == 2))[choices.task_of_row]
+    best, worst = (np.where(own, choices.is_chosen, is_pair & ~choices.is_chosen) for own in (~is_worst, is_worst))
+    return is_shown, {"best": best, "worst": worst}
+
+
+def _count_levels(columns: pd.DataFrame, is_shown: Flags, picks: dict[str, Flags]) -> pd.DataFrame:
+    flags, counts = pd.DataFrame({"shown": is_shown, **picks}).loc[columns.index], {}
+    for name, column in columns.items():
+        if column.dtype != float or column.nunique() <= MOST_VALUES:
+            for level, own in flags.groupby(column, observed=True).sum().iterrows():
+                counts[name, label_text(level)] = own.tolist()
+    index = pd.MultiIndex.from_tuples(counts, names=["attribute", "level"])
+    levels = pd.DataFrame(list(counts.values()), index, flags.columns)
+    return levels.assign(**{name: levels[name] / levels["shown"] for name in picks})

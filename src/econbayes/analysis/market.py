@@ -42,7 +42,8 @@ class Market:
         state: For a model with loyalty, what units last bought: "steady" for each unit's long-run distribution at
             these products, "last" for its last purchase in the data, "none", or a product.
         rule: "logit", or "first_choice", by which a unit always takes its best product.
-        population: "sample" for the fit's own units, or "new" for others from the same population.
+        population: "whole" for the population of which the units are a sample, so that intervals include their
+            sampling; "sample" for the fit's own units alone; or "new" for others drawn from the model.
         by: Segments, as a column's name or a Series by unit. Tables then have a part for all, and one for each.
         weights: The units' weights, likewise. By default those of the fitted data.
         unit_data: A table with a row for each unit, in which to look for such columns.
@@ -59,7 +60,7 @@ class Market:
         outside: bool = True,
         state: object = "steady",
         rule: str = "logit",
-        population: str = "sample",
+        population: str = "whole",
         by: ByUnit = None,
         weights: ByUnit = None,
         unit_data: Source | None = None,
@@ -69,7 +70,7 @@ class Market:
         model = model_of(fit, LogitModel, "a logit for choices")  # type: ignore[type-abstract]
         check_option("rule", rule, ("logit", "first_choice"))
         if population == "new" and state == "last":
-            raise ModelError('New units have no last purchase. Use population="sample", or another state.')
+            raise ModelError('New units have no last purchase. Use population="whole", or another state.')
         self._respondents = Respondents(fit, Segments(model, by, weights, unit_data), draws, population, prob)
         self._new_shelf = partial(Shelf, model, price=price, outside=outside, unit_data=unit_data)
         self._shelf, self._state = self._new_shelf(products), state
@@ -100,7 +101,7 @@ class Market:
             warn("Products are matched by their row numbers, and some are gone. Name them in the index.", DataWarning)
         indexes = _every_alternative(self._shelf), _every_alternative(shelf)
         index = self._shelf.index.append([shelf.index, *indexes]).unique()
-        before, after = np.zeros((2, len(self._respondents.weights), len(index), len(self._respondents.coef)))
+        before, after = np.zeros((2, len(self._respondents.weights), len(index), self._respondents.n_draws))
         for draws, demand, own in zip((before, after), (self._demand, other), indexes, strict=True):
             draws[:, index.get_indexer(own)] = demand.shares([demand.shelf.design])[:, 0]
         return self._changes(before, after, index)
@@ -111,16 +112,17 @@ class Market:
         With loyalty, `run` is "short", which holds the states as they are, or "long", which lets them settle. The
         default is "long" in the steady state, and otherwise "short".
         """
-        inside, slopes = self._shelf.inside, self._slopes(run)
+        inside, priced, slopes = self._shelf.inside, self._shelf.priced, self._slopes(run)
         shares = self._demand.shares([self._shelf.design])[:, 0, inside, None]
-        draws = slopes[:, inside] * self._shelf.prices[inside, None] / np.maximum(shares, 1e-300)
-        index = pd.MultiIndex.from_product([self._shelf.index[inside]] * 2, names=["share of", "price of"])
+        draws = slopes[:, inside] * self._shelf.prices[priced, None] / np.maximum(shares, 1e-300)
+        names = self._shelf.index
+        index = pd.MultiIndex.from_product([names[inside], names[priced]], names=["share of", "price of"])
         return self._respondents.summarise(draws.reshape(len(draws), len(index), -1), index)
 
     def diversion(self, run: str | None = None) -> pd.DataFrame:
         """Of the sales that a product loses to a rise in its price, the part that goes to each other alternative."""
-        inside, slopes, names = self._shelf.inside, self._slopes(run), _every_alternative(self._shelf)
-        pairs = [(at, j, k) for at, j in enumerate(inside) for k in range(len(names)) if k != j]
+        priced, slopes, names = self._shelf.priced, self._slopes(run), _every_alternative(self._shelf)
+        pairs = [(at, j, k) for at, j in enumerate(priced) for k in range(len(names)) if k != j]
         if not pairs:
             raise ModelError("A product with no rival and no outside alternative has no sales to lose.")
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -129,25 +131,25 @@ class Market:
         return self._respondents.summarise(draws, index, ratio=True)
 
     def demand_curve(self, product: object, prices: Sequence[float] | None = None) -> pd.DataFrame:
-        """A product's share at each of its prices; by default, across the tested range."""
-        at = self._shelf.position(product)
-        grid = np.linspace(*self._shelf.price_range(at), _GRID) if prices is None else _numbers("prices", prices)
-        self._shelf.warn_unless_tested(grid)
+        """A product's share at each of its prices; by default, across those tested with it."""
+        at = self._shelf.priced_position(product)
+        grid = self._grid(at) if prices is None else _numbers("prices", prices)
+        self._shelf.warn_unless_tested(at, grid)
         return self._respondents.summarise(self._curve(at, grid), pd.Index(grid, name=self._shelf.price_name))
 
     def best_price(self, product: object, cost: float = 0.0) -> pd.DataFrame:
-        """The price, within the tested range, with the highest expected profit (price − cost) · share per unit.
+        """Of the prices tested with a product, that with the highest expected profit (price − cost) · share per unit.
 
         `lower` and `upper` bound the price that would be best if the parameters were known. `at_edge` says that
         the price is an end of the tested range, beyond which the data cannot tell.
         """
         from scipy.interpolate import PchipInterpolator
 
-        at, (cost,), rows = self._shelf.position(product), _numbers("cost", [cost]), []
-        grid = np.linspace(*self._shelf.price_range(at), _GRID)
+        at, (cost,), rows = self._shelf.priced_position(product), _numbers("cost", [cost]), []
+        grid = self._grid(at)
         fine = np.linspace(grid[0], grid[-1], 20 * (_GRID - 1) + 1)
         for coarse in self._curve(at, grid):
-            profits = (fine[:, None] - cost) * PchipInterpolator(grid, coarse)(fine)
+            profits = (fine[:, None] - cost) * (PchipInterpolator(grid, coarse)(fine) if len(grid) > 1 else coarse)
             rows.append((fine[profits.mean(axis=1).argmax()], *interval(fine[profits.argmax(axis=0)], self._prob)))
         tables = []
         for segment, (own, shares) in enumerate(zip(rows, self._curve(at, np.array(rows)[:, 0]), strict=True)):
@@ -165,13 +167,13 @@ class Market:
         product's price. That ratio has no mean. The last row is the rise in price that takes the changed product
         back to its old share; it is infinite where that lies beyond the tested range.
         """
-        shelf, at = self._shelf, self._shelf.position(product)
+        shelf, at = self._shelf, self._shelf.priced_position(product)
         if not isinstance(change, Mapping) or not change or shelf.price_name in change:
             raise ModelError('A change maps attributes other than the price to new values, as in {"zoom": 1}.')
         gain = (shelf.design_with({at: change}).plain - shelf.design.plain)[:, [at]]
         values = self._demand.money_values(gain, shelf.price_steps()[1].plain[:, [at]], QUANTILES)
         price = shelf.prices[at]
-        grid = np.union1d(np.linspace(*shelf.price_range(at), _GRID), price)
+        grid = np.union1d(self._grid(at, change), price)
         excess = self._curve(at, grid, change) - self._demand.shares([shelf.design], at)
         rise = [[_first_crossing(grid - price, draw) for draw in own.T] for own in excess]
         draws = np.concatenate([values, np.array(rise)[:, None]], axis=1)
@@ -181,7 +183,7 @@ class Market:
         """Quantiles over units of what it is worth in money to be the last choice, on average over the products."""
         shelf = self._with_loyalty()
         gain, slope = (
-            own[:, shelf.inside].mean(axis=1, keepdims=True)
+            own[:, shelf.priced].mean(axis=1, keepdims=True)
             for own in (shelf.design.loyal - shelf.design.plain, shelf.price_steps()[1].plain)
         )
         draws = self._demand.money_values(gain, slope, QUANTILES)
@@ -192,8 +194,8 @@ class Market:
         shelf, (price,) = self._with_loyalty(), _numbers("price", [price])
         periods = whole_number("periods", periods, 1, _MOST_POINTS)
         lasting = whole_number("lasting", lasting, 1, periods)
-        shelf.warn_unless_tested(np.array([price]))
-        cut = shelf.design_with({shelf.position(product): {shelf.price_name: price}})
+        shelf.warn_unless_tested(at := shelf.priced_position(product), np.array([price]))
+        cut = shelf.design_with({at: {shelf.price_name: price}})
         before, after = (
             self._demand.path([first] * lasting + [shelf.design] * (periods - lasting)) for first in (shelf.design, cut)
         )
@@ -215,6 +217,9 @@ class Market:
         if run == "long" and self._demand.states is not None:
             raise ModelError('The long run starts from the steady state. Build the market with state="steady".')
         return self._demand.slopes(run == "long")
+
+    def _grid(self, at: int, change: Mapping[str, Any] | None = None) -> Floats:
+        return np.unique(np.linspace(*self._shelf.price_range(at, change), _GRID))
 
     def _curve(self, at: int, prices: Floats, change: Mapping[str, Any] | None = None) -> Floats:
         name = self._shelf.price_name

@@ -23,6 +23,8 @@ Switch = Annotated[bool, Parameter(negative="")]
 @Parameter(name="*", group="Respondents")
 @dataclass(frozen=True)
 class Respondents:
+    population: Literal["whole", "sample", "new"] = "whole"
+    """Whom averages stand for: everyone that the units are a sample of, the units alone, or new ones from the model."""
     by: str | None = None
     """A column of segments. A saved fit holds only the columns that its model uses; others come from --unit-data."""
     weights: str | None = None
@@ -95,7 +97,6 @@ def simulate(
     state: str = "steady",
     run: Literal["short", "long"] | None = None,
     rule: Literal["logit", "first_choice"] = "logit",
-    population: Literal["sample", "new"] = "sample",
     prob: float = 0.95,
     out: Path | None = None,
     respondents: Respondents = _EVERYONE,
@@ -115,7 +116,6 @@ def simulate(
         state: With loyalty, what units last bought: steady, last, none or a product.
         run: With loyalty, for elasticities and diversion.
         rule: How a unit chooses.
-        population: The fit's own units, or new ones.
         prob: The probability that each interval holds.
         out: Also write the table to this CSV file.
     """
@@ -127,7 +127,7 @@ def simulate(
     if (show in ("wtp", "path")) != bool(changes) or (versus and show != "shares"):
         raise UsageError("--change goes with --show wtp or path, which need it, and --versus only with shares.")
     options: dict[str, Any] = {"price": price, "outside": outside, "state": state, "rule": rule} | asdict(respondents)
-    market = eb.Market(saved := eb.load(file), products, population=population, prob=prob, **options)
+    market = eb.Market(saved := eb.load(file), products, prob=prob, **options)
     tables: dict[str, Callable[[], pd.DataFrame]] = {
         "shares": lambda: market.difference(versus) if versus else market.shares(outside=True),
         "elasticities": lambda: market.elasticities(run),

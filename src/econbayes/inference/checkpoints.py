@@ -101,7 +101,8 @@ class Checkpoint:
 def _alike(first: Any, second: Any, size: float = 0.0) -> bool:
     """Equal but for rounding, by which scales computed on two machines differ. `size` is that of a number's fellows."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
-        return first.keys() == second.keys() and all(_alike(first[key], second[key]) for key in first if key != "path")
+        compared = first.keys() - {"path", "attributes"}  # those only describe the data, and no chain depends on them
+        return first.keys() == second.keys() and all(_alike(first[key], second[key]) for key in compared)
     if isinstance(first, list) and isinstance(second, list):
         size = max((abs(own) for own in first if isinstance(own, float) and math.isfinite(own)), default=0.0)
         return len(first) == len(second) and all(_alike(*pair, size) for pair in zip(first, second, strict=True))

@@ -283,7 +283,8 @@ class ChoiceModel(Model):
         self._choices = None
         if tables:
             self._choices = ChoiceData.restore(tables["choices"], self.roles, tables["rows"]["position"].to_numpy())
-        self.attributes = [Attribute(**fields) for fields in record["attributes"]]
+        if not (tables and any("ranges" in own for own in record["attributes"])):  # or else the data tell more
+            self.attributes = [Attribute.from_record(own, self.roles["alternative"]) for own in record["attributes"]]
         self.unit_weights = (np.array if self.roles["weight"] else np.ones)(record["unit_weights"])
         if self.coding.formula.has_state:
             self.last_states = record["last_states"]

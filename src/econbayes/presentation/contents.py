@@ -16,6 +16,7 @@ from econbayes.analysis.effects import margins
 from econbayes.analysis.market import Market
 from econbayes.analysis.respondents import ByUnit
 from econbayes.analysis.validation import validate
+from econbayes.data.attributes import with_dummies_joined
 from econbayes.data.choices import ChoiceData
 from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, DataError, ModelError
@@ -27,6 +28,11 @@ from econbayes.models.row_model import RowModel
 
 Holdout = bool | int | Collection[object] | Source
 
+_WHOM = {
+    "whole": "The population of which the respondents are a sample; intervals include their sampling",
+    "sample": "These respondents alone",
+    "new": "New respondents, drawn from the model's population",
+}
 _REFIT_SWEEPS = 1000
 _MOST_REFIT_UNITS = 20_000  # beyond which the model is fitted again only on request
 
@@ -48,6 +54,7 @@ class Contents:
     title: str
     products: Source | None
     holdout: Holdout
+    population: str
     by: ByUnit
     weights: ByUnit
     unit_data: Source | None
@@ -68,6 +75,10 @@ class Contents:
         return {"by": self.by, "weights": self.weights, "unit_data": self.unit_data}
 
     @property
+    def averaging(self) -> dict[str, Any]:
+        return self.by_unit | {"population": self.population, "prob": self.prob}
+
+    @property
     def facts(self) -> list[tuple[str, str]]:
         """The model, its data and its run."""
         fit = self.fit
@@ -75,7 +86,8 @@ class Contents:
             tuple(line.split(": ", 1)) if ": " in line else ("Model", line) for line in fit.model.title().split("\n")
         ]
         run = f"{fit.posterior.sizes['chain']} chains of {fit.sweeps:,} sweeps, with seed {fit.seed}"
-        return [*((line[0], line[1]) for line in lines), ("Run", run)]
+        whom = [("Averages are for", _WHOM[self.population])] * isinstance(fit.model, HierarchicalLogit)
+        return [*((line[0], line[1]) for line in lines), ("Run", run), *whom]
 
     @cached_property
     def preferences(self) -> list[Table]:
@@ -86,7 +98,7 @@ class Contents:
             Table(
                 "Importances",
                 "How much each attribute matters to a respondent, across the levels tested. They add up to 100%.",
-                importances(self.fit, prob=self.prob, **self.by_unit),
+                importances(self.fit, **self.averaging),
                 shares,
                 bars=True,
             ),
@@ -94,17 +106,17 @@ class Contents:
                 "Part-worths",
                 "What each level is worth to the average respondent, relative to its attribute's average level. The "
                 "attributes' ranges average 100 points.",
-                part_worths(self.fit, "scaled", prob=self.prob, **self.by_unit),
+                part_worths(self.fit, "scaled", **self.averaging),
                 bars=True,
             ),
         ]
-        return tables[len(self.choice_model.attributes) == 1 :]
+        return tables[len(with_dummies_joined(self.choice_model.attributes)) == 1 :]
 
     @cached_property
     def market(self) -> list[Table]:
         if not self.choice_model or self.products is None:
             return []
-        shares = Market(self.fit, self.products, prob=self.prob, **self.by_unit).shares(outside=True)
+        shares = Market(self.fit, self.products, **self.averaging).shares(outside=True)
         note = "The share of choices that each product would get."
         return [Table("Shares", note, shares, ("mean", "sd", "lower", "upper"), bars=True)]
 
@@ -114,12 +126,11 @@ class Contents:
         tables = list(self._validation(model)) if model and self.holdout is not False else []
         if isinstance(model, HierarchicalLogit) and self.has_rows:
             note = (
-                "RLH is the typical probability that the model gives to a respondent's own choices. A respondent is "
-                "flagged if it is under the cutoff, as it is for 95% of people who answer at random."
+                "RLH is the typical probability that the model gives to a respondent's own choices. Random is the "
+                "estimated share who answer at random. A respondent is flagged if more likely one of those than not."
             )
-            tables.append(
-                Table("Respondent fit", note, respondent_fit(self.fit, units=False, **self.by_unit), ["flagged"])
-            )
+            means = respondent_fit(self.fit, units=False, **self.by_unit)
+            tables.append(Table("Respondent fit", note, means, ["p_random", "flagged"]))
         return tables
 
     @cached_property

@@ -4,8 +4,8 @@ import warnings
 from pathlib import Path
 
 from econbayes.analysis.fits import model_of
-from econbayes.analysis.respondents import ByUnit
-from econbayes.arguments import check_share
+from econbayes.analysis.respondents import POPULATIONS, ByUnit
+from econbayes.arguments import check_option, check_share
 from econbayes.data.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError
 from econbayes.files import Target
@@ -23,6 +23,7 @@ def report(
     title: str | None = None,
     products: Source | None = None,
     holdout: Holdout = True,
+    population: str = "whole",
     by: ByUnit = None,
     weights: ByUnit = None,
     unit_data: Source | None = None,
@@ -39,19 +40,20 @@ def report(
         products: For a choice model, the products with which the page's simulator starts, as in `Market`.
         holdout: How a choice model is validated. By default it is fitted again without each unit's last tasks. Give
             their number, or a list of tasks, or data that are held out already, or False.
-        by, weights, unit_data: Segments and weights, as in `Market`.
+        population, by, weights, unit_data: Whom averages stand for, and segments and weights, as in `Market`.
         unit_ids: Whether the workbook gets each respondent's part-worths too. A page never has ids.
         prob: What the intervals hold.
     """
     model = model_of(fit, object, "a model")
     check_share("prob", prob)
+    check_option("population", population, POPULATIONS)
     suffixes = [Path(path).suffix.lower() for path in paths]
     if not paths or set(suffixes) - set(_KINDS):
         raise ModelError("Name the report's files, each ending in .html, .xlsx or .csv.")
     for path, suffix in zip(paths, suffixes, strict=True):
         if kind := _KINDS[suffix]:
             kind.check(path)
-    contents = Contents(fit, title or "", products, holdout, by, weights, unit_data, prob)
+    contents = Contents(fit, title or "", products, holdout, population, by, weights, unit_data, prob)
     contents.title = title or ("Choice study" if contents.choice_model else type(model).__name__)
     if not contents.choice_model and any(own is not None for own in (products, by, weights, unit_data)):
         raise ModelError("products=, by=, weights= and unit_data= apply only to the report of a choice model.")

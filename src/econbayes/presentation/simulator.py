@@ -17,7 +17,7 @@ from scipy import special
 from econbayes.analysis.respondents import EVERYONE, Respondents, Segments
 from econbayes.analysis.shelf import Shelf
 from econbayes.arrays import Array, Floats
-from econbayes.data.attributes import Attribute
+from econbayes.data.attributes import OTHER, Attribute, dummy_groups
 from econbayes.data.coding import read_columns
 from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN, as_labels, as_numbers, label_text, positions_of
 from econbayes.errors import ModelError
@@ -39,29 +39,33 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
         return None
     shelf = Shelf(model, contents.products, None, True, contents.unit_data)
     segments, size = Segments(model, **contents.by_unit), len(model.terms)
-    n_units = segments.weights.shape[1]
+    # For the whole population, a unit appears once for all and once for its segment.
+    n_units = segments.weights.shape[1] * (1 + (contents.population == "whole" and contents.by is not None))
     count = int(np.clip(_STORED_VALUES // (n_units * size), _FEWEST_DRAWS, DRAWS))
-    respondents = Respondents(contents.fit, segments, count, "sample", contents.prob)
+    respondents = Respondents(contents.fit, segments, count, contents.population, contents.prob)
     if shelf.kind is None:
         respondents.merge()
     # The order is random, so that it says nothing of who is who.
     secret = zlib.crc32(contents.fit.posterior["coef"].values.tobytes())
     units = np.random.default_rng(secret).permutation(len(respondents.source))[
-        : max(_STORED_VALUES // (len(respondents.coef) * size), 1)
+        : max(_STORED_VALUES // (respondents.n_draws * size), 1)
     ]
-    weights, is_shared = respondents.weights[:, units], not respondents.coef.strides[1]
+    weights = respondents.weights[:, units]
     present = weights.sum(axis=1) > 0
 
     products = shelf.frame.iloc[shelf.inside]
     inputs = [_input_of(attribute, products[attribute.name]) for attribute in model.attributes]
     known = [own["name"] for own in inputs]
     others = [name for name in model.coding.formula.table_columns if name not in known]
-    traits = [] if not others else _traits(model, others, products, contents, units)
+    traits = [] if not others else _traits(model, others, products, contents, respondents.source[units])
     state = [{"name": LAST_CHOICE, "levels": [0, 1]}] * shelf.has_state
+    for attribute, own in zip(model.attributes, inputs, strict=True):
+        own["shown"] = _shown(attribute, inputs)
     values = [_values(own, products[own["name"]]) for own in inputs]
     return {
         "inputs": inputs + traits + state,
         "editable": len(inputs),
+        "groups": _groups(model, products, known),
         "hasState": shelf.has_state,
         "tables": _tables(model, inputs + traits + state),
         "products": [
@@ -71,11 +75,18 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
         "outside": model.coding.outside_row.tolist() if shelf.is_outside.any() else None,
         "segments": [label_text(own) for own in np.array(segments.labels or [EVERYONE], object)[present]],
         "weights": (weights[present] / weights[present].sum(axis=1, keepdims=True)).tolist(),
-        "sampled": len(units) if len(units) < len(respondents.source) else 0,
+        **_bootstrap(respondents.factors(units)),
+        "sampled": len(np.unique(respondents.source[units])) if len(units) < len(respondents.source) else 0,
         "prob": contents.prob,
-        "reach": _reach(len(respondents.coef), contents.prob) if respondents.are_few else 0,
-        **_compress(respondents.coef[:, :1] if is_shared else respondents.coef[:, units]),
+        "reach": _reach(respondents.n_draws, contents.prob) if respondents.are_few else 0,
+        **_compress(respondents.coef(units[:1] if respondents.are_alike else units)),
     }
+
+
+def _bootstrap(factors: Floats) -> dict[str, Any]:
+    """The factors (unit, draw) on the weights, as whole numbers whose squares are in proportion to them."""
+    roots = np.sqrt(factors / factors.max())
+    return {"factors": _pack(np.ceil(65535 * roots).astype("<u2")) if roots.min() < 1 else None}
 
 
 def _reach(count: int, prob: float) -> float:
@@ -84,26 +95,54 @@ def _reach(count: int, prob: float) -> float:
 
 
 def _input_of(attribute: Attribute, column: "pd.Series[Any]") -> dict[str, Any]:
-    """A list of `levels` to pick from, or a number within a `range`."""
+    """A list of `levels` to pick from, or a number within a `range`. `absent` is the value for not having it."""
     name, levels = attribute.name, attribute.levels
     if attribute.is_number:
         values = as_numbers(column.infer_objects(), str)
         if levels == [0, 1] and np.isin(values, levels).all():
-            return {"name": name, "levels": levels, "labels": ["no", "yes"]}
-        return {"name": name, "range": [min(levels[0], values.min()), max(levels[-1], values.max())], "tested": levels}
-    numbers = pd.to_numeric(pd.Series(levels), errors="coerce")
-    if name.casefold() == "price" and numbers.notna().all():  # as in a market, it is interpolated
-        order = np.argsort(numbers)
-        knots = numbers[order].astype(float).tolist()
-        return {"name": name, "range": [knots[0], knots[-1]], "tested": knots, "knots": [levels[at] for at in order]}
-    levels = levels + [NOT_SHOWN] * bool((column == NOT_SHOWN).any())
-    return {"name": name, "levels": levels, "labels": list(map(label_text, levels))}
+            return {"name": name, "levels": levels, "labels": ["no", "yes"], "absent": 0}
+        ends = [min(levels[0], values.min()), max(levels[-1], values.max())]
+        return {"name": name, "range": ends, "tested": levels, "absent": 0}
+    may_lack = bool((column == NOT_SHOWN).any()) or any(own.ends is None for own in attribute.shown)
+    if name.casefold() == "price" and (numbers := attribute.numbers) is not None:  # as in a market, it is interpolated
+        points, knots = np.sort(numbers).tolist(), [levels[at] for at in np.argsort(numbers)]
+        absent = 2 * points[0] - points[-1]  # a point of the grid, below any that can be typed
+        grid = {"tested": [absent] * may_lack + points, "knots": [NOT_SHOWN] * may_lack + knots}
+        return {"name": name, "range": [points[0], points[-1]], "absent": absent, **grid}
+    own = levels + [NOT_SHOWN] * may_lack
+    return {"name": name, "levels": own, "labels": list(map(label_text, own)), "absent": len(levels)}
+
+
+def _shown(attribute: Attribute, inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """As `Attribute.shown`, with each condition as an input's position and its value there."""
+    position = {own["name"]: at for at, own in enumerate(inputs)}
+
+    def condition(name: str, label: str) -> list[float]:
+        own = inputs[position[name]]
+        return [position[name], int(positions_of([label], own["levels"])[0]) if "levels" in own else float(label)]
+
+    return [
+        {"when": [condition(*pair) for pair in part.when.items() if pair[0] in position], "ends": part.ends}
+        for part in attribute.shown
+    ]
+
+
+def _groups(model: ChoiceModel, products: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
+    """The dummies that one list sets. They stay apart where a starting product is at none of its levels."""
+    result = []
+    for name, members in dummy_groups(model.attributes).items():
+        values = np.array([as_numbers(products[own.name].infer_objects(), str) for own in members])
+        if np.isin(values, [0, 1]).all() and np.isin(values.sum(axis=0), [1, 1 - members[0].has_other]).all():
+            labels = [own.name for own in members] + [OTHER] * members[0].has_other
+            result.append({"name": name, "inputs": [names.index(own.name) for own in members], "labels": labels})
+    return result
 
 
 def _values(own: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
     """Numbers, or positions among the levels."""
     if "levels" not in own:
-        return list(as_numbers(column.infer_objects(), str).tolist())
+        numbers = as_numbers(column.mask(column.isin([NOT_SHOWN])).infer_objects(), str)
+        return list(np.nan_to_num(numbers, nan=own.get("absent", 0)).tolist())
     if ((found := positions_of(column, own["levels"])) < 0).any():
         raise ModelError(
             f"In a report, {own['name']!r} must be at a tested level, not {column.iloc[found.argmin()]!r}."

@@ -4,6 +4,7 @@
   const model = JSON.parse(document.getElementById("model").textContent);
   const unpack = (text, Kind) => new Kind(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
   const draws = unpack(model.draws, Int16Array);
+  const factors = model.factors && unpack(model.factors, Uint16Array);
   const [nDraws, nStored, nTerms] = model.shape;
   const nUnits = model.weights[0].length;
   const traits = model.inputs.filter((input) => input.values);
@@ -69,6 +70,7 @@
   function shares(products, hasOutside, weights) {
     const size = products.length + hasOutside;
     const sums = Array.from({ length: size }, () => new Float64Array(nDraws));
+    const totals = new Float64Array(nDraws);
     let rows = rowsFor(products, hasOutside, 0);
     const odds = new Float64Array(rows.length), scratch = new Float64Array(size);
     for (let unit = 0; unit < nUnits; unit++) {
@@ -86,17 +88,19 @@
         }
         for (let j = 0; j < rows.length; j++) odds[j] = Math.exp(Math.max(odds[j] - largest, -340));
         toProbabilities(odds, size, products.length, scratch);
-        for (let j = 0; j < size; j++) sums[j][draw] += weights[unit] * odds[j];
+        const weight = weights[unit] * (factors ? factors[unit * nDraws + draw] ** 2 : 1);
+        totals[draw] += weight;
+        for (let j = 0; j < size; j++) sums[j][draw] += weight * odds[j];
       }
     }
-    return sums.map((own) => {
-      own.sort();
+    return sums.map((sum) => {
+      const own = sum.map((value, draw) => value / totals[draw]).sort();
       const quantile = (level) => {
         const at = level * (nDraws - 1), low = Math.floor(at);
         return own[low] + (at - low) * (own[Math.ceil(at)] - own[low]);
       };
       const mean = own.reduce((a, b) => a + b) / nDraws;
-      const reach = model.reach * Math.sqrt(own.reduce((sum, x) => sum + (x - mean) ** 2, 0) / (nDraws - 1));
+      const reach = model.reach * Math.sqrt(own.reduce((squares, x) => squares + (x - mean) ** 2, 0) / (nDraws - 1));
       if (model.reach) return { mean, lower: Math.max(mean - reach, 0), upper: Math.min(mean + reach, 1) };
       return { mean, lower: quantile((1 - model.prob) / 2), upper: quantile((1 + model.prob) / 2) };
     });
@@ -134,22 +138,73 @@
     }));
   }
 
-  function control(product, input, at) {
-    if (input.levels) {
-      const select = element("select", { name: input.name }, ...input.labels.map((label) => element("option", {}, label)));
-      select.selectedIndex = product.values[at];
-      select.onchange = () => { product.values[at] = select.selectedIndex; showShares(); };
-      return select;
+  // The kinds of product with which an input was shown, of those that these values may be. As `shown_with`.
+  function kindsOf(input, values) {
+    let kinds = input.shown;
+    for (const at of new Set(kinds.flatMap((kind) => kind.when.map(([own]) => own)))) {
+      const wanted = (kind) => kind.when.find(([own]) => own === at)?.[1];
+      if (kinds.some((kind) => wanted(kind) === values[at])) kinds = kinds.filter((kind) => (wanted(kind) ?? values[at]) === values[at]);
     }
-    const [low, high] = input.range;
-    const decimals = Math.min(Math.max(4 - Math.floor(Math.log10(high - low)), 0), 100);
+    return kinds;
+  }
+
+  // What was tested with such a product, widened to any such product at the start. Null if it has no such attribute.
+  function rangeOf(input, at, values) {
+    const kinds = kindsOf(input, values);
+    if (!kinds.length) return input.range ?? [];
+    const given = model.products.filter((own) => kindsOf(input, own.values).some((kind) => kinds.includes(kind)));
+    const ends = [
+      ...kinds.flatMap((kind) => kind.ends ?? []),
+      ...given.map((own) => own.values[at]).filter((value) => value !== input.absent),
+    ];
+    return ends.length ? [Math.min(...ends), Math.max(...ends)] : null;
+  }
+
+  // After a change that may decide which attributes a product has, and at what values. Each moves to the nearest tested.
+  function settle(product, fields, changed) {
+    model.inputs.slice(0, model.editable).forEach((input, at) => {
+      if (!input.shown.some((kind) => kind.when.some(([own]) => changed.includes(own)))) return;
+      const range = rangeOf(input, at, product.values), value = product.values[at];
+      if (!range) product.values[at] = input.absent;
+      else if (!input.levels) product.values[at] = Math.min(Math.max(value, range[0]), range[1]);
+      else if (value === input.absent) product.values[at] = 0;
+      fields.get(at)?.lastChild.replaceWith(control(product, fields, at));
+    });
+    showShares();
+  }
+
+  function menu(name, labels, selected, pick) {
+    const select = element("select", { name }, ...labels.map((label) => element("option", {}, label)));
+    select.selectedIndex = selected;
+    select.onchange = () => pick(select.selectedIndex);
+    return select;
+  }
+
+  function control(product, fields, at) {
+    const input = model.inputs[at], group = model.groups.find((own) => own.inputs.includes(at));
+    if (group) {
+      const selected = group.inputs.findIndex((own) => product.values[own]);
+      return menu(group.name, group.labels, selected < 0 ? group.inputs.length : selected, (level) => {
+        group.inputs.forEach((own, k) => { product.values[own] = Number(k === level); });
+        settle(product, fields, group.inputs);
+      });
+    }
+    const range = rangeOf(input, at, product.values);
+    if (!range || (input.knots && product.values[at] === input.absent)) {
+      return element("input", { name: input.name, value: "none", disabled: true });
+    }
+    if (input.levels) {
+      return menu(input.name, input.labels, product.values[at], (level) => { product.values[at] = level; settle(product, fields, [at]); });
+    }
+    const [low, high] = range;
+    const decimals = Math.min(Math.max(4 - Math.floor(Math.log10(input.range[1] - input.range[0])), 0), 100);
     const short = (number) => Number(number.toFixed(decimals));
     const box = element("input", {
       type: "number", step: "any", required: true, name: input.name, value: short(product.values[at]),
       min: Math.min(low, short(low)), max: Math.max(high, short(high)),
-      title: `Enter a value of ${input.name} from ${short(low)} to ${short(high)}. Nothing beyond that was tested.`,
+      title: `Enter a value of ${input.name} from ${short(low)} to ${short(high)}. Nothing beyond that was tested with such a product.`,
     });
-    box.oninput = () => { if (box.validity.valid) product.values[at] = box.valueAsNumber; showShares(); };
+    box.oninput = () => { if (box.validity.valid) product.values[at] = box.valueAsNumber; settle(product, fields, [at]); };
     return box;
   }
 
@@ -158,9 +213,13 @@
     name.oninput = () => { product.name = name.value; showShares(); };
     const remove = element("button", { type: "button", ariaLabel: "Remove this product", hidden: products.length === 1 }, "×");
     remove.onclick = () => show(products.filter((other) => other !== product));
-    const fields = model.inputs.slice(0, model.editable).map((input, at) =>
-      element("label", {}, element("span", {}, input.name), control(product, input, at)));
-    return element("div", { className: "product" }, element("div", {}, name, remove), ...fields);
+    const fields = new Map();
+    for (let at = 0; at < model.editable; at++) {
+      if (model.groups.some((group) => group.inputs.indexOf(at) > 0)) continue;
+      const own = control(product, fields, at);
+      fields.set(at, element("label", {}, element("span", {}, own.name), own));
+    }
+    return element("div", { className: "product" }, element("div", {}, name, remove), ...fields.values());
   }
 
   function show(list) {
