@@ -305,7 +305,8 @@ class ChoiceModel(Model):
             if "after_removed" in (rows := tables["rows"]):
                 marked = rows["position"][rows["after_removed"].astype(bool)]
                 self._choices = self._choices.with_gaps(np.isin(np.arange(len(tables["choices"])), marked))
-        self.attributes = [Attribute(**fields) for fields in record["attributes"]]
+        if not (tables and any("ranges" in own for own in record["attributes"])):  # or else the data tell more
+            self.attributes = [Attribute.from_record(own, self.roles["alternative"]) for own in record["attributes"]]
         self.unit_weights = (np.array if self.roles["weight"] else np.ones)(record["unit_weights"])
         if self.coding.formula.has_state:
             self.last_states = record["last_states"]
