@@ -14,6 +14,7 @@ import pandas as pd
 
 BAND = 0.90, 0.99
 ERRORS = 2.5  # Monte Carlo errors by which a coverage may lie outside the band
+PREDICTIVE = "outcome_lower", "outcome_upper"
 
 
 class Study(NamedTuple):

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 import econbayes as eb
-from calibration.harness import check, rows_of, run, study
+from calibration.harness import PREDICTIVE, check, rows_of, run, study
 
 REGRESSION, LOYAL = "HierarchicalRegression", "HierarchicalLogit with last_choice()"
-PREDICTIVE = "outcome_lower", "outcome_upper"
 NEW_UNITS = 20
 
 
@@ -22,7 +21,7 @@ def regression(rng, units, rows, sds, *, sigma=0.7, spread=0.0, effect=0.0, vari
     unit, age, school = np.repeat(np.arange(everyone), lengths), rng.normal(0, 8, everyone), rng.normal(12, 2, everyone)
     age -= age[:units].mean()
     deviations = rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], everyone) * sds
-    coef = [10, 2] + deviations + np.outer(age, [0, effect])
+    coef = deviations + np.array([10, 2]) + np.outer(age, [0, effect])
     error_sds = sigma * np.exp(spread * rng.normal(size=everyone))
     frame = pd.DataFrame({"id": unit, "age": 40 + age[unit], "school": school[unit]})
     frame = frame.assign(x=rng.lognormal(0, 0.6, len(unit)) - 1, trend=frame.groupby("id").cumcount())

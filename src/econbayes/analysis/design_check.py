@@ -76,7 +76,8 @@ def _counted(choices: ChoiceData) -> tuple[Flags, dict[str, Flags]]:
     is_worst, starts = choices.signs < 0, choices.task_starts
     tasks = pd.DataFrame({"unit": choices.unit_of_task if choices.unit else 0, "worst": is_worst[starts]})
     if choices.question is None:  # a unit's worst choices are among items that its best choices have shown
-        is_first, is_alone = tasks["worst"] == tasks.groupby("unit")["worst"].transform("all"), False
+        is_first = tasks["worst"] == tasks.groupby("unit")["worst"].transform("all")
+        is_alone = np.zeros(len(tasks), dtype=bool)
     else:
         tasks["question"] = as_labels(choices.in_use([choices.question], "question").iloc[starts, 0]).codes
         is_first = ~tasks.sort_values("worst", kind="stable").duplicated(["unit", "question"]).sort_index()

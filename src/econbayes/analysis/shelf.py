@@ -238,7 +238,8 @@ class Shelf:
         for price in prices.min(), prices.max():
             if ends := self._beyond(self._attributes[self.price_name], position, price):
                 tested = f"with {self._locate(position)}, from {ends[0]:g} to {ends[1]:g}"
-                return warn(f"The price {price:g} is beyond those tested {tested}.", DataWarning)
+                warn(f"The price {price:g} is beyond those tested {tested}.", DataWarning)
+                return
 
     def design_with(self, changes: Mapping[int, Mapping[str, Any]]) -> Design:
         """With some values changed in the products at some positions."""

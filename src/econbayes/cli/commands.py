@@ -3,7 +3,7 @@
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -191,7 +191,7 @@ def hierarchical_regression(
         unit: The column that identifies the unit.
         variances: One error variance for all units, or one for each.
     """
-    options = asdict(population) | {"variances": variances, "missing": missing}
+    options: dict[str, Any] = asdict(population) | {"variances": variances, "missing": missing}
     return fit_and_show(lambda: eb.HierarchicalRegression(formula, data, unit, **options), sampling)
 
 

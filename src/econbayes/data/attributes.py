@@ -38,7 +38,8 @@ class Attribute:
     def from_record(cls, record: Mapping[str, Any], alternative: str) -> Self:
         fields = dict(record)
         shown = [Shown({alternative: label}, ends) for label, ends in fields.pop("ranges", {}).items()]
-        return cls(**fields | {"shown": shown + [Shown(**own) for own in fields.get("shown", [])]})
+        fields["shown"] = shown + [Shown(**own) for own in fields.get("shown", [])]
+        return cls(**fields)
 
     @property
     def numbers(self) -> Floats | None:

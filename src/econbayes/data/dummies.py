@@ -37,7 +37,7 @@ def find_dummy_groups(columns: pd.DataFrame, taken: Collection[str]) -> dict[str
 
 def _name_of(members: list[str], taken: Collection[str]) -> str:
     """What their names start with, as brand_a and brand_b do, or else a list of them."""
-    stem = re.fullmatch(r"(.+)[ _.:\[-].*", os.path.commonprefix(members))
+    stem = re.fullmatch(r"(.+)[ _.:\[-].*", os.path.commonprefix(members))  # noqa: RUF071
     if stem and stem[1].casefold() not in map(str.casefold, taken):
         return stem[1]
     return " / ".join(members if len(members) <= _MOST_NAMED else [*members[: _MOST_NAMED - 1], "…"])

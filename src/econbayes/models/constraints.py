@@ -71,7 +71,7 @@ class Constraints:
 
     def check_common(self, common: Sequence[int], terms: Sequence[str]) -> None:
         for k in common:
-            if varying := [own for own in np.flatnonzero(self.steps[:, k]) if own not in common]:
+            if varying := [own for own in np.flatnonzero(self.steps[:, k]).tolist() if own not in common]:
                 raise ModelError(
                     f"A constraint ties the common term {terms[k]!r} to {terms[varying[0]]!r}, which varies by unit, "
                     "so it cannot hold for every unit. Make both common, or neither."

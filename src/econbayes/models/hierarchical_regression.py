@@ -25,6 +25,7 @@ from econbayes.inference.model import (
     Layout,
     Pointwise,
     Quantity,
+    distinct_draws,
     flat_draws,
     spread_draws,
     spread_positions,
@@ -37,6 +38,7 @@ from econbayes.models.population import prior_names
 from econbayes.models.population_state import Coordinates
 from econbayes.models.row_model import COEF_SD, Predictor
 from econbayes.models.shard_data import RegressionPacker
+from econbayes.models.unit_integrals import INTEGRATED_DRAWS, integrate_regression
 from econbayes.models.unit_regressions import UnitRegressions
 from econbayes.priors.resolved import ResolvedNormal, check_keys
 
@@ -223,6 +225,21 @@ class HierarchicalRegression(UnitRegressions):
                 draws["sigma"][:, units].T,
             )
             yield piece, -(((self._observed[piece] - means) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
+
+    def observed_units(self) -> Integers | None:
+        return self._unit_of_row if len(self.rows) > len(self.unit_ids) > 1 else None
+
+    def population_log_likelihoods(self, fit: Fit, most: int) -> Pointwise:
+        draws = distinct_draws(fit.posterior, self.population.affordable(min(most, INTEGRATED_DRAWS)))
+        components, sigma, outcome = self.population.components_of(draws), draws["sigma"], self._observed[:, 0]
+        df = draws.get("sigma_df", np.full(len(sigma), self._errors.prior.df))
+        units = self._unit_of_row
+        groups = np.split(np.argsort(units, kind="stable"), np.bincount(units).cumsum()[:-1])
+        for rows, covariates, is_own in zip(
+            groups, self.covariate_matrix, self._errors.has_own(outcome, units), strict=True
+        ):
+            own = self._matrix[rows], outcome[rows], components, covariates, sigma, df if is_own else None
+            yield rows[:1], integrate_regression(*own)[None]
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         return super().log_priors(draws) | {"variance": self._errors.log_prior(draws["sigma"])}

@@ -84,7 +84,7 @@ class RegressionChain(HierarchicalChain):
         self._unit, prior = unit, covariance_prior(*errors.prior.standard(np.full((1, 1), unit)))
         lengths, counts = np.unique(np.concatenate(crew.call("row_counts", errors.is_shared)), return_counts=True)
         state = typical_scales(prior), np.full(1, prior.df), np.ones(1), np.zeros((0, 3))
-        self._variances = Variances(prior, errors.is_shared, errors.learns_df, lengths, 1.0 * counts, *state)
+        self._variances = Variances(prior, errors.is_shared, errors.learns_df, lengths, counts.astype(float), *state)
 
     def _run(self, holder: Holder, out: Recorder) -> None:
         own = self._population, self._coordinates.prior, self._tuning, self._variances

@@ -43,7 +43,7 @@ class InstrumentScale:
 
     @property
     def df(self) -> int:
-        return self.scores.shape[1] - len(self.scores) - 1
+        return len(self.scores[0]) - len(self.scores) - 1
 
     def draw(self, coef: ResolvedNormal, rng: np.random.Generator) -> Floats:
         """A draw from the normal, whose P keeps its direction and gets a new strength."""

@@ -63,7 +63,7 @@ class LinearPrior:
         default = ResolvedNormal(
             mean, COEF_SD * block_diag(*(u * t for u, t in zip(data.units, data.transforms, strict=True)))
         )
-        # An inverse-Wishart would trust a small system's estimated correlations, and narrow the coefficients' intervals.
+        # An inverse-Wishart would trust a small system's estimated correlations, and narrow its intervals.
         errors = ResolvedCovariance.half_t(
             ERROR_HALF_T[0], ERROR_HALF_T[1] * np.diag(data.units), np.arange(n_outcomes)
         )

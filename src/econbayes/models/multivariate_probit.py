@@ -111,7 +111,7 @@ class MultivariateProbit(RowModel, LatentModel):
 
         def predictor(piece: slice) -> tuple[Floats, Floats]:
             means = self._means(rows.matrix(self._designs, piece), draws["coef"])
-            return special.ndtr(means), 1.0 * (means + correlated_errors(roots, len(means), rng) > 0)
+            return special.ndtr(means), (means + correlated_errors(roots, len(means), rng) > 0).astype(float)
 
         return predictor
 

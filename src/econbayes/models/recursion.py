@@ -37,8 +37,8 @@ class Recursion:
                     sources = {self._outcomes.index(term)}
                 elif sources - set(self.columns.values()):
                     raise ModelError(
-                        f"The term {term!r} cannot be computed from another equation's outcome, although it shares that "
-                        "outcome's columns, so this system cannot be simulated. Make that outcome a column of its own."
+                        f"The term {term!r} cannot be computed from another equation's outcome, although it shares "
+                        "its columns, so this system cannot be simulated. Make that outcome a column of its own."
                     )
                 elif sources:
                     self._transforms.add(at)
@@ -63,6 +63,6 @@ class Recursion:
         """x′β + e (row, outcome, draw), where x has the new outcomes. A `binary` one is 1 where that is positive."""
         latent, parts = errors.copy(), np.split(coef, np.cumsum([len(own.names) for own in self._designs]), axis=1)
         for at in self.order:
-            matrices = self.matrices(at, rows, piece, 1.0 * (latent > 0) if binary else latent)
+            matrices = self.matrices(at, rows, piece, (latent > 0).astype(float) if binary else latent)
             latent[:, at] += np.einsum("drk,dk->rd", matrices, parts[at])
         return latent

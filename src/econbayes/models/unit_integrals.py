@@ -1,15 +1,16 @@
 """The probability of a unit's outcomes given the population alone, which leaving out whole units needs."""
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import chdtri, gammaln, logsumexp, softmax
 
 from econbayes.arrays import Flags, Floats
-from econbayes.data.scaling import mean_square_root
+from econbayes.data.scaling import mean_square_root, triangular_root
 from econbayes.models.choice_tasks import Tasks
 from econbayes.models.components import Components
 from econbayes.models.population import PopulationModel
 
 INTEGRATED_DRAWS = 500  # each costs every unit a Cholesky factor
+_LEVELS = (np.arange(12) + 0.5) / 12  # the quantiles at which a unit's own variance is taken
 
 
 class NormalUpdate:
@@ -24,7 +25,7 @@ class NormalUpdate:
         self._loadings = loadings = components.loadings
         seen, misses = root @ loadings, gaps @ root.T
         pull = loadings.mT @ (slope - misses @ root)[..., None]
-        self._lower = np.linalg.cholesky(seen.mT @ seen + np.eye(loadings.shape[-1]))
+        self._lower: Floats = np.linalg.cholesky(seen.mT @ seen + np.eye(loadings.shape[-1]))
         self._gaps, self._shift = gaps, _solve_lower(self._lower, pull[..., 0])
         with np.errstate(divide="ignore"):
             volumes = np.log(components.weights) - np.log(np.diagonal(self._lower, axis1=-2, axis2=-1)).sum(axis=-1)
@@ -71,7 +72,7 @@ def integrate_logit(
     rows, chances = map(np.concatenate, zip(*tasks.probabilities(coef, unit), strict=True))
     logs = np.log(chances + 1e-300)
     # The information has the shape that the rows' average slopes give it, and the size that fits best.
-    shape = np.linalg.qr(np.sqrt(chances.mean(axis=1, keepdims=True)) * (logs @ scores) / len(scores), mode="r")
+    shape = triangular_root(np.sqrt(chances.mean(axis=1, keepdims=True)) * (logs @ scores) / len(scores))
     squares, actual = ((scores @ shape.T) ** 2).sum(axis=1) / 2, logs[is_chosen[rows]].sum(axis=0)
     curved = squares - squares.mean() - scores @ (squares @ scores) / len(scores)
     size = max(-(curved @ actual) / (curved @ curved + 1e-300), 0)
@@ -84,3 +85,26 @@ def integrate_logit(
     fresh = update.draw(rng)
     into = logsumexp((tasks.log_scores(population.natural(centre + fresh), unit) - quadratic(fresh)) / 2)
     return np.asarray(update.log_integral + into - logsumexp((quadratic(latent - centre) - actual) / 2))
+
+
+def integrate_regression(
+    matrix: Floats, outcome: Floats, components: Components, covariates: Floats, sigma: Floats, df: Floats | None
+) -> Floats:
+    """The log density of a unit's outcomes in each draw. With `df`, its variance is sigma² · df / χ²(df)."""
+    # After a rotation only the first rows depend on the varying coefficients, and the others are errors alone.
+    varying, rank = components.varying, min(len(outcome), len(components.varying))
+    root = triangular_root(np.column_stack([matrix[:, varying], matrix, outcome]))[:, len(varying) :]
+    misses = root[:, -1] - (components.means + (covariates @ components.effects)[:, None]) @ root[:, :-1].T
+    seen = root[:rank, :-1] @ components.loadings
+    spreads, axes = np.linalg.eigh(seen @ seen.mT)
+    squares, spare = (misses[:, 0, rank:] ** 2).sum(axis=1), len(outcome) - rank
+    if df is None:
+        variances, of_errors = sigma[:, None] ** 2, -(spare * np.log(2 * np.pi * sigma**2) + squares / sigma**2) / 2
+    else:  # the errors have a t density, and the first rows are averaged over the variance that they leave
+        scale = df * sigma**2
+        of_errors = gammaln((df + spare) / 2) - gammaln(df / 2) - spare / 2 * np.log(np.pi * scale)
+        of_errors -= (df + spare) / 2 * np.log1p(squares / scale)
+        variances = (scale + squares)[:, None] / chdtri((df + spare)[:, None], _LEVELS)
+    totals = np.maximum(spreads, 0)[:, :, None] + variances[:, None, :, None]
+    logs = -(np.log(2 * np.pi * totals) + (misses[..., None, :rank] @ axes) ** 2 / totals).sum(axis=-1) / 2
+    return np.asarray(of_errors + logsumexp(logs, axis=(1, 2), b=components.weights[..., None] / variances.shape[1]))

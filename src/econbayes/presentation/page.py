@@ -23,7 +23,8 @@ from econbayes.version import __version__
 
 PAGE = FileKind("report", lambda file: b'<meta name="generator" content="econbayes' in file.read(400))
 
-_HEADINGS = {"sd": "SD", "ess_bulk": "ESS, bulk", "ess_tail": "ESS, tail", "r_hat": "R-hat", "rlh": "RLH", "p_random": "Random"}
+_HEADINGS = {"sd": "SD", "ess_bulk": "ESS, bulk", "ess_tail": "ESS, tail", "r_hat": "R-hat", "rlh": "RLH"}
+_HEADINGS |= {"p_random": "Random"}
 _DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3, "tasks": 0, "units": 0, "log_score": 3, "log_score_se": 3}
 _PLOTS: dict[str, Callable[[Fit], Any]] = {
     "Coefficients, with 50% and 95% intervals.": plot.forest,
