@@ -123,3 +123,14 @@ def assert_same_fit(fit, other):
 
 def shard_of(chain):
     return chain._crew.shards[0].chains[0]
+
+
+def conditional_fit(by_level):
+    """Brand a costs 1 to 2, b costs 4 to 5 and is worth 2.4 more, and c has no price. A unit of price costs 0.8."""
+    frame, rng = design(units=300, tasks=10, alternatives=3), np.random.default_rng(1)
+    frame["price"] = (frame["brand"].map({"a": 1, "b": 4}) + rng.choice([0, 0.5, 1], len(frame))).fillna(0)
+    frame = choose(frame, 2.4 * (frame["brand"] == "b") - 0.8 * frame["price"])
+    if not by_level:
+        return eb.MultinomialLogit("brand + price", choices(frame)).fit(seed=1)
+    frame["price"] = frame["price"].map("{:g}".format).replace("0", "(not shown)")
+    return eb.MultinomialLogit("I(brand == 'c') + C(price)", choices(frame)).fit(seed=1)

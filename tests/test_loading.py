@@ -124,3 +124,12 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(original, path, monk
         original.save(path, data=False)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["panel.h5", "panel.nc"])
+def test_a_users_own_hdf5_file_is_never_replaced(fit, tmp_path, name):
+    xr.Dataset({"prices": ("week", np.arange(5.0))}).to_netcdf(path := tmp_path / name, engine="h5netcdf")
+    before = path.read_bytes()
+    with pytest.raises(eb.DataError, match="is no saved fit"):
+        fit.save(path)
+    assert path.read_bytes() == before

@@ -1,4 +1,4 @@
-"""The choice models with one set of coefficients. Where tastes differ, the truth is the logit that fits everyone best."""
+"""The choice models with one set of coefficients. Where tastes differ, the truth is the logit that fits all best."""
 
 from functools import cache
 

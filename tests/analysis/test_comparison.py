@@ -45,7 +45,9 @@ SMALL = FRAME[:25].assign(seen=FRAME["w"].clip(lower=0), rating=FRAME["rating"].
             "rating ~ 0 + x", SMALL, prior={"coef": WIDE, "cutpoints": priors.Normal([-1, 0], sd=1)}
         ),
         lambda: eb.Tobit("seen ~ x", SMALL, prior={"coef": WIDE, "variance": priors.HalfT(3, 2)}),
-        lambda: eb.MultinomialLogit("x", support.choices(support.panel(units=3)), prior={"coef": WIDE}),
+        lambda: eb.MultinomialLogit(
+            "x", support.choices(support.panel(units=3)), prior={"coef": WIDE}, clustered=False
+        ),
     ],
     ids=["probit", "negative binomial", "ordered", "tobit", "choice"],
 )
@@ -107,7 +109,6 @@ def test_fits_to_different_data_are_refused():
             eb.compare([first.fit(seed=1), second.fit(seed=1)])
 
 
-@pytest.mark.filterwarnings("ignore:Leave-one-out is too hopeful")
 def test_every_kind_of_model_has_leave_one_out(fit, panel):
     choices = support.choices(panel.sample(frac=1, random_state=0))
     table = eb.compare({"pooled": eb.MultinomialLogit("x + price", choices).fit(seed=1), "by unit": fit})

@@ -181,3 +181,11 @@ def test_the_outside_alternative_has_one_constant_and_no_level(filler):
 def test_the_outside_constant_is_left_out_where_the_formula_spans_it():
     frame = FRAME.join(pd.get_dummies(FRAME["brand"]))
     assert model("a + b + c + price", frame, outside="d").terms == ["a", "b", "c", "price"]
+
+
+@pytest.mark.parametrize(
+    "text", ["x > 0 & logit", "logit | x > 0", "~x > 0", "0 < x < 1", "x > 0 and logit", "!(x > 0)"]
+)
+def test_comparisons_that_python_would_join_otherwise_than_r_need_brackets(text):
+    with pytest.raises(eb.ModelError, match="in brackets of its own"):
+        eb.Regression(f"y ~ I({text})", support.outcomes())

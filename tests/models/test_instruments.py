@@ -92,3 +92,43 @@ def test_errors_that_are_nearly_one_do_not_pull_towards_least_squares():
         eb.IV("y ~ [w ~ a]", frame).fit(seed=1).posterior["coef"],
     )
     assert ours.sel(term="y~w").median() == pytest.approx(coef[1], abs=0.3 * errors[1])
+
+
+@pytest.mark.filterwarnings("ignore:The instruments are weak")
+def test_many_weak_instruments_do_not_pull_towards_least_squares():
+    rng, names = np.random.default_rng(0), [f"z{k}" for k in range(60)]
+    z, shock = rng.normal(size=(4000, 60)), rng.normal(size=4000)
+    w = z.sum(axis=1) * np.sqrt(4 / 4000) + shock
+    frame = pd.DataFrame(z, columns=names).assign(w=w, y=w + 0.9 * shock + 0.4 * rng.normal(size=4000))
+    effect = eb.IV(f"y ~ [w ~ {' + '.join(names)}]", frame).fit(seed=1).posterior["coef"].sel(term="y~w")
+    assert effect.quantile(0.025) < 1 < effect.quantile(0.975) < two_stage(frame, "y", ["w"], names)[0][1]
+
+
+@pytest.mark.filterwarnings("ignore:The instruments are weak", "ignore::econbayes.ConvergenceWarning")
+def test_long_tails_put_the_median_first():
+    weak, strong = (eb.IV("one ~ x + [w ~ a]", own).fit(seed=1, draws=4000) for own in (data(400, 0.2), FRAME))
+    summary, draws = weak.summary(), weak.posterior["coef"].sel(term="one~w")
+    assert (summary.columns[0], strong.summary().columns[0], eb.margins(weak).columns[0]) == (
+        "median",
+        "mean",
+        "median",
+    )
+    assert summary.loc["coef[one~w]", "median"] == draws.median()
+    assert "go by the medians" in repr(summary).replace("\n", " ")
+    cells = eb.table([weak, strong], digits=2).frame.loc["w"].tolist()
+    assert cells == [f"{draws.median():.2f}†", f"{strong.summary().loc['coef[one~w]', 'mean']:.2f}"]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: eb.IV("one ~ x + [w ~ a + b]", FRAME),
+        lambda: eb.SUR(["one ~ x + w", "w ~ x + a + b"], FRAME),
+        lambda: eb.SUR(["one ~ x + w + I(w**2)", "w ~ x + a + b"], FRAME),
+    ],
+)
+def test_replicas_of_a_recursive_system_draw_their_endogenous_terms(build):
+    fit = build().fit(seed=1)
+    replicas = fit.posterior_predictive(draws=50, seed=1).transpose(..., "outcome").values.reshape(-1, 2)
+    np.testing.assert_allclose(np.cov(replicas.T), FRAME[["one", "w"]].cov(), rtol=0.04)
+    assert len(eb.plot.predictive_check(fit).axes) == 2

@@ -215,6 +215,8 @@ OTHERS = {
     "SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior=COEF | COV),
     "IV": lambda: eb.IV("y ~ [w ~ x + z]", ROWS, prior=COEF | COV),
     "default IV with two endogenous terms": lambda: eb.IV("y ~ [w + top ~ x + age]", ROWS),
+    "IV that learns its instruments' scale": lambda: eb.IV("y ~ [w ~ x + z + age + top]", ROWS),
+    "IV that learns it for two terms": lambda: eb.IV("y ~ [w + top ~ x + z + age + I(x**2) + x:z]", ROWS),
     "probit": lambda: eb.Probit("yes ~ x", ROWS, prior=COEF),
     "default logit": lambda: eb.Logit("yes ~ x + z", ROWS),
     "poisson": lambda: eb.Poisson("count ~ x", ROWS, "log(top)", prior=COEF),

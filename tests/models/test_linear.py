@@ -250,3 +250,10 @@ def test_a_matrix_with_labels_goes_by_them(panel):
 def test_a_system_that_transforms_an_outcome_is_not_simulated_with_the_real_one(panel):
     with pytest.raises(eb.ModelError, match=r"'I\(x \*\* 2\)' transforms"):
         eb.SUR(["x ~ income", "price ~ x + I(x**2)"], panel).simulate(seed=1)
+
+
+def test_the_default_interval_of_sigma_allows_for_the_terms():
+    frame = support.table(200).assign(g=np.arange(200) // 2)
+    squares = ((frame["y"] - frame.groupby("g")["y"].transform("mean")) ** 2).sum()
+    sigma = eb.Regression("y ~ C(g)", frame).fit(seed=1).summary().loc["sigma", ["lower", "upper"]]
+    np.testing.assert_allclose(sigma, np.sqrt(squares / stats.chi2.ppf([0.975, 0.025], 100)))

@@ -98,3 +98,23 @@ def test_a_pooled_model_with_a_price_by_level_fits_a_phone(browser, panel, tmp_p
         "Emulation.setDeviceMetricsOverride", {"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": True}
     )
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.parametrize("by_level", [False, True])
+def test_a_price_follows_its_product(browser, tmp_path, by_level):
+    fit, products = support.conditional_fit(by_level), pd.DataFrame({"brand": ["a", "c"], "price": [1.5, np.nan]})
+    open_report(browser, fit, tmp_path, products=products)
+    assert not field(browser, 1, "price").is_enabled()
+    assert_shows(browser, eb.Market(fit, products, draws=DRAWS).shares())
+    Select(field(browser, 1, "brand")).select_by_visible_text("b")
+    assert [field(browser, 1, "price").get_attribute(name) for name in ("min", "max")] == ["4", "5"]
+    assert_shows(browser, eb.Market(fit, products.assign(brand=["a", "b"], price=[1.5, 4]), draws=DRAWS).shares())
+
+
+def test_one_list_sets_dummies_that_exclude_each_other(browser, panel, tmp_path):
+    frame = panel.join(pd.get_dummies(panel["brand"], prefix="make", dtype=int))
+    fit = eb.MultinomialLogit("make_b + make_c + make_d + price", support.choices(frame)).fit(seed=1)
+    products = pd.DataFrame({"make": ["make_b", "(other)"], "price": 2.0})
+    open_report(browser, fit, tmp_path, products=products)
+    Select(field(browser, 0, "make")).select_by_visible_text("make_d")
+    assert_shows(browser, eb.Market(fit, products.assign(make=["make_d", "(other)"]), draws=DRAWS).shares())
