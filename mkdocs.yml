@@ -27,4 +27,4 @@ nav:
   - Models: [models.md, choice-models.md, regressions.md, discrete.md, mixtures.md, toolkit.md, priors.md]
   - Data and fits: [data.md, surveys.md, fitting.md, saved-fits.md, command-line.md]
   - Results: [estimates.md, effects.md, markets.md, plots.md, reports.md]
-  - The project: [performance.md, architecture.md, reference.md]
+  - The project: [calibration.md, performance.md, architecture.md, reference.md]

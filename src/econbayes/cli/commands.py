@@ -268,6 +268,7 @@ def multinomial_probit(
     *,
     reading: ChoiceOptions = _LONG,
     base: str | None = None,
+    clustered: bool = True,
     sampling: Sampling = DEFAULTS,
 ) -> int:
     """A probit for choices, with correlated errors.
@@ -276,8 +277,11 @@ def multinomial_probit(
         data: The choices, or their design.
         formula: The terms, such as "mode + cost".
         base: The alternative that the others are compared with.
+        clustered: Where units repeat, the intervals allow for tastes that differ between them.
     """
-    return fit_and_show(lambda: eb.MultinomialProbit(formula, reading.read_answers(data), base), sampling)
+    return fit_and_show(
+        lambda: eb.MultinomialProbit(formula, reading.read_answers(data), base, clustered=clustered), sampling
+    )
 
 
 @app.command
