@@ -32,7 +32,8 @@ def mean(values, keep=True):
 
 def test_part_worths_have_every_level_on_each_scale(study):
     brands, prices, none = by_hand(study)
-    raw, centred, scaled = (eb.part_worths(study, scale)["mean"] for scale in ("raw", "centred", "scaled"))
+    scales = "raw", "centred", "scaled"
+    raw, centred, scaled = (eb.part_worths(study, scale, population="sample")["mean"] for scale in scales)
     assert raw.index[[0, 3, -1]].tolist() == [("brand", "a"), ("price", "1"), ("(outside)", "d")]
     np.testing.assert_allclose(raw, mean(np.r_[brands, prices, none[None]]), atol=1e-12)
     gaps = np.r_[
@@ -46,7 +47,7 @@ def test_part_worths_have_every_level_on_each_scale(study):
 def test_importances_are_shares_within_each_unit_and_draw(study):
     brands, prices, _ = by_hand(study)
     share = np.ptp(brands, axis=0) / (np.ptp(brands, axis=0) + np.ptp(prices, axis=0))
-    table = eb.importances(study, by="half")["mean"]
+    table = eb.importances(study, by="half", population="sample")["mean"]
     assert table[1].tolist() == pytest.approx([own := mean(share, np.arange(250) % 2), 1 - own])
     np.testing.assert_allclose(eb.importances(study, units=True)["brand"], share.mean(axis=0))
 

@@ -28,9 +28,12 @@ def test_a_pooled_logits_score_is_that_of_refitting_without_each_unit():
 
 def test_a_number_that_only_tells_units_apart_earns_nothing():
     frame = support.design(units=60, tasks=40, alternatives=2)
-    taste, noise = np.random.default_rng(1).normal(size=(2, 60))
+    taste, *noise = np.random.default_rng(1).normal(size=(3, 60))
     frame = support.choose(frame, 2 * taste[frame["id"]] * (frame["brand"] == "b"))
-    choices = support.choices(frame.assign(z=(noise + 0.1 * taste)[frame["id"]], w=noise[::-1][frame["id"]]))
+    shares = frame[frame["brand"] == "b"].groupby("id")["chosen"].mean().to_numpy()
+    # Each has a correlation of about 0.1 with the units' shares, as chance gives 60 units, and 2,400 tasks would not.
+    z, w = (own - np.polyval(np.polyfit(shares, own, 1), shares) + 0.1 * stats.zscore(shares) for own in noise)
+    choices = support.choices(frame.assign(z=z[frame["id"]], w=w[frame["id"]]))
     fits = {own: eb.MultinomialLogit(own, choices).fit(seed=1) for own in ("brand", "brand + brand:w + brand:z")}
     table = eb.compare(fits)
     # Left out by tasks, each would count as one parameter.

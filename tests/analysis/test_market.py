@@ -9,7 +9,7 @@ import support
 
 PRODUCTS = pd.DataFrame({"x": [1.0, 0.0, -0.5], "price": [3.0, 2.0, 1.5]}, index=["ours", "theirs", "cheap"])
 SHELF = pd.DataFrame({"brand": ["a", "b"], "price": [2.0, 2.5]}, index=["A", "B"])
-ALL = {"draws": 10**6}
+ALL = {"draws": 10**6, "population": "sample"}
 
 
 def coef_of(fit):

@@ -201,7 +201,7 @@ EXACT = {"coef": priors.Normal(0.5, sd=0.7, conjugate=True)}
 VARIANCE = {"variance": priors.InverseGamma(2, 3)}
 COV = {"cov": WISHART["coef_cov"]}
 OTHERS = {
-    "exact regression": lambda: eb.Regression("y ~ x + z", ROWS),
+    "exact regression": lambda: eb.Regression("y ~ x + z", ROWS, prior=EXACT | VARIANCE),
     "independent priors": lambda: eb.Regression("y ~ x + z", ROWS, prior=COEF | VARIANCE),
     "estimated prior covariance": lambda: eb.Regression("y ~ x", ROWS, prior=WISHART | VARIANCE),
     "half-t prior covariance": lambda: eb.Regression("y ~ x", ROWS, prior={"coef_cov": priors.HalfT(3, 1)}),
@@ -215,8 +215,8 @@ OTHERS = {
     "SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior=COEF | COV),
     "IV": lambda: eb.IV("y ~ [w ~ x + z]", ROWS, prior=COEF | COV),
     "default IV with two endogenous terms": lambda: eb.IV("y ~ [w + top ~ x + age]", ROWS),
-    "IV that learns its instruments' scale": lambda: eb.IV("y ~ [w ~ x + z + age + top]", ROWS),
-    "IV that learns it for two terms": lambda: eb.IV("y ~ [w + top ~ x + z + age + I(x**2) + x:z]", ROWS),
+    "IV that learns its instruments' scale": lambda: eb.IV("y ~ [w ~ x + z + age + count]", ROWS),
+    "IV that learns it for two terms": lambda: eb.IV("y ~ [w + count ~ x + z + age + I(x**2) + x:z]", ROWS),
     "probit": lambda: eb.Probit("yes ~ x", ROWS, prior=COEF),
     "default logit": lambda: eb.Logit("yes ~ x + z", ROWS),
     "poisson": lambda: eb.Poisson("count ~ x", ROWS, "log(top)", prior=COEF),
@@ -265,7 +265,9 @@ def other_statistics(parameters):
 @pytest.mark.filterwarnings("ignore::econbayes.DataWarning")
 @pytest.mark.parametrize("replications", SIZES)
 @pytest.mark.parametrize("case", OTHERS)
-def test_every_other_sampler_keeps_the_joint_distribution(case, replications):
+def test_every_other_sampler_keeps_the_joint_distribution(case, replications, monkeypatch):
+    monkeypatch.setattr("econbayes.models.mode_search._MOST_ROUNDS", 0)  # the harness places the chain itself
+    monkeypatch.setattr("econbayes.models.mode_search._STEPS", (1, 1))
     table = joint_test(OTHERS[case](), {"sweep": run_sweeps}, replications, seed=1, statistics=other_statistics)[
         "sweep"
     ]

@@ -247,9 +247,11 @@ def test_a_matrix_with_labels_goes_by_them(panel):
         build(cov.rename(index={"Intercept": "Intercpt"}))
 
 
-def test_a_system_that_transforms_an_outcome_is_not_simulated_with_the_real_one(panel):
-    with pytest.raises(eb.ModelError, match=r"'I\(x \*\* 2\)' transforms"):
-        eb.SUR(["x ~ income", "price ~ x + I(x**2)"], panel).simulate(seed=1)
+def test_a_system_that_transforms_an_outcome_is_simulated_with_the_new_one(panel):
+    model = eb.SUR(["x ~ 1", "price ~ 0 + I(x**2)"], panel)
+    data = model.simulate({"coef": [5, 2], "cov": np.diag([1, 1e-8])}, seed=1).data
+    assert data["x"].mean() == pytest.approx(5, abs=0.1)
+    np.testing.assert_allclose(data["price"], 2 * data["x"] ** 2, atol=1e-3)
 
 
 def test_the_default_interval_of_sigma_allows_for_the_terms():

@@ -65,14 +65,15 @@ def test_editing_products_gives_the_markets_shares(browser, awkward_fit, tmp_pat
     assert_shows(browser, shares().loc["all"])
     type_in(browser, 0, "price", "1.37")
     Select(field(browser, 1, "size")).select_by_visible_text("yes")
-    products.loc[0, "price"], products.loc[1, "size"] = 1.37, 1
+    type_in(browser, 1, "x", "0.4")
+    products.loc[0, "price"], products.loc[1, ["size", "x"]] = 1.37, [1, 0.4]
     assert_shows(browser, shares().loc["all"])
 
     browser.find_element("id", "add").click()
     (brand := Select(field(browser, 2, "brand"))).select_by_index(1)
     browser.find_element("id", "outside").click()
     Select(browser.find_element("id", "segment")).select_by_visible_text("<b>north")
-    products.loc[2] = [brand.first_selected_option.text, 3.0, -1, 1]
+    products.loc[2] = [brand.first_selected_option.text, 3.0, 0.4, 1]
     assert products.loc[2, "brand"].startswith("</script>")
     assert_shows(browser, shares(outside=False).loc["<b>north"])
     assert browser.title == "Ours"

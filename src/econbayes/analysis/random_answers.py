@@ -10,7 +10,7 @@ Random answerers were in the fit, and have drawn its population towards zero, wh
 EM take them out again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -128,7 +128,9 @@ def chances_of_random(fit: Fit, model: HierarchicalLogit, counted: Flags) -> Flo
         return np.asarray(np.minimum(values.mean(axis=0) - values.var(axis=0, ddof=1) / 2 - at_fit, 0))
 
     offsets = [corrections(panel) for panel in panels]
-    careful = _without_random(panels, fitted, np.concatenate(offsets), rng)
+    as_fitted = panels if counted.all() else _panels(model, np.ones_like(counted), some, fitted, common)
+    units = _joined(panel.posteriors(fitted, 1 if counted.all() else 9) for panel in as_fitted)
+    careful = _without_random(panels, fitted, units, np.concatenate(offsets), rng)
     if len(some) < n_units:
         everyone = _panels(model, counted, np.arange(n_units), fitted, common)
         evidence = [corrections(panel) + panel.sampled_evidence(careful, rng) for panel in everyone]
@@ -164,16 +166,22 @@ def _panels(
         yield Panel(model, matrix, is_real, is_chosen[at], starts, regressors, common, regressors @ population.effects)
 
 
-def _without_random(panels: list[Panel], fitted: Population, offsets: Floats, rng: np.random.Generator) -> Population:
+def _joined(parts: Iterable[Posteriors]) -> Posteriors:
+    return Posteriors(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _without_random(
+    panels: list[Panel], fitted: Population, as_fitted: Posteriors, offsets: Floats, rng: np.random.Generator
+) -> Population:
     """The population of careful units.
 
     A step of EM would move the fitted population even if all were careful, since it has no prior and its moments are
-    approximate. That drift is taken out of every step.
+    approximate. That drift, on all the tasks that the fit saw, is taken out of every step.
     """
     regressors = np.vstack([panel.regressors for panel in panels])
 
     def expect(population: Population) -> Posteriors:
-        return Posteriors(*map(np.concatenate, zip(*(own.posteriors(population, 1) for own in panels), strict=True)))
+        return _joined(own.posteriors(population, 1) for own in panels)
 
     def maximise(units: Posteriors, weights: Floats) -> Population:
         roots = np.sqrt(weights / weights.sum())[:, None]
@@ -183,7 +191,7 @@ def _without_random(panels: list[Panel], fitted: Population, offsets: Floats, rn
 
     sampled = np.concatenate([panel.sampled_evidence(fitted, rng) for panel in panels])
     units, population = expect(fitted), fitted
-    offsets, drifted = offsets + sampled - units.evidence, maximise(units, np.ones(len(regressors)))
+    offsets, drifted = offsets + sampled - units.evidence, maximise(as_fitted, np.ones(len(regressors)))
     back = np.linalg.cholesky(fitted.cov) @ np.linalg.inv(np.linalg.cholesky(drifted.cov))
     for _ in range(_EM_STEPS):
         effects, cov = maximise(units, 1 - _chances(units.evidence + offsets) + 1e-9)

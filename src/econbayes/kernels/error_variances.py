@@ -70,16 +70,17 @@ def _slice_step(
     ends[0] = start - width * draw_uniform(stream)
     ends[1], leftward = ends[0] + width, int(_MOST_WIDTHS * draw_uniform(stream))
     for side in range(2):
-        for _ in range(_MOST_WIDTHS - 1 - leftward if side else leftward):
+        for _ in range(leftward + side * (_MOST_WIDTHS - 1 - 2 * leftward)):
             point[k] = ends[side]
             if not _log_density(holder, population, variances, point) > level:
                 break
-            ends[side] += width if side else -width
+            ends[side] += (2 * side - 1) * width
     while ends[1] - ends[0] > 1e-12:
         point[k] = ends[0] + (ends[1] - ends[0]) * draw_uniform(stream)
-        if (own := _log_density(holder, population, variances, point)) > level:
+        own = _log_density(holder, population, variances, point)
+        if own > level:
             return own
-        ends[1 if point[k] > start else 0] = point[k]
+        ends[int(point[k] > start)] = point[k]
     point[k] = start
     return density
 

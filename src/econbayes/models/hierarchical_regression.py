@@ -203,7 +203,7 @@ class HierarchicalRegression(UnitRegressions):
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
         own = {name: parameters[name] for name in self._errors.dims}
-        return super().label_parameters(parameters).assign(own, unit_sigma=("unit", parameters["unit_sigma"]))
+        return super().label_parameters(parameters).assign(own).assign(unit_sigma=("unit", parameters["unit_sigma"]))
 
     def _mean_and_sd(self, parameters: Arrays) -> tuple[Floats, Floats]:
         return (self._matrix * parameters["unit_coef"][self._unit_of_row]).sum(axis=1), parameters["unit_sigma"][
