@@ -100,12 +100,25 @@ def test_a_damaged_draw_is_noticed(original, path):
 
 def test_an_edited_formula_runs_no_code(path, tmp_path):
     with h5py.File(path, "r+") as file:
+        del file.attrs["econbayes_checksum"]
+        file.attrs["econbayes_format"] = 1
         file.attrs["econbayes"] = file.attrs["econbayes"].replace(
             "brand + ", f"I(__import__('os').mkdir('{tmp_path}/ran')) + "
         )
     with pytest.raises(eb.ModelError, match="not allowed"):
         eb.load(path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("ids", ["{}", "person {:03}"], ids=["numbers", "text"])
+def test_a_zeroed_id_fails_the_checksum(ids, tmp_path):
+    frame = support.panel(units=30).assign(id=lambda own: own["id"] + 7_000_001)
+    support.fit(frame if ids == "{}" else frame.assign(id=frame["id"].map(ids.format))).save(path := tmp_path / "f.nc")
+    wanted = np.int64([7_000_002, 7_000_003]).tobytes() if ids == "{}" else ids.format(7_000_002).encode()
+    assert wanted in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(wanted, bytes(len(wanted))))
+    with pytest.raises(eb.DataError, match="is damaged"):
+        eb.load(path)
 
 
 def test_a_later_format_asks_for_an_upgrade(path):

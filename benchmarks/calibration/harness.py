@@ -76,7 +76,7 @@ def tabulate(replicas):
         covered = ((lower <= truth) & (truth <= upper)).mean(axis=1)
         nominal = np.sqrt(0.95 * 0.05 / truth.size)  # where all cover, their spread says nothing
         error = max(covered.std(ddof=1) / np.sqrt(len(covered)), nominal)
-        bias = (estimate - truth).mean(axis=0) / np.maximum(np.median(upper - lower, axis=0) / 3.92, 1e-300)
+        bias = (estimate - truth).mean(axis=0) / np.maximum(np.mean(upper - lower, axis=0) / 3.92, 1e-300)
         holds = BAND[0] - ERRORS * error <= covered.mean() <= BAND[1] + ERRORS * error
         rows[kind] = len(covered), bias[np.abs(bias).argmax()], covered.mean(), error, holds
     return pd.DataFrame.from_dict(rows, orient="index", columns=["samples", "bias", "coverage", "error", "holds"])

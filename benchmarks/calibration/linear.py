@@ -62,7 +62,7 @@ def tobit_few_rows(rng):
     return tobit(rng, 50, 11, far=True)
 
 
-@study("Tobit", "300 rows, nine tenths censored, 12 terms", 80)
+@study("Tobit", "300 rows, nine tenths censored, 12 terms", 80, quick=25)
 def tobit_mostly_censored(rng):
     return tobit(rng, 300, 14.7, controls=8)
 

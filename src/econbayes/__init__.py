@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from econbayes.analysis.answer_quality import respondent_fit
     from econbayes.analysis.approximation import normal_approximation
     from econbayes.analysis.comparison import compare
-    from econbayes.analysis.conjoint import importances, part_worths
+    from econbayes.analysis.conjoint import importances, item_scores, part_worths
     from econbayes.analysis.decisions import estimate, interval, probability
     from econbayes.analysis.design_check import check_design
     from econbayes.analysis.effects import margins
@@ -94,6 +94,7 @@ __all__ = [
     "importances",
     "inertia",
     "interval",
+    "item_scores",
     "load",
     "marginal_likelihood",
     "margins",
@@ -142,6 +143,7 @@ _HOMES = {
     "estimate": "analysis.decisions",
     "holdout": "analysis.validation",
     "importances": "analysis.conjoint",
+    "item_scores": "analysis.conjoint",
     "inertia": "analysis.inertia",
     "interval": "analysis.decisions",
     "load": "loading",

@@ -1,6 +1,8 @@
 """The exceptions and warnings. Every message names its cause and says what to do."""
 
 import difflib
+import errno
+import os
 import sys
 import warnings
 from collections.abc import Iterable
@@ -76,6 +78,8 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 
 def unreadable(path: Path, error: Exception) -> DataError:
     cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
+    if any(words in str(error) for words in (os.strerror(errno.ENOSPC), "No usable temporary", "temp_directory_size")):
+        return DataError(f"The temporary folder is too full to read {path.name}. Make room, or set TMPDIR.")
     return DataError(f"{path.name} could not be read as a table: {cause}")
 
 

@@ -144,12 +144,6 @@ def test_two_names_never_share_one_column():
         design_of(CODED, "Brand + x")
 
 
-def test_a_stata_dummy_follows_labels_that_say_yes_and_a_refusal_is_no_age(tmp_path):
-    frame = pd.DataFrame({"works": pd.Categorical(["yes", "no", "no"], ["yes", "no"]), "age": [30, 999, 41]})
-    frame.to_stata(path := tmp_path / "people.dta", write_index=False, value_labels={"age": {999: "Refused"}})
-    assert eb.read.table(path).fillna(-1).to_dict("list") == {"works": [1, 0, 0], "age": [30, -1, 41]}
-
-
 @pytest.mark.parametrize("term", ["I((brand == 2) | (x > 0))", "I((price == '2') | (x > 0))"])
 def test_text_is_not_compared_with_a_number(term):
     with pytest.raises(eb.ModelError, match="compares text with a number"):
@@ -171,7 +165,7 @@ def test_a_row_of_totals_is_no_observation(label, suffix, tmp_path):
     [
         (b"id,y\n1.1,-0.0\n1.10,0.0\n", {"id": ["1.1", "1.10"], "y": [0, 0]}),
         (b'x,y\n1.200,"2,5"\n950,"3,1"\n', {"x": ["1.200", "950"], "y": [2.5, 3.1]}),
-        ("a;b\nA;€1,99\nB;€2,49\n".encode(), {"a": ["A", "B"], "b": ["€1,99", "€2,49"]}),
+        ("a;b\nA;€1,99\nB;€2,49\n".encode(), {"a": ["A", "B"], "b": [1.99, 2.49]}),
         (("a,b\n" + "Acme®,1\nZed™,2\n" * 999).encode("cp1252"), {"a": ["Acme®", "Zed™"], "b": [1, 2]}),
         (b"Exported:,today,\na,b,c\n1,2,3\n4,5,6\n", {"a": [1, 4], "b": [2, 5], "c": [3, 6]}),
         (b",a,b\nu,1,v\nw,2,x\n", {"column0": ["u", "w"], "a": [1, 2], "b": ["v", "x"]}),

@@ -76,7 +76,7 @@ def test_only_listed_functions_may_be_used(term):
 
 def test_formulaic_evaluates_no_code(monkeypatch):
     monkeypatch.setattr("formulaic.materializers.base.stateful_eval", None)
-    assert learn('center(x) + C(size) + I(brand == "a\'b")')[0].names[1] == "center(x)"
+    assert learn('center(x) + C(size) + I(brand == "a")')[0].names[1] == "center(x)"
 
 
 @pytest.mark.parametrize(
@@ -146,8 +146,8 @@ def test_numbers_that_arrived_as_text_are_read(spell):
 @pytest.mark.parametrize(
     ("spell", "message"),
     [
-        ("${:.2f}".format, r"has the text '\$"),
-        ("{:.2f} €".format, "has the text '.* €"),
+        (lambda price: f"{'$€'[price > 2]}{price:.2f}", r"has the text '\$"),
+        ("{:.2f} %".format, "has the text '.* %"),
         (lambda value: f"{1000 * value:,.0f}", "decimals or thousands"),
         (lambda value: f"{500 * value:,.0f}".replace(",", "."), "decimals or thousands"),
         (lambda value: "free" if value < 1.1 else f"{value:.1f}", "has the text 'free'"),

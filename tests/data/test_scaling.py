@@ -56,7 +56,9 @@ def test_the_default_prior_ignores_units_origins_and_base_levels(formula, scale,
         np.testing.assert_allclose(ours, plain, atol=1e-5 * np.abs(plain).max())
 
 
-@pytest.mark.parametrize("contrast", ["sum", "helmert", "poly", "treatment('medium')"])
+@pytest.mark.parametrize(
+    "contrast", ["sum", "helmert", "poly, levels=['large', 'medium', 'small']", "treatment('medium')"]
+)
 def test_the_default_prior_ignores_contrasts(contrast):
     coded = prior_covariances(f"C(size, contr.{contrast}) * price", FRAME, None)
     np.testing.assert_allclose(coded, prior_covariances("size * price", FRAME, None), atol=1e-9)

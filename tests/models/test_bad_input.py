@@ -95,8 +95,8 @@ def test_a_price_in_text_is_the_number_or_an_error_and_never_dummies(build):
     text = FRAME["price"].map("{:.2f}".format)
     commas = FRAME.assign(price=text.str.replace(".", ",")).rename(columns=str.upper)
     np.testing.assert_array_equal(coefficients(build, commas), coefficients(build, FRAME))
-    with pytest.raises(eb.DataError, match=r"'price' is used as numbers, but has the text '\$"):
-        build("x + price", FRAME.assign(price="$" + text))
+    with pytest.raises(eb.DataError, match=r"'price' is used as numbers, but has the text '~"):
+        build("x + price", FRAME.assign(price="~" + text))
 
 
 @every_model

@@ -132,3 +132,18 @@ def test_replicas_of_a_recursive_system_draw_their_endogenous_terms(build):
     replicas = fit.posterior_predictive(draws=50, seed=1).transpose(..., "outcome").values.reshape(-1, 2)
     np.testing.assert_allclose(np.cov(replicas.T), FRAME[["one", "w"]].cov(), rtol=0.04)
     assert len(eb.plot.predictive_check(fit).axes) == 2
+
+
+def test_endogenous_terms_that_an_identity_ties_are_fitted(tmp_path):
+    rng = np.random.default_rng(0)
+    near, age, ability, noise = rng.normal(size=(4, 2000))
+    frame = pd.DataFrame({"near": near, "age": 30 + 3 * age, "school": 12 + near + ability})
+    frame["exper"] = frame["age"] - frame["school"] - 6
+    frame["y"] = 0.5 * frame["school"] + 0.2 * frame["exper"] + ability + noise
+    fit = eb.IV("y ~ [school + exper ~ near + age]", frame).fit(seed=1)
+    support.assert_recovers(fit.posterior["coef"].sel(term=["y~school", "y~exper"]), [0.5, 0.2])
+    assert fit.model.strength == pytest.approx(eb.IV("y ~ age + [school ~ near]", frame).strength)
+    fit.save(tmp_path / "fit.nc")
+    replica = eb.load(tmp_path / "fit.nc").model.simulate(fit.posterior.isel(chain=0, draw=0), seed=1).data
+    np.testing.assert_allclose(replica["exper"], replica["age"] - replica["school"] - 6, atol=1e-8)
+    assert replica["y"].std() == pytest.approx(frame["y"].std(), rel=0.1)

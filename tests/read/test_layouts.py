@@ -260,3 +260,81 @@ def test_best_and_worst_go_by_their_names():
 def test_a_design_is_read_without_answers():
     check = eb.check_design(".", eb.read.design(PLAN, levels=LEVELS, none=True))
     assert (check.rank, check.levels["shown"].sum()) == (5, 2 * len(PLAN))
+
+
+def test_the_version_goes_by_its_name_and_is_checked_where_it_has_none():
+    answers = ANSWERS.rename(columns={"version": "sys_CBCVersion_CBC"})
+    answers.insert(1, "Gender", [1] * 6 + [2] * 6)
+    choices = eb.read.design(PLAN, answers, tasks="Q", levels=LEVELS)
+    np.testing.assert_array_equal(differences(choices), expected(as_long()))
+    many = pd.concat([PLAN.assign(version=PLAN["version"] + 2 * k) for k in range(5)])
+    with pytest.raises(eb.DataError, match="2 values, and the design has 10 versions.*version="):
+        eb.read.design(many, answers.rename(columns={"sys_CBCVersion_CBC": "block"}), tasks="Q")
+
+
+def test_running_tasks_answers_without_ids_and_no_answers_to_the_fixed_tasks():
+    plan = pd.concat([PLAN, PLAN.query("version == 1 and task == 1").assign(version=0)])
+    plan.insert(1, "Task", np.arange(len(plan)) // 3 + 1)
+    choices = eb.read.design(plan.rename(columns={"task": "Question"}), ANSWERS.drop(columns="id"), levels=LEVELS)
+    np.testing.assert_array_equal(differences(choices), expected(as_long()))
+    plan, answers = PLAN.query("version == 1"), ANSWERS.query("version == 1")
+    choices = eb.read.design(plan, answers.drop(columns=["id", "version"]), levels=LEVELS)
+    np.testing.assert_array_equal(differences(choices), expected(as_long(plan, answers)))
+
+
+def test_a_long_tables_last_concept_of_zeros_is_none():
+    rows = as_long()
+    rows = pd.concat([rows, rows.query("concept == 1").assign(concept=4, brand=0, price=0)])
+    rows = rows.assign(chosen=rows["answer"] == rows["concept"])
+    for choices in (
+        eb.read.long(rows, **ROLES, chosen="chosen", levels=LEVELS),
+        eb.read.numbered(rows.drop(columns="chosen"), **ROLES, answer="answer", levels=LEVELS),
+    ):
+        np.testing.assert_array_equal(differences(choices), expected(as_long()))
+    with pytest.raises(eb.DataError, match="all zeros.*outside="):
+        eb.MultinomialLogit("brand + price", eb.ChoiceData(rows, **ROLES, chosen="chosen"))
+
+
+def test_one_slip_does_not_add_none_to_every_task():
+    answers = ANSWERS.replace(4, 1)
+    answers.loc[2, "Q5"] = 4
+    with pytest.raises(eb.DataError, match="answer 4 in unit '102', task '5' is one past.*none=True"):
+        eb.read.design(PLAN, answers)
+    assert eb.read.design(PLAN, answers, none=True).outside == "none"
+
+
+def test_wide_tables_with_a_column_for_each_choice_or_with_no_attributes():
+    table = pd.DataFrame({"fare_1": [1, 2], "fare_2": [3, 4], "best_1": [0, 1], "best_2": [1, 0]})
+    assert eb.read.wide(table, chosen="best").frame[["fare", "chosen"]].values.tolist() == [
+        [1, 0],
+        [3, 1],
+        [2, 1],
+        [4, 0],
+    ]
+    with pytest.raises(eb.DataError, match="data row 2"):
+        eb.read.wide(table.assign(best_2=1), chosen="best")
+    people = pd.DataFrame({"mode": ["bus", "car", "air"] * 4, "income": np.sin(range(12))})
+    assert len(eb.MultinomialLogit("alternative + alternative:income", eb.read.wide(people, chosen="mode")).terms) == 4
+
+
+def test_best_only_and_a_best_worst_design_without_answers():
+    plan = pd.DataFrame([[1, 1, 1, 2, 3], [1, 2, 2, 3, 4]])
+    for names in ["Q1", "Q2"], ["best1", "best2"]:
+        answers = pd.DataFrame([[7, 1, 3, 1]], columns=["id", "version", *names])
+        assert eb.read.best_worst(plan, answers, coded="position").frame.query("chosen == 1")["item"].tolist() == [3, 2]
+    assert eb.check_design("item", eb.read.best_worst(plan)).levels["shown"].tolist() == [1, 2, 2, 1]
+
+
+def test_best_and_worst_concepts():
+    best = ANSWERS.replace(4, 1)
+    worst = (best.iloc[:, 2:] % 3 + 1).add_prefix("worst")
+    choices = eb.read.design(PLAN, best.join(worst), worst="worst", levels=LEVELS)
+    utility = (-0.1 * np.take([0, 10, 15, 30], as_long()["price"])).reshape(-1, 3)
+    first, last = (
+        np.take_along_axis(utility, own.to_numpy().reshape(-1, 1) - 1, 1)[:, 0] for own in (best.iloc[:, 2:], worst)
+    )
+    chances = (
+        np.exp(first) / np.exp(utility).sum(axis=1) * np.exp(-last) / (np.exp(-utility).sum(axis=1) - np.exp(-first))
+    )
+    model = eb.MultinomialLogit("linear(price)", choices)
+    assert model.log_likelihood({"coef": np.array([-0.1])}) == pytest.approx(np.log(chances).sum())

@@ -1,9 +1,10 @@
-"""Part-worths and importances: what each level and each attribute of a choice model is worth."""
+"""Part-worths, importances and item scores: what each level and each attribute of a choice model is worth."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from econbayes.analysis.fits import choice_model_of
 from econbayes.analysis.respondents import ByUnit, Respondents, Segments
@@ -109,6 +110,37 @@ def importances(
     levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
     respondents = Respondents(fit, segments, _DRAWS, "sample" if units else population, prob)
     return _tabulate(model, respondents, levels.importances, pd.Index(levels.names, name="attribute"), units)
+
+
+def item_scores(
+    fit: Fit,
+    *,
+    units: bool = False,
+    population: str = "whole",
+    by: ByUnit = None,
+    weights: ByUnit = None,
+    unit_data: Source | None = None,
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """The scores of a MaxDiff's items, which add up to 100 for each unit and so for their mean.
+
+    An item's is in proportion to its chance of being the best in a question whose other items are average:
+    exp(U) / (exp(U) + a − 1), for its centred utility U and a items a question. The arguments are as in `part_worths`.
+    """
+    levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
+    if not has_items(model):
+        raise ModelError('Item scores need a model of the alternatives alone, as the formula "item" gives.')
+
+    def scores(coef: Floats) -> Floats:
+        chances = special.expit(levels.centred @ coef - np.log(model.choices.task_sizes.max() - 1))
+        return np.asarray(100 * chances / chances.sum(axis=1, keepdims=True))
+
+    respondents = Respondents(fit, segments, _DRAWS, "sample" if units else population, prob)
+    return _tabulate(model, respondents, scores, levels.index.droplevel().rename("item"), units)
+
+
+def has_items(model: ChoiceModel) -> bool:
+    return [own.name for own in model.attributes] == [model.roles["alternative"]] and model.roles["outside"] is None
 
 
 def _tabulate(

@@ -46,7 +46,8 @@ def margins(
         fit: Of a model with one outcome, or of an `IV`. An ordered probit has an effect on each category's probability.
         of: Some columns; by default all on the right side.
         at: A mapping from columns to a value or a list, at which to hold them while the others stay as observed. Or a
-            table, for the effects at each of its rows.
+            table, for the effects at each of its rows. Or "mean" or "median", to hold every number there while
+            factors and 0/1 columns stay as observed.
         kind: For a Tobit: the effect on the "observed" outcome, on the outcome given that it is "uncensored", or on the
             "probability" that it is.
         parameters: Values of the parameters, such as an estimate, to use in place of the posterior's draws.
@@ -85,6 +86,12 @@ def margins(
 def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], Iterator[tuple[Any, Rows]]]:
     """The names of the index's levels, and for each key the rows to average over."""
     columns = list(dict.fromkeys(model.index_columns))
+    if isinstance(at, str) and at in ("mean", "means", "median"):
+        rows, factors = model.rows, {name for own in model.index_codings for name in own.categorical}
+        numbers = {name: as_numbers(rows.frame[name], rows.locate) for name in columns if name not in factors}
+        centre: Any = np.median if at == "median" else np.mean
+        held = {name: centre(own) for name, own in numbers.items() if not np.isin(own, [0, 1]).all()}
+        return [], iter([((), Rows(rows.frame.assign(**held), columns))])
     if at is None or isinstance(at, Mapping):
         if unknown := [name for name in at or {} if name not in columns]:
             raise ModelError(

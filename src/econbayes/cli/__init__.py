@@ -33,6 +33,10 @@ def _launch(
     decimal: Literal[".", ","] | None = None,
     dates: Literal["day-first", "month-first", "year-first"] | None = None,
     codes: Switch = False,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: str | None = None,
+    na: Annotated[list[str] | None, Parameter(negative="", allow_leading_hyphen=True, consume_multiple=False)] = None,
 ) -> int:
     """Bayesian econometrics.
 
@@ -40,14 +44,22 @@ def _launch(
         json: Print the result, or the error, as one JSON object.
         decimal: The files' decimal mark, where numbers such as 1,200 do not tell.
         dates: The order in the files' dates, such as 03/09/24.
-        codes: Read Stata's and SPSS's numbers, and not their value labels.
+        codes: Read labelled numbers as they are, and not their value labels.
+        encoding: Of the files' text, such as cp1251.
+        separator: One character, tab, or space.
+        header: The header's row, or 0 for none. In a workbook, also the table's range, such as B3:C63.
+        na: The values that are missing, such as NA,-99. Or those of one column, such as income=98,99.
     """
-    from econbayes.data.reading import Conventions, assuming
+    from econbayes.data.conventions import assuming
+    from econbayes.data.reading import conventions_of
 
     AS_JSON.set(json)
     command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
     _check_outputs(bound.arguments)
-    with assuming(Conventions(decimal, dates, codes)):
+    missing: dict[str, list[str]] = {}
+    for column, _, values in (text.rpartition("=") for text in na or []):
+        missing.setdefault(column, []).extend(filter(None, values.split(",")))
+    with assuming(conventions_of(decimal, dates, codes, encoding, separator, header, missing)):
         return int(command(*bound.args, **bound.kwargs) or 0)
 
 
@@ -64,12 +76,10 @@ def _paths(name: str, value: object) -> Iterator[tuple[str, Path]]:
 
 def _check_outputs(arguments: Mapping[str, object]) -> None:
     """An earlier output may be replaced, but not while it serves as an input."""
-    from econbayes.data.reading import file_and_sheet
+    from econbayes.data.reading import file_and_part
 
     files = [
-        (name, file_and_sheet(path.expanduser())[0].resolve())
-        for argument in arguments.items()
-        for name, path in _paths(*argument)
+        (name, file_and_part(path)[0].resolve()) for argument in arguments.items() for name, path in _paths(*argument)
     ]
     for name, file in files:
         if name in _OUTPUTS and sum(other == file for _, other in files) > 1:
@@ -110,6 +120,8 @@ def _main(arguments: Sequence[str] | None) -> int:
             print("Interrupted.", file=sys.stderr)
             with suppress(OSError):
                 sys.stdout.flush()
+            if sys.platform == "win32":  # where that signal exits with 3, our code for a run that has not converged
+                os._exit(128 + signal.SIGINT)
             # Dying by the signal tells a calling script to stop too, and does not wait for the compiler's thread.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)

@@ -14,7 +14,7 @@ from econbayes.cli.running import UsageError
 @Parameter(name="*", group="Data")
 @dataclass(frozen=True, kw_only=True)
 class ChoiceOptions:
-    layout: Literal["long", "numbered", "wide", "design", "cho", "best-worst"] | None = None
+    layout: Literal["long", "numbered", "wide", "design", "cho", "best-worst", "qualtrics"] | None = None
     """By default cho for such a file, design with --answers, numbered with --answer, and otherwise long."""
     unit: str | None = None
     """Who chose. Without it, every task is a unit of its own."""
@@ -47,13 +47,13 @@ class ChoiceOptions:
     version_column: str | None = None
     """Design, best-worst: the answers' column of versions."""
     tasks: str | None = None
-    """Design: the text that the names of the columns of answers share."""
+    """Design, Qualtrics: the text that the names of the columns of answers share."""
     coded: Literal["position", "item"] | None = None
     """Best-worst: what the answers are."""
     best: str | None = None
-    """Best-worst: the text that the names of those columns share."""
+    """Best-worst: the text that the names of those columns share. Qualtrics: the answer that marks the best."""
     worst: str | None = None
-    """Best-worst: likewise."""
+    """Best-worst, design: the text that the names of the columns of worst choices share."""
 
     def read(self, data: Path) -> "eb.ChoiceData":
         given = {name: value for name, value in asdict(self).items() if value is not None and name != "layout"}
@@ -86,6 +86,8 @@ class ChoiceOptions:
         return choices
 
     def read_answers(self, data: Path) -> "eb.ChoiceData":
+        if self.layout in ("design", "best-worst") and not self.answers:
+            raise UsageError("A fit needs the answers. Name their file with --answers.")
         if self.task and not (self.chosen or self.answer or self.answers):
             raise UsageError("A fit needs the choices. Name their column with --chosen.")
         return self.read(data)

@@ -36,15 +36,19 @@ class Respondents:
 _EVERYONE = Respondents()
 
 
-def summary(file: Path, /, *, prob: float = 0.95, units: Switch = False) -> int:
+def summary(file: Path, /, *, prob: float = 0.95, units: Switch = False, scores: Switch = False) -> int:
     """Print the verdict and the estimates of a saved fit.
 
     Args:
         file: What `fit --out` saved.
         prob: The probability that each interval holds.
         units: Print each unit's coefficients instead of the population's.
+        scores: Print a MaxDiff's item scores instead of its coefficients.
     """
-    show_fit(saved := eb.load(file), prob, units)
+    saved = eb.load(file)
+    if scores:
+        return _show(eb.item_scores(saved, units=units, prob=prob), saved)
+    show_fit(saved, prob, units)
     return exit_code(saved)
 
 
@@ -184,14 +188,15 @@ def margins(
     Args:
         file: What `fit --out` saved.
         columns: Whose effects; by default all.
-        at: Values at which to hold a column, such as age=30,50. It may be repeated.
+        at: Values at which to hold a column, such as age=30,50. It may be repeated. Or mean, or median.
         rows: Or a file of rows, for the effects at each.
         kind: For a Tobit, what the effects are on.
         prob: The probability that each interval holds.
     """
     if at and rows:
         raise UsageError("Give --at or --rows, and not both.")
-    saved, points = eb.load(file), {name: text.split(",") for name, text in as_mapping("at", at).items()}
+    centre = at[0] if at in (["mean"], ["median"]) else None
+    saved, points = eb.load(file), centre or {name: text.split(",") for name, text in as_mapping("at", at).items()}
     return _show(eb.margins(saved, columns or None, rows or points, kind=kind, prob=prob), saved)
 
 

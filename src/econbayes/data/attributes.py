@@ -13,6 +13,7 @@ from econbayes.data.choices import ChoiceData
 from econbayes.data.columns import MOST_VALUES, NOT_SHOWN, label_text, varies_within
 from econbayes.data.dummies import find_dummy_groups
 from econbayes.data.expressions import distinct_levels
+from econbayes.data.numerals import amounts
 from econbayes.data.tested_ranges import Divider, Shown, distinct_rows, divide, shown_with
 
 OTHER = "(other)"  # the level of the rows that have none of a group's dummies
@@ -44,7 +45,7 @@ class Attribute:
     @property
     def numbers(self) -> Floats | None:
         """The levels, if all are numbers, though they may be coded as a factor."""
-        numbers: Floats = pd.to_numeric(pd.Series(self.levels), errors="coerce").to_numpy(float)
+        numbers = amounts(self.levels)
         return numbers if np.isfinite(numbers).all() else None
 
     def belongs_to(self, product: Mapping[Any, Any]) -> bool:
@@ -145,10 +146,10 @@ class _Tested:
     def _amounts(self, name: str) -> Floats | None:
         """The levels as quantities, with −∞ for one that was not shown. The codes 1, 2, … of a factor are none."""
         levels = pd.Series(self._levels[name][1])
-        amounts: Floats = np.where(levels == NOT_SHOWN, -np.inf, pd.to_numeric(levels, errors="coerce"))
-        are_codes = np.isin(amounts, [-np.inf, *range(np.isfinite(amounts).sum() + 1)]).all()
-        is_factor = np.isnan(amounts).any() or name == self._alternative or (are_codes and not _is_price(name))
-        return amounts if self._is_number(name) or not is_factor else None
+        values: Floats = np.where(levels == NOT_SHOWN, -np.inf, amounts(levels))
+        are_codes = np.isin(values, [-np.inf, *range(np.isfinite(values).sum() + 1)]).all()
+        is_factor = np.isnan(values).any() or name == self._alternative or (are_codes and not _is_price(name))
+        return values if self._is_number(name) or not is_factor else None
 
     def _dividers(self, name: str) -> Iterator[Divider]:
         """The attributes that may decide what this one is shown at. Of two quantities, the coarser decides."""

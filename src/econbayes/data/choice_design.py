@@ -10,7 +10,7 @@ import pandas as pd
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.choices import ChoiceData
-from econbayes.data.coding import Block, Coding, find_missing, read_columns
+from econbayes.data.coding import Block, Coding, find_missing, read_columns, refuse_empty_cells
 from econbayes.data.columns import LAST_CHOICE, Locator
 from econbayes.data.formula import Formula
 from econbayes.data.history import History
@@ -79,6 +79,19 @@ def _typical_states(formula: Formula, choices: ChoiceData) -> Flags | bool:
     return is_state
 
 
+def _refuse_unnamed_none(columns: pd.DataFrame, choices: ChoiceData) -> None:
+    """Among level codes, a last row of zeros in every task is no product."""
+    is_blank = columns.eq(0).all(axis=1) if (columns.dtypes == "float64").all() else None
+    if is_blank is not None and np.array_equal(np.flatnonzero(is_blank) + 1, choices.task_starts + choices.task_sizes):
+        found = (np.unique(column[~is_blank]) for _, column in columns.items())
+        if any(len(own) > 1 and np.array_equal(own - 1, range(len(own))) for own in found):
+            raise DataError(
+                "The last alternative of every task is all zeros, among what look like level codes. If it stands for "
+                "choosing nothing, name it with outside=, or read the table with eb.read.long, which finds it and "
+                "makes the codes factors. Otherwise add the alternative's column to the formula."
+            )
+
+
 def centre_within_tasks(matrix: Floats, choices: ChoiceData) -> Floats:
     # Subtracting a row first makes a column that is constant within a task exactly zero.
     shifted = matrix - matrix[choices.task_starts][choices.task_of_row]
@@ -118,6 +131,8 @@ class ChoiceCoding:
             raise ModelError(f"The formula uses {choices.chosen!r}, which is the choice itself. Remove it.")
         is_state = _typical_states(formula, choices)
         columns, _ = _inside_columns(formula, choices, None, is_state)
+        if choices.outside is None:
+            _refuse_unnamed_none(columns, choices)
         constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
         # A characteristic of the chooser, as in `brand:income`, is inert unless there is an outside row of zeros.
         first = choices.task_starts[choices.task_of_row]
@@ -132,6 +147,7 @@ class ChoiceCoding:
             result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
         unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)
         if check and (names := [name for name, flag in zip(result.names, unvarying, strict=True) if flag]):
+            refuse_empty_cells(result.blocks, np.flatnonzero(unvarying).tolist())
             raise ModelError(
                 f"The terms {listing(names)} never differ between the alternatives of a task, so they cannot affect a "
                 "choice. Remove them, or let them act through an interaction or as covariates."

@@ -1,9 +1,10 @@
 """A formula tied to data: the levels and states that turn any later table into the same columns."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, Self
 
@@ -28,7 +29,8 @@ from econbayes.data.columns import (
 )
 from econbayes.data.expressions import MOST_COLUMNS, Expression
 from econbayes.data.formula import Formula
-from econbayes.errors import DataError, ModelError, listing
+from econbayes.data.numerals import amounts
+from econbayes.errors import DataError, ModelError, listing, suggestion
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ class Block:
     ingredients: frozenset[str] = frozenset()  # all its factors, and the columns that they read
     balance: Floats = field(default_factory=lambda: np.eye(1))  # recodes the columns to orthonormal contrasts
     is_main_effect: bool = False  # whether it reads just one column of the data
+    empty_cell: str = ""  # a combination of its levels that the data lack
+
+
+def refuse_empty_cells(blocks: Sequence[Block], faulty: Collection[int]) -> None:
+    """Where that is why some columns cannot be estimated."""
+    for block in blocks:
+        if block.empty_cell and set(block.columns) & set(faulty):
+            raise ModelError(
+                f"The term {block.term!r} needs every combination of its levels, but {block.empty_cell} never occurs. "
+                "Leave out the interaction, or join those columns into one factor."
+            )
 
 
 def term_keys(blocks: Sequence[Block], names: Sequence[str]) -> list[list[str]]:
@@ -63,6 +76,8 @@ def read_columns(
             columns[name] = as_labels(column)
             if not (known or only_wrapped or isinstance(column.dtype, pd.CategoricalDtype)):
                 _refuse_two_spellings(name, columns[name].categories)
+            if not (known or isinstance(column.dtype, pd.CategoricalDtype)):
+                _require_order(formula, name, columns[name].categories)
         else:
             columns[name] = as_numbers(column, locate)
     return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False)
@@ -77,6 +92,17 @@ def _refuse_two_spellings(name: str, levels: pd.Index) -> None:
         )
 
 
+def _require_order(formula: Formula, name: str, levels: pd.Index) -> None:
+    """Text has no order of its own, and a Parquet file loses a categorical's. A, B, C and L1, L2, L3 show theirs."""
+    shows_order = np.isfinite(amounts(levels)).all() or levels.str[:-1].nunique() == 1
+    for own in formula.expressions.values():
+        if own.category == name and own.needs_order and own.levels is None and not shows_order:
+            raise ModelError(
+                f"The term {own.text!r} goes by the levels' order, but column {name!r} is plain text. Add "
+                f"levels=[...] to the term, with {listing(levels)} from lowest to highest."
+            )
+
+
 def find_missing(columns: pd.DataFrame, locate: Locator, remedy: str | None) -> Flags:
     """The rows with a missing or infinite value. Given a `remedy`, any such row is an error that suggests it."""
     missing = np.zeros(len(columns), dtype=bool)
@@ -85,7 +111,8 @@ def find_missing(columns: pd.DataFrame, locate: Locator, remedy: str | None) -> 
         if remedy is not None and bad.any():
             raise DataError(
                 f"Column {name!r} is missing or infinite in {bad.sum():,} of {len(bad):,} rows, "
-                f"first in {locate(int(np.argmax(bad)))}. {remedy}"
+                f"first in {locate(int(np.argmax(bad)))}. {remedy} In a file, a bare NA and a code such as 99 "
+                "'refused' are missing too, unless na= says otherwise."
             )
         missing |= bad
     return missing
@@ -135,10 +162,14 @@ class Coding:
                 values = expression.evaluate(by_name, coding.state)
                 widths[text] = len(values) if isinstance(values, dict) else math.prod(np.shape(values)[1:])
         _refuse_too_wide(formula, widths, coding.levels)
+        coding._refuse_unheld_labels(columns)
         spec = coding._materialise(columns.iloc[:2], str).model_spec
         coding.names, coding.blocks = (
             [name for own in coding._structure(spec) for name in own.columns],
-            coding._find_blocks(spec, widths),
+            [
+                replace(own, empty_cell=coding._empty_cell(own.term, columns))
+                for own in coding._find_blocks(spec, widths)
+            ],
         )
         if twice := [name for name, count in Counter(coding.names).items() if count > 1]:
             raise ModelError(f"Two coefficients would be named {listing(twice)}. Rename the column.")
@@ -191,6 +222,21 @@ class Coding:
         except (FormulaicError, ValueError) as error:
             raise ModelError(f"The formula {self.formula.text!r} does not fit the data: {error}") from error
 
+    def _refuse_unheld_labels(self, columns: pd.DataFrame) -> None:
+        for own in self.formula.expressions.values():
+            for name, label in own.compared:
+                known = columns[name].cat.categories if name in self.categorical else None
+                if known is not None and label not in known:
+                    fault = f"The term {own.text!r} names {label!r}, which column {name!r} never holds."
+                    raise ModelError(f"{fault} {suggestion(label, known)}")
+
+    def _empty_cell(self, term: str, columns: pd.DataFrame) -> str:
+        factors = [own for own in self.formula.terms.get(term, []) if own in self.levels]
+        levels = {self.formula.expressions[own].columns[0]: self.levels[own] for own in factors}
+        seen = set(columns[list(levels)].drop_duplicates().itertuples(False, None)) if len(levels) > 1 else None
+        cell = seen and next((own for own in itertools.product(*levels.values()) if own not in seen), None)
+        return " with ".join(f"{name} {label_text(own)!r}" for name, own in zip(levels, cell or [], strict=False))
+
     def columns_by_inputs(self, columns: pd.DataFrame) -> dict[tuple[str, ...], list[int]]:
         """The design's columns, grouped by the data's columns that they read. Any complete row will serve."""
         groups: dict[tuple[str, ...], list[int]] = {}
@@ -215,9 +261,10 @@ class Coding:
                     text = part.factor.expr
                     ingredients |= {text, *self.formula.expressions[text].columns}
                     factors |= {text} if part.reduced or text not in self.levels else set()
-                    balances.append(
-                        _balance(spec.encoder_state[text][1]["contrasts"]) if part.reduced else np.eye(widths[text])
-                    )
+                    if part.reduced and text in self.levels:
+                        balances.append(_balance(spec.encoder_state[text][1]["contrasts"]))
+                    else:  # a spline with an intercept of its own loses a column too
+                        balances.append(np.eye(widths[text] - part.reduced))
                 # The first factor varies fastest.
                 balance = np.asarray(reduce(np.kron, reversed(balances)), dtype=float)
                 columns = list(range(start, start := start + len(balance)))
@@ -229,6 +276,9 @@ class Coding:
 
 def _levels_of(expression: Expression, column: "pd.Series[Any]") -> list[Any]:
     levels: list[Any] = [level for level in as_labels(column).categories.tolist() if level != NOT_SHOWN]
+    if isinstance(levels[0] if levels else None, str) and levels == sorted(levels):
+        numbers = amounts(levels)  # $9.99 comes before $10.99
+        levels = [levels[at] for at in np.argsort(numbers, kind="stable")] if np.isfinite(numbers).all() else levels
     if expression.category and expression.levels is not None:
         stated = expression.levels
         if not isinstance(stated, list | tuple) or sorted(positions_of(stated, levels)) != list(range(len(levels))):

@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from econbayes.arrays import Array, Floats, Integers
-from econbayes.data.numerals import DECIMAL_MARKS, NUMBER_LIKE, read_numerals
+from econbayes.data.numerals import DECIMAL_MARKS, NUMBER_LIKE, may_be_ticks, read_numerals
 from econbayes.errors import DataError, ModelError, suggestion
 
 Locator = Callable[[int], str]  # describes the row at a position, for a message
@@ -19,7 +19,12 @@ Locator = Callable[[int], str]  # describes the row at a position, for a message
 LAST_CHOICE = "last_choice()"  # the column that a choice model computes for this call in a formula
 NOT_SHOWN = "(not shown)"  # in a factor, no level but the average of its levels
 MOST_VALUES = 12  # a number with more is shown at a few evenly spaced values
-KEEP_CODES = "Recode it as numbers, or keep a Stata or SPSS file's with --codes or eb.read.table(..., codes=True)."
+KEEP_CODES = (
+    "Recode it as numbers, or keep a labelled file's with --codes or eb.read.table(..., codes=True), and list any that "
+    "mean no answer in --na or na=."
+)
+# A reader marks a value that it cannot settle, so that the file is refused only if that column is used.
+UNCLEAR_ANSWER, UNCLEAR_TEXT = "(answer?) ", "(encoding?) "
 
 _FLAGS = {"1": 1.0, "yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "0": 0.0, "no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0}
 
@@ -61,7 +66,9 @@ def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]
     if not matches and name in (LAST_CHOICE, LAST_CHOICE[:-2]):
         raise ModelError(f"Write {LAST_CHOICE}, with its brackets, and only in the formula of a logit for choices.")
     if not matches:
-        raise DataError(f"The data have no column {name!r} ({purpose}). {suggestion(name, names)}")
+        is_odd = len(names) == 1 or sum(isinstance(own, str) and bool(NUMBER_LIKE.fullmatch(own)) for own in names) > 1
+        hint = " If a file's header or separator was misjudged, give --header or --separator, or header= or separator=."
+        raise DataError(f"The data have no column {name!r} ({purpose}). {suggestion(name, names)}{hint * is_odd}")
     if len(matches) > 1:
         raise DataError(
             f"The data have {len(matches)} columns named {name!r} ({purpose}). Rename or remove all but one."
@@ -134,8 +141,24 @@ def as_labels(column: "pd.Series[Any]") -> pd.Categorical:
         return pd.Categorical.from_codes(codes, values)
     is_text = types.is_string_dtype(values) and not isinstance(column.dtype, pd.CategoricalDtype)
     texts = [label_text(value) for value in (values if types.is_object_dtype(values) else values.astype(str))]
+    _refuse_unclear(str(column.name), texts)
     merged, names = pd.factorize(pd.Series([text or None for text in texts], dtype=object), sort=is_text)
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names.tolist()))
+
+
+def _refuse_unclear(name: str, texts: list[str]) -> None:
+    if found := [text.removeprefix(UNCLEAR_ANSWER) for text in texts if text.startswith(UNCLEAR_ANSWER)]:
+        codes = [text.split()[0] for text in found]
+        raise DataError(
+            f"Column {name!r} has {'the labelled code ' * (found != codes)}{', '.join(found)}, which may be a value or "
+            f"stand for no answer. If it is missing, give --na {name}={','.join(codes)} or eb.read.table(..., "
+            f"na={{{name!r}: {codes}}}). If it is a value, give --na {name}= or na={{{name!r}: []}}."
+        )
+    if found := [text.removeprefix(UNCLEAR_TEXT) for text in texts if text.startswith(UNCLEAR_TEXT)]:
+        raise DataError(
+            f"Column {name!r} has the garbled text {found[0]!r}. Name the file's encoding, such as utf-8 or cp1251, "
+            "with --encoding or eb.read.table(..., encoding=)."
+        )
 
 
 def label_array(labels: Sequence[Any] | pd.Index) -> Array:
@@ -189,6 +212,11 @@ def as_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
     unread = [np.isnan(values) & (texts.str.casefold() != "nan").to_numpy() for values in readings]
     remedy = f"Make the column numeric, or write C({column.name}) if its values are categories."
     best = int(unread[1].sum() < unread[0].sum())
+    if may_be_ticks(texts):
+        raise DataError(
+            f"In column {column.name!r}, the comma in {texts[texts.str.contains(',')].iloc[0]!r} could mark decimals "
+            f'or list several answers. Write C({column.name}), or give --decimal , or eb.read.table(..., decimal=",").'
+        )
     if unread[best].any():
         row = int(np.argmax(np.append(unread[best], False)[labels.codes]))
         raise DataError(

@@ -1,127 +1,122 @@
-"""Text files: CSV and its kin, as people save them."""
+"""Text files: CSV and its kin, as people save them. Every cell is read as text."""
 
 import csv
 import gzip
 import io
-import itertools
 import math
 import re
-import tempfile
+import statistics
 import zlib
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from econbayes.data.numerals import may_be_thousands
-from econbayes.data.parquet import quoted
+from econbayes.data.columns import UNCLEAR_ANSWER
 from econbayes.data.surroundings import HEAD_ROWS, header_row
 from econbayes.errors import DataError, unreadable
 
-BLANKS = ["", "NA"]
+# What UTF-8, or another script, looks like when it is taken for Windows-1252.
+GARBLED = re.compile(r"[Â-Å][^\0-\x7fÀ-ÿ]|â[€\x80]|(?<![A-Za-z])([^\0-\x7f€\xa0])(?!\1)[^\0-\x7f€\xa0]+(?![A-Za-z])")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # of those that can decode a file, the first is right
-_DELIMITERS = "\t;|,"  # the comma comes last, since it may be a decimal mark
+_SEPARATORS = "\t;|,"  # the comma comes last, since it may be a decimal mark
 _QUOTED = re.compile(r"\"[^\"]*\"|'")  # kept from the sniffer, which would take its hints from them
-_CSV_OPTIONS = {
-    "header": True,
-    "sample_size": -1,  # a sample would round a late 2.5 in a column of whole numbers
-    "na_values": BLANKS,
-    "quotechar": '"',
-    "escapechar": '"',
-    "comment": "",
-    "auto_type_candidates": ["BIGINT", "DOUBLE", "VARCHAR"],  # yes/no and dates keep their spelling
-}
+Row = tuple[int, list[str]]  # the number of its last line, and its cells
 
 
-def read_delimited(path: Path, has_decimal_commas: bool) -> pd.DataFrame:
-    import duckdb
-
-    try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            return _read(connection, path, has_decimal_commas)
-    except (duckdb.Error, OSError, csv.Error) as error:
-        raise unreadable(path, error) from error
-
-
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     import charset_normalizer
 
     try:
         content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    except (OSError, EOFError, zlib.error) as error:
+        if encoding:
+            return content.decode(encoding).removeprefix("\ufeff")
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
         raise DataError(f"{path.name} could not be read: {getattr(error, 'strerror', None) or error}.") from error
     # Left to judge how much they look like prose, it takes a table of prices for garbled text.
-    if not (matches := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)):
-        raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV.")
-    return str(min(matches, key=lambda own: _ENCODINGS.index(own.encoding)))
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
+    match = min(matches, key=lambda own: _ENCODINGS.index(own.encoding), default=None)
+    if match is None or (match.encoding == "cp1252" and GARBLED.search(str(match))):
+        raise DataError(
+            f"{path.name} is not wholly in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or name its encoding, such "
+            "as cp1251, gbk or shift_jis, with --encoding or eb.read.table(..., encoding=)."
+        )
+    return str(match)
 
 
-def _read(connection: Any, path: Path, has_decimal_commas: bool) -> pd.DataFrame:
-    import duckdb
-
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder) / "table.csv"
-        with copy.open("w+", encoding="utf-8") as file:
-            file.writelines(line if line.strip() else "\n" for line in io.StringIO(read_text(path), newline=None))
-            file.seek(0)
-            head = list(itertools.islice(file, HEAD_ROWS))
-        delimiter, skip, names = _find_header(head)
-        # Left to itself, DuckDB would skip every row up to one of the wrong length.
-        options = _CSV_OPTIONS | {"sep": delimiter, "skiprows": skip}
+def read_delimited(
+    path: Path, encoding: str | None, separator: str | None, header: int | None
+) -> tuple[pd.DataFrame, str]:
+    """The table, and the decimal mark that its layout suggests."""
+    content = read_text(path, encoding).encode()
+    sample = "".join(line for line in islice(_lines(content), header or 0, (header or 0) + HEAD_ROWS) if line.strip())
+    try:
+        separator = separator or _sniff(sample)
+        head = list(islice(_rows(content, separator), (header or 0) + HEAD_ROWS))
+        at = header_row(head, header, path.name)
+        skip, names = head[at] if at >= 0 else (0, [""] * len(head[0][1]))
+        names, lines = _completed(names, head[at + 1 :], separator, sample), _lines(content, marks_na=True)
+        _refuse_ragged(head[at + 1 :], len(names), path.name)
         try:
-            frame: pd.DataFrame = connection.read_csv(str(copy), **options).df()
-        except duckdb.Error:
-            _refuse_ragged_row(copy, path.name, delimiter, skip, len(names))
+            list(islice(lines, skip))
+            form = r"\s+" if separator == " " else separator
+            frame = pd.read_csv(
+                lines, sep=form, names=range(len(names)), dtype=object, na_filter=False, skipinitialspace=True
+            )
+        except pd.errors.ParserError:
+            _refuse_ragged(islice(_rows(content, separator), at + 1, None), len(names), path.name)
             raise
-        if decimals := [name for name, column in frame.items() if column.dtype == float]:
-            texts = connection.read_csv(str(copy), all_varchar=True, **options)
-            merged = _merged_ids(texts, frame[decimals])
-            # Where a comma may mark decimals, 1.440 may be a thousand and more. Doubtful columns stay text until used.
-            commas = r'"-?\d+,(\d\d?|\d{4,})"' if delimiter == "," else r"\d,\d"
-            suspect = has_decimal_commas or delimiter == ";" or re.search(commas, "".join(head))
-            if doubtful := decimals if suspect else merged:
-                for name, column in texts.project(", ".join(quoted(str(own)) for own in doubtful)).df().items():
-                    if name in merged or may_be_thousands(column.dropna()):
-                        frame[name] = column
-    # The file's own names, since DuckDB tells repeated ones apart by renaming them.
-    frame.columns = pd.Index([own.strip() or given for own, given in zip(names, frame.columns, strict=True)])
-    return frame.dropna(how="all").reset_index(drop=True)
+        if frame.iloc[:, -1].eq("").any():  # as pandas fills a short row
+            _refuse_ragged(islice(_rows(content, separator), at + 1, None), len(names), path.name)
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise unreadable(path, error) from error
+    commas = re.search(r'"-?\d+,(\d\d?|\d{4,})"' if separator == "," else r"\d,\d", sample)
+    return frame.set_axis(names, axis=1), "," if separator == ";" else "?" * bool(commas)
 
 
-def _find_header(head: list[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of lines above the header, and its cells."""
-    sniffer, delimiter = csv.Sniffer(), ","
-    sniffer.preferred = list(_DELIMITERS)
-    with suppress(csv.Error):  # a single column has no delimiter
-        delimiter = sniffer.sniff(
-            _QUOTED.sub("", "".join(line for line in head if line.strip())), _DELIMITERS
-        ).delimiter
-    reader = csv.reader(head, delimiter=delimiter)
-    rows = [(reader.line_num, row) for row in reader]
-    header = header_row([row for _, row in rows])
-    return delimiter, rows[header - 1][0] if header else 0, rows[header][1]
+def _lines(content: bytes, marks_na: bool = False) -> io.TextIOWrapper:
+    """R puts the label NA in quotes and a missing value in none, but other programs quote everything."""
+    if marks_na:
+        content = re.sub(rb'"NA"(?<!""NA")(?!")', f'"{UNCLEAR_ANSWER}NA"'.encode(), content)
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8")
 
 
-def _refuse_ragged_row(copy: Path, name: str, delimiter: str, skip: int, width: int) -> None:
-    with copy.open(encoding="utf-8") as file:
-        reader = csv.reader(file, delimiter=delimiter)
-        for row in reader:
-            if reader.line_num > skip and row and len(row) != width:
-                raise DataError(
-                    f"Line {reader.line_num:,} of {name} has {len(row)} values, but the header in line {skip + 1} "
-                    f"has {width}. Look there for a missing or stray {delimiter!r}, or an unclosed quote."
-                )
+def _sniff(sample: str) -> str:
+    """Without any of the usual separators, it is spaces if they divide every line alike."""
+    sniffer, lines = csv.Sniffer(), _QUOTED.sub("q", sample).splitlines()
+    sniffer.preferred = sorted(
+        _SEPARATORS, key=lambda own: -sum(own in line for line in lines)
+    )  # the header has it too
+    lines = lines[len(lines) // 2 :]  # which are below any title
+    try:
+        return sniffer.sniff("\n".join(lines), _SEPARATORS).delimiter
+    except csv.Error:
+        usual = sniffer.preferred[0]  # of a table whose rows are uneven
+        return usual if sample.count(usual) > len(lines) or len({len(own.split()) for own in lines}) > 1 else " "
 
 
-def _merged_ids(texts: Any, numbers: pd.DataFrame) -> list[Any]:
-    """The columns in which reading as numbers loses something: ids too long for a float, or 1.1 beside 1.10."""
-    spellings = (rf"regexp_replace(trim({quoted(str(name))}), '\.0*$', '')" for name in numbers)  # but 1 is 1.0
-    (counts,) = texts.aggregate(", ".join(f"count(DISTINCT {own})" for own in spellings)).fetchall()
-    return [
-        name
-        for (name, own), count in zip(numbers.items(), counts, strict=True)
-        if count > np.unique(own.dropna().to_numpy().view(np.int64)).size  # −0 is another value than 0
-        or (own.abs().max() >= 2**53 and (own.dropna() % 1 == 0).all())
-    ]
+def _rows(content: bytes, separator: str) -> Iterator[Row]:
+    lines = (line.strip().expandtabs(1) if separator == " " else line for line in _lines(content))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
+
+
+def _completed(names: list[str], rows: list[Row], separator: str, sample: str) -> list[str]:
+    """Rows may have one more cell than the header: an empty last one, or R's row names."""
+    if not rows or statistics.mode(len(row) for _, row in rows) != len(names) + 1 or len(rows[-1][1]) <= len(names):
+        return names
+    if not any(row[-1].strip() for _, row in rows):
+        return [*names, ""]
+    # Where commas separate, the further cell is more likely due to a decimal comma, unless the row name is in quotes.
+    is_named = len({row[0] for _, row in rows}) == len(rows) and (separator != "," or f'"{rows[0][1][0]}",' in sample)
+    return [""] * is_named + names
+
+
+def _refuse_ragged(rows: Iterable[Row], width: int, name: str) -> None:
+    if faulty := next((own for own in rows if len(own[1]) != width), None):
+        raise DataError(
+            f"Line {faulty[0]:,} of {name} has {len(faulty[1])} values, but the header has {width}. Look there for a "
+            "missing or stray separator, or an unclosed quote. If the file was misjudged, give --separator or "
+            "--header, or eb.read.table(..., separator=, header=)."
+        )

@@ -15,12 +15,15 @@ import pandas as pd
 from formulaic import transforms
 
 from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN
+from econbayes.data.numerals import amounts
 from econbayes.errors import ModelError
 
 MOST_COLUMNS = 500
 _MOST_UNNAMED = 50
 
-_NUMPY_NAMES = "abs ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum sign sin sqrt square where"
+_NUMPY_NAMES = (
+    "abs arcsinh ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum sign sin sqrt square tanh where"
+)
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _NUMPY_NAMES.split()}
 _FUNCTIONS = {"I": lambda x: x} | _ELEMENTWISE | {f"np.{name}": function for name, function in _ELEMENTWISE.items()}
 # These learn a state from the fitted data, and reuse it on new data.
@@ -47,13 +50,16 @@ QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 class Expression:
     """One factor of a formula: a column's name, or code over columns.
 
-    `columns` are the columns that it reads. `category` is the one that it wraps in `C(...)`, if any.
+    `columns` are the columns that it reads. `category` is the one that it wraps in `C(...)`, if any. `compared` are
+    the columns that it compares with a label, each with that label.
     """
 
     def __init__(self, text: str, is_name: bool) -> None:
         self.text, self.quoted = text, f"`{text}`" if is_name else f"{{{text}}}"  # the latter is safe in a formula
         self.columns: list[str] = []
         self.category: str | None = None
+        self.compared: list[tuple[str, str]] = []
+        self.needs_order = False
         self._quoted: dict[str, str] = {}
         try:
             self._tree = (
@@ -140,6 +146,7 @@ class Expression:
             if ast.unparse(contrast.func) not in _CONTRASTS:
                 raise self._refuse(node)
             positional, keywords = self._arguments(contrast, 0)
+            self.needs_order = ast.unparse(contrast.func) in ("contr.poly", "contr.diff")
             try:
                 self.contrasts = _CONTRASTS[ast.unparse(contrast.func)](*positional, **keywords)
             except TypeError:
@@ -162,6 +169,9 @@ class Expression:
                 children = [left, right]
             case ast.Compare(left, [op], [right]) if type(op) in _OPERATORS:
                 children = [side for side in (left, right) if not isinstance(getattr(side, "value", None), str)]
+                for one, label in (left, right), (right, left):
+                    if isinstance(one, ast.Name) and isinstance(label, ast.Constant) and isinstance(label.value, str):
+                        self.compared.append((self._quoted.get(one.id, one.id), label.value))
             case ast.Compare(_, [_, _, *_]) | ast.BoolOp() | ast.UnaryOp(ast.Not()):
                 raise ModelError(f"The term {self.text!r} is not allowed. {JOINING_COMPARISONS}")
             case ast.Call(function, arguments, []) if ast.unparse(function) in _FUNCTIONS:
@@ -226,7 +236,7 @@ def _as_linear(column: "pd.Series[Any]", state: dict[str, Any]) -> Any:
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return column
     levels, used = column.cat.categories, np.unique(column.cat.codes)
-    numbers = pd.to_numeric(pd.Series(levels.astype(str)), errors="coerce").to_numpy(float)
+    numbers = amounts(levels)
     if len(words := levels[used][np.isnan(numbers[used]) & (levels[used] != NOT_SHOWN)]):
         raise TypeError(f"the level {words[0]!r} is no number. Name the levels by numbers, or leave out linear().")
     if "average" not in state:

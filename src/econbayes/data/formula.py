@@ -9,6 +9,7 @@ from typing import Any
 import formulaic
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import ASTNode, Factor, Term
 
 from econbayes.data.columns import LAST_CHOICE
@@ -16,6 +17,7 @@ from econbayes.data.expressions import JOINING_COMPARISONS, MOST_COLUMNS, QUOTED
 from econbayes.errors import ModelError
 
 _MOST_CHARACTERS = 20_000
+_ALIAS = re.compile(r"_quoted_name_\d+_")
 _SIGNS = re.compile(r"[=!]=|[<>&|~,()\[\]{}]")
 
 
@@ -132,10 +134,11 @@ def _check_sum_of_outcomes(text: str) -> None:
 def _parse(text: str, purpose: str) -> list[Term]:
     if len(text) > _MOST_CHARACTERS:
         raise ModelError(f"The {purpose} is longer than the limit of {_MOST_CHARACTERS:,} characters.")
+    names: dict[str, str] = {}
     try:
-        if _most_terms(DefaultFormulaParser().get_ast(text)) > 20 * MOST_COLUMNS:
+        if _most_terms(DefaultFormulaParser().get_ast(plain := _with_aliases(text, names))) > 20 * MOST_COLUMNS:
             raise ModelError(f"The {purpose} expands to more than the limit of {MOST_COLUMNS} columns.")
-        parsed = formulaic.Formula(text)
+        parsed = formulaic.Formula(plain)
     except (FormulaicError, SyntaxError) as error:
         cause = (
             "name each column instead of a dot."
@@ -149,7 +152,22 @@ def _parse(text: str, purpose: str) -> list[Term]:
         raise ModelError(f"The {purpose} has too many parts; the limit is {MOST_COLUMNS} columns.") from None
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise ModelError(f"The {purpose} {text!r} must be a right side only, such as 'brand + price', with no ~ or |.")
+    quoted = {alias: name for name, alias in names.items()}
+    for factor in (factor for term in parsed for factor in term.factors):
+        factor.expr = _ALIAS.sub(lambda match: quoted.get(match[0], match[0]), factor.expr)
     return list(parsed)
+
+
+def _with_aliases(text: str, names: dict[str, str]) -> str:
+    """Formulaic restores the quoted names in code by replacing text, so `Q1.1` would break `Q1.10`."""
+
+    def alias(match: re.Match[str]) -> str:
+        return match[1] or names.setdefault(match[0], f"_quoted_name_{len(names)}_")
+
+    for token in reversed([own for own in tokenize(text) if own.kind is own.Kind.PYTHON]):
+        start, end = token.source_start, token.source_end + 1
+        text = text[:start] + QUOTED.sub(alias, text[start:end]) + text[end:]
+    return text
 
 
 def _most_terms(node: Any) -> float:

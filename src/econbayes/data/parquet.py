@@ -2,8 +2,10 @@
 
 import glob
 import hashlib
+import itertools
 import math
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,8 +25,9 @@ SUFFIXES = (".parquet", ".pq")
 MOST_ROWS_AT_ONCE = 2**20
 _MOST_UNITS_AT_ONCE = 2**13
 _BYTES_A_VALUE = 40  # in a whole table, with the copies that a model makes of it
+_LOGS = {"_delta_log": "a Delta", "metadata/*.metadata.json": "an Iceberg", ".hoodie": "a Hudi"}
 _FOOTER = 2**16
-_POSITION, _PIECE = "__position", "__piece"
+_POSITION, _PIECE, _FILE, _NULL = "__position", "__piece", "__file", "__HIVE_DEFAULT_PARTITION__"
 
 
 def divide_units(n_units: int, n_rows: int) -> Integers:
@@ -41,12 +44,19 @@ def files_of(path: Path) -> list[Path]:
     """Those of a folder leave out hidden ones, and Spark's notes."""
     if not path.is_dir():
         return [path] * (path.suffix.lower() in SUFFIXES and path.is_file())
+    for folder, (mark, kind) in itertools.product([path, *path.absolute().parents], _LOGS.items()):
+        if any(folder.glob(mark)) and (folder == path or "=" in path.name):
+            raise DataError(f"{folder.name} is {kind} table, whose files keep removed rows. Export it to Parquet.")
     found = (own for own in path.rglob("*") if own.suffix.lower() in SUFFIXES and own.is_file())
     return sorted(own for own in found if not any(part[0] in "._" for part in own.relative_to(path).parts))
 
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 @contextmanager
@@ -62,24 +72,58 @@ def connected(path: Path) -> Iterator[Any]:
     try:
         with tempfile.TemporaryDirectory() as spill, duckdb.connect(config=config | {"temp_directory": spill}) as own:
             own.execute("SET enable_progress_bar = false")
-            names = [glob.escape(str(file.resolve())) for file in files_of(path)]
-            # A folder may keep a column in its subfolders' names, as in week=3.
-            own.read_parquet(names, hive_partitioning=path.is_dir(), union_by_name=path.is_dir()).create_view("source")
+            _source(own, path).create_view("source")
             yield own
     except (duckdb.Error, OSError) as error:
         raise unreadable(path, error) from error
 
 
+def _patterns(path: Path) -> list[str]:
+    return [glob.escape(str(file.absolute())) for file in files_of(path)]
+
+
+def _source(connection: Any, path: Path) -> Any:
+    """A folder may keep a column in its subfolders' names, as in week=3. DuckDB would take those above it too."""
+    cells = [own.partition("=") for file in files_of(path) for own in file.relative_to(path).parts[:-1] if "=" in own]
+    options = f"hive_partitioning = false, union_by_name = {path.is_dir()}, filename = '{_FILE}'"
+    table = connection.sql(f"FROM read_parquet([{', '.join(map(_literal, _patterns(path)))}], {options})")
+    columns = [f"* EXCLUDE ({_FILE})"]
+    for key in (own for own in dict.fromkeys(key for key, _, _ in cells) if own not in table.columns):
+        pattern = _literal(rf"[/\\]{re.escape(key)}=([^/\\]*)")
+        text = f"url_decode(regexp_extract({_FILE}[{len(str(path.absolute())) + 1}:], {pattern}, 1))"
+        is_whole = all(
+            re.fullmatch(rf"-?[1-9]\d{{,17}}|0|{_NULL}|NULL", value) for own, _, value in cells if own == key
+        )
+        columns.append(f"nullif(nullif({text}, '{_NULL}'), 'NULL'){'::BIGINT' * is_whole} AS {quoted(key)}")
+    return table.project(", ".join(columns))
+
+
+def _names(connection: Any, path: Path) -> dict[str, str]:
+    """DuckDB's name for each column, to the file's. It renames those that differ only in letter case."""
+    fields = connection.execute("SELECT name, num_children FROM parquet_schema(?)", _patterns(path)[:1]).fetchall()
+    names, nested = [], 0
+    for name, children in fields[1:]:
+        names += [name] * (not nested)
+        nested += (children or 0) - bool(nested)
+    theirs = connection.table("source").columns
+    return dict(zip(theirs, names + theirs[len(names) :], strict=True))
+
+
 def read_whole(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
     with connected(path) as connection:
-        table = connection.table("source").project("*" if columns is None else ", ".join(map(quoted, columns)))
+        names = _names(connection, path)
+        table = connection.table("source").project("*" if columns is None else _selection(names, columns))
         require_memory(
             math.prod(table.shape) * _BYTES_A_VALUE,
             f"Holding all of {path.name}",
             "The hierarchical models fit it in pieces, from its path. For anything else, use a sample of its units.",
         )
-        frame: pd.DataFrame = table.df()
+        frame: pd.DataFrame = table.df().rename(columns=names)
         return frame
+
+
+def _selection(names: Mapping[str, str], columns: Sequence[str]) -> str:
+    return ", ".join(quoted(theirs) for theirs, own in names.items() if own in columns)
 
 
 def _digest(path: Path, thorough: bool) -> str:
@@ -110,7 +154,7 @@ class LargeTable:
         if not isinstance(source, str | os.PathLike) or not files_of(path := Path(source).expanduser().absolute()):
             return None
         with connected(path) as connection:
-            n_rows, columns = (table := connection.table("source")).shape[0], table.columns
+            n_rows, columns = connection.table("source").shape[0], list(_names(connection, path).values())
         return cls(str(path), n_rows, columns, _digest(path, False)) if n_rows > MOST_ROWS_AT_ONCE else None
 
     def to_record(self) -> dict[str, Any]:
@@ -149,8 +193,9 @@ class LargeTable:
     def census(self, unit: str) -> pd.DataFrame:
         """For each value of the unit column, `id`, its number of `rows`, and its `piece`, which is −1 for a blank."""
         find_column(self.header, unit, "unit")
-        with connected(self.checked_path()) as connection:
-            query = f"SELECT {quoted(self.spellings([unit])[0])} AS id, count(*) AS rows FROM source GROUP BY 1"
+        with connected(path := self.checked_path()) as connection:
+            key = _selection(_names(connection, path), self.spellings([unit]))
+            query = f"SELECT {key} AS id, count(*) AS rows FROM source GROUP BY 1"
             census: pd.DataFrame = connection.sql(query).df()
         labels = as_labels(census["id"].rename(unit))
         bounds = divide_units(max(len(labels.categories), 1), self.n_rows)
@@ -158,10 +203,11 @@ class LargeTable:
 
     def pieces(self, unit: str, columns: Sequence[str], census: pd.DataFrame) -> Iterator[tuple[int, pd.DataFrame]]:
         """The number and the rows of each piece that has units in `census`."""
-        key, names = quoted(self.spellings([unit])[0]), self.spellings(columns)
-        selected, groups = ", ".join(map(quoted, names)), census.groupby("piece")["id"]
+        (unit,), groups = self.spellings([unit]), census.groupby("piece")["id"]
         with connected(path := self.checked_path()) as connection, tempfile.TemporaryDirectory() as folder:
-            if not _is_sorted(connection, path, self.spellings([unit])[0], self.n_rows, groups.ngroups):
+            names = _names(connection, path)
+            key, selected = _selection(names, [unit]), _selection(names, self.spellings(columns))
+            if not _is_sorted(connection, path, unit, self.n_rows, groups.ngroups):
                 # One pass deals the rows out to files, since every piece would otherwise read the whole table.
                 connection.register("census", census)
                 numbered = f"(SELECT {selected}, row_number() OVER () AS {_POSITION} FROM source) own"
@@ -170,11 +216,11 @@ class LargeTable:
             for number, ids in groups:
                 if (dealt := Path(folder, f"{_PIECE}={number}")).exists():
                     own = connection.read_parquet(f"{glob.escape(str(dealt))}/*", hive_partitioning=False)
-                    frame = own.order(_POSITION).project(selected).df()
+                    frame = own.order(_POSITION).project(selected).df().rename(columns=names)
                 else:
                     query = f"SELECT {selected} FROM source WHERE {key} BETWEEN ? AND ?"
                     frame = connection.execute(query, [_plain(ids.min()), _plain(ids.max())]).df()
-                    frame = frame[frame[self.spellings([unit])[0]].isin(ids)]
+                    frame = frame.rename(columns=names).loc[lambda own, ids=ids: own[unit].isin(ids)]
                 yield int(number), frame.reset_index(drop=True)  # type: ignore[arg-type]
 
 
@@ -184,14 +230,13 @@ def _plain(value: Any) -> Any:
 
 def _is_sorted(connection: Any, path: Path, unit: str, n_rows: int, n_pieces: int) -> bool:
     """Whether the row groups hold such narrow ranges of ids that a piece is found without reading much else."""
-    names = [glob.escape(str(file.resolve())) for file in files_of(path)]
     kind = str(connection.table("source").project(quoted(unit)).types[0])
     if not (kind == "VARCHAR" or kind.endswith(("INT", "INTEGER"))):
         return False
     groups = connection.execute(
         f"SELECT TRY_CAST(stats_min_value AS {kind}) AS low, TRY_CAST(stats_max_value AS {kind}) AS high, "
         "row_group_num_rows AS rows FROM parquet_metadata(?) WHERE path_in_schema = ? ORDER BY low, high",
-        [names, unit],
+        [_patterns(path), unit],
     ).df()
     if not len(groups) or groups.isna().any(axis=None) or groups["rows"].max() * n_pieces > 4 * n_rows:
         return False

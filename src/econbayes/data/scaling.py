@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from econbayes.arrays import Floats
-from econbayes.data.coding import Block
+from econbayes.data.coding import Block, refuse_empty_cells
 from econbayes.errors import ModelError, listing
 
 _ROWS_AT_ONCE = 1024
@@ -99,7 +99,7 @@ def standardise(
     Nor is any column freed of a `bound` one, whose sign must be kept. Collinear columns are refused.
     """
     transform = np.eye(len(root))
-    _refuse_collinear(root, transform, names, 1e-11)
+    _refuse_collinear(root, transform, blocks, names, 1e-11)
     for block in blocks:
         is_common = block.columns[0] in common
         simpler = [
@@ -118,7 +118,7 @@ def standardise(
         part = part @ block.balance
         transform[:, block.columns] = part * np.sqrt(len(block.columns)) / np.linalg.norm(root @ part)
     # Columns that differ only by the rounding in a file are collinear too.
-    _refuse_collinear(root, transform, names, 1e-5)
+    _refuse_collinear(root, transform, blocks, names, 1e-5)
     return transform
 
 
@@ -156,14 +156,18 @@ def main_columns(direction: Floats, root: Floats, names: Sequence[str]) -> list[
     return [name for name, part in zip(names, parts, strict=True) if part > 1e-3 * parts.max()]
 
 
-def _refuse_collinear(root: Floats, transform: Floats, names: Sequence[str], tolerance: float) -> None:
+def _refuse_collinear(
+    root: Floats, transform: Floats, blocks: Sequence[Block], names: Sequence[str], tolerance: float
+) -> None:
+    if (weights := dependent_columns(root @ transform, tolerance)) is None:
+        return
+    refuse_empty_cells(blocks, np.flatnonzero(np.abs(transform @ weights) > 1e-6 * np.abs(transform @ weights).max()))
     if empty := [name for name, column in zip(names, root.T, strict=True) if not column.any()]:
         raise ModelError(f"The terms {listing(empty)} are zero in every row, so they cannot be estimated. Remove them.")
-    if (weights := dependent_columns(root @ transform, tolerance)) is not None:
-        raise ModelError(
-            f"The terms {listing(main_columns(transform @ weights, root, names))} are collinear: one is a combination "
-            "of the others, so their effects cannot be told apart. Remove one of them."
-        )
+    raise ModelError(
+        f"The terms {listing(main_columns(transform @ weights, root, names))} are collinear: one is a combination "
+        "of the others, so their effects cannot be told apart. Remove one of them."
+    )
 
 
 def linear_map(rows: Floats, matrix: Floats) -> Floats:

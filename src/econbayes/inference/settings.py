@@ -78,6 +78,11 @@ class Resources(NamedTuple):
         threads = cores if self.threads is None else whole_number("threads", self.threads, 1)
         if self.cluster is None:
             return min(threads, chains), LocalCrew(max(threads - chains, 0))
+        if isinstance(self.cluster, list) or (isinstance(self.cluster, str) and ":" not in self.cluster):
+            raise ModelError(
+                f"cluster= takes a Dask client or a scheduler's address, not {self.cluster!r}. For clustered "
+                "intervals, the model's own argument clustered= is meant."
+            )
         if not has_shards:
             raise ModelError("Only a HierarchicalLogit or a HierarchicalRegression can use a cluster. Leave it out.")
         from econbayes.inference.cluster import ClusterCrew

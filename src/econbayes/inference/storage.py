@@ -1,5 +1,6 @@
 """The saved fit: one netCDF file with no pickle in it. docs/saved-fits.md describes the format."""
 
+import hashlib
 import json
 import os
 import sys
@@ -17,7 +18,8 @@ from econbayes.errors import DataError
 from econbayes.files import FileKind
 from econbayes.inference.model import Arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_CHECKSUM = "econbayes_checksum"
 
 
 def _is_saved_fit(file: BinaryIO) -> bool:
@@ -57,6 +59,7 @@ def write(
         }
         tree["sampler_state"] = xr.DataTree(xr.Dataset(variables))
     tree.attrs = {"econbayes_format": FORMAT_VERSION, "econbayes": json.dumps(record)}
+    tree.attrs[_CHECKSUM] = _checksum({name: node.to_dataset() for name, node in tree.children.items()}, tree.attrs)
     checksums = {
         node.path: {
             name: {"fletcher32": True}
@@ -83,9 +86,24 @@ def read(path: str | os.PathLike[str]) -> Contents:
             raise DataError(f"{source.name} has format {version}, from a later econbayes. Upgrade to open it.")
         groups = {name: node.to_dataset().load().drop_encoding() for name, node in tree.children.items()}
         record = json.loads(tree.attrs["econbayes"])
+        if (version > 1 or _CHECKSUM in tree.attrs) and tree.attrs.get(_CHECKSUM) != _checksum(groups, tree.attrs):
+            raise DataError(f"{source.name} is damaged: its labels fail their checksum. Copy it again, or refit.")
     tables = {name[6:]: _dataset_to_table(groups.pop(name)) for name in list(groups) if name.startswith("table_")}
     state = {str(name): array.values for name, array in groups.pop("sampler_state", xr.Dataset()).items()}
     return Contents(groups, record, tables, state)
+
+
+def _checksum(groups: Mapping[str, xr.Dataset], attrs: Mapping[Any, Any]) -> str:
+    """Of all that HDF5's own checksums leave out: the record, the coordinates, and every array but of numbers."""
+    digest = hashlib.sha256(attrs["econbayes"].encode())
+    for group in sorted(groups):
+        for name, array in sorted(groups[group].variables.items()):
+            digest.update(json.dumps([group, name, array.shape, array.attrs], sort_keys=True).encode())
+            if array.dtype.kind in "OU":
+                digest.update(json.dumps(array.values.tolist()).encode())
+            elif name in groups[group].coords or array.dtype.kind not in "iuf":
+                digest.update(array.values.astype("M8[us]" if array.dtype.kind == "M" else "<f8").tobytes())
+    return digest.hexdigest()
 
 
 def _table_to_dataset(table: pd.DataFrame) -> xr.Dataset:

@@ -20,6 +20,33 @@ def censoring_of(rows: Floats, side: Floats, seen: Floats, n_seen: float, mean: 
     return Censoring(seating.to_lanes(rows), seating.to_lanes(np.ones(len(rows))), seen, float(n_seen), *laplace)
 
 
+def spared_degrees(matrix: Floats, lower: Floats, upper: Floats) -> float:
+    """How many of the degrees of freedom that a flat prior on β takes from σ were not spent on β after all.
+
+    Censored rows help to place β, so the uncensored ones lose fewer than a regression's would. A prior that is flat in
+    the parameters orthogonal to σ (Cox and Reid, 1987) is the flat one times σ to minus this power, which is 0 without
+    censoring. The limits are in sds from each row's mean.
+    """
+
+    def information(shift: float) -> Floats:
+        """(2, row): on a row's mean, and between that and the scale."""
+        parts = np.zeros((2, len(matrix)))
+        for side, limit in (1, lower), (-1, upper):
+            z = np.clip(side * (limit - shift), -30, 30)
+            density, ratio = (
+                np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi),
+                np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2)),
+            )
+            censored = density * (ratio + z)
+            parts += [0.5 - special.ndtr(z) + censored, side * (density + z * censored)]
+        return parts
+
+    (location, cross), slopes = information(0), (information(1e-4) - information(-1e-4)) / 2e-4
+    solved = matrix @ np.linalg.pinv(matrix.T * location @ matrix, 1e-6, hermitian=True)
+    spared = np.einsum("rk,rk->r", solved, matrix) @ (slopes[0] * (solved @ (cross @ matrix)) - slopes[1])
+    return float(np.clip(spared, 0, matrix.shape[1]))
+
+
 def _approximate(rows: Floats, squares: Floats, power: float, start: Floats) -> Laplace:
     last = np.eye(len(start))[-1]
 

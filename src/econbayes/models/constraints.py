@@ -19,6 +19,7 @@ from econbayes.data.choice_design import ChoiceCoding
 from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Block
 from econbayes.data.columns import label_text
+from econbayes.data.numerals import amounts
 from econbayes.errors import ModelError, listing, suggestion
 from econbayes.models.slopes import Combinations, Interactions, find_levels
 
@@ -151,7 +152,7 @@ class _Finder:
             return {}
         attribute, columns = (None, [self._terms.index(key)]) if key in self._terms else self._main_effect(key)
         is_factor = attribute is not None and self._terms[columns[0]].endswith("]")
-        values = pd.to_numeric(pd.Series(attribute.levels if attribute else [None]), errors="coerce")
+        values = pd.Series(amounts(attribute.levels if attribute else [None]))
         if len(columns) == 1 and not is_factor:
             name, row = self._terms[columns[0]], np.eye(len(self._terms))[columns[0]]
             if attribute is not None and key == attribute.name:  # utility goes with the attribute, whatever its term

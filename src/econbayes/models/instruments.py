@@ -16,6 +16,7 @@ from econbayes.data.columns import has_column
 from econbayes.data.formula import Formula, split_instruments
 from econbayes.data.reading import Source, read_table
 from econbayes.data.rows import Rows
+from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces
 from econbayes.errors import DataWarning, ModelError, listing, warn
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Arrays, spread_draws
@@ -51,11 +52,7 @@ class IV(LinearModel):
     """
 
     several_outcomes = True
-    collinear_errors = (
-        "as when an identity ties them to the instruments. Replace one of them by what it is built from, "
-        "as an exogenous "
-        "term: age in place of experience, say"
-    )
+    collinear_errors = "so the outcome is a combination of the endogenous terms and the instruments. Check the formula"
 
     def __init__(
         self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
@@ -82,10 +79,25 @@ class IV(LinearModel):
                 f"{len(own)} endogenous terms need as many instruments that are not among the other terms, "
                 f"not {self._n_instruments}."
             )
+        self._untie()
         self._learn_prior(prior)
         if self._prior.coef.flat or self._prior.errors.flat:
             raise ModelError("A flat prior can leave an IV with no posterior. Use the default, or state a proper one.")
         self._judge_instruments()
+
+    def _untie(self) -> None:
+        """A term that an identity ties to the others and the instruments has no error, and so no first stage."""
+        first, names, size = self._designs[1], self.outcomes, len(self._designs[1].names)
+        pieces = (np.hstack([self.rows.matrix([first], own), self._observed[own]]) for own in self.rows.pieces(size))
+        root, kept = mean_square_root_of_pieces(pieces), list(range(1, len(names)))
+        while (weights := dependent_columns(root[size:, size:][:, kept], 1e-5)) is not None and len(kept) > 1:
+            kept.pop(int(np.flatnonzero(weights)[-1]))
+        known = root[:, [*range(size), *(size + at for at in kept)]]
+        norms, tied = np.linalg.norm(known, axis=0) + 1e-300, sorted(set(range(1, len(names))) - set(kept))
+        solved = np.linalg.lstsq(known / norms, root[:, size:][:, tied])[0].T / norms
+        self._ties = {names[at]: np.insert(own, size, 0) for at, own in zip(tied, solved, strict=True)}
+        self._responses, self._designs = ([own[at] for at in (0, *kept)] for own in (self._responses, self._designs))
+        del self._observed
 
     @property
     def _n_instruments(self) -> int:
@@ -94,6 +106,9 @@ class IV(LinearModel):
     def _split_terms(self, root: Floats) -> tuple[Floats, Floats]:
         """The columns of a root for the outcome's endogenous terms, and for its exogenous ones."""
         structural, is_endogenous = root[:, self._columns[0]], np.isin(self._designs[0].names, self.outcomes)
+        structural, endogenous = structural.copy(), root[:, 1 - len(self.outcomes) :]
+        for name, weights in self._ties.items():  # what is left of such a term is exogenous
+            structural[:, self._designs[0].names.index(name)] -= endogenous @ weights[1 - len(self.outcomes) :]
         return structural[:, is_endogenous], structural[:, ~is_endogenous]
 
     def _resolve_prior(
@@ -182,7 +197,8 @@ class IV(LinearModel):
 
     def data(self) -> pd.DataFrame:
         exogenous = self._designs[1].formula.columns
-        return self.rows.frame[exogenous].assign(**dict(zip(self.outcomes, self._observed.T, strict=True)))
+        tied = {name: self._matrix[:, self._designs[0].names.index(name)] for name in self._ties}
+        return self.rows.frame[exogenous].assign(**tied, **dict(zip(self.outcomes, self._observed.T, strict=True)))
 
     def with_more(self, data: Source) -> Self:
         result = super().with_more(data)
@@ -190,8 +206,10 @@ class IV(LinearModel):
         return result
 
     def to_record(self) -> dict[str, Any]:
-        return super().to_record() | {"formula": self._formula, "strength": self.strength}
+        ties = {"ties": {name: own.tolist() for name, own in self._ties.items()}} if self._ties else {}
+        return super().to_record() | {"formula": self._formula, "strength": self.strength} | ties
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._formula, self.strength = record["formula"], record["strength"]
+        self._ties = {name: np.array(own) for name, own in record.get("ties", {}).items()}

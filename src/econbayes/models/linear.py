@@ -149,6 +149,10 @@ class LinearModel(RowModel):
         """Which rows need a latent draw each sweep, their sides if censored, and their df if Student t."""
         return None
 
+    def _spared_degrees(self, mode: Floats, origin: Floats, transform: Floats, unit: float) -> float:
+        """For a Tobit, given its mode in Olsen's coordinates: the power of 1/σ by which its prior is multiplied."""
+        return 0.0
+
     def _instruments(self, transform: Floats) -> Instruments | None:
         """For an IV's sweep, in the standard coordinates that `transform` takes to the user's."""
         return None
@@ -163,7 +167,7 @@ class LinearModel(RowModel):
         selector = np.hstack([np.eye(self._root.shape[1])[:, own] for own in self._columns])
         to_standard = np.hstack([selector @ block_diag(*self._transforms), to_residuals / sigma])
 
-        plain, count = self._root @ to_standard * np.sqrt(self._n_rows), self._n_rows
+        plain, count = self._root @ to_standard * np.sqrt(self._n_rows), float(self._n_rows)
         latent, side, df = np.zeros((0, 0)), np.zeros(0), 0.0
         if special := self._latent_rows():
             flags, side, df = special
@@ -179,9 +183,12 @@ class LinearModel(RowModel):
         cross, censoring = plain.T @ plain, None
         if len(side):
             censoring = censoring_of(latent, side, cross, count - len(side), mean, precision)
+            if spared := self._spared_degrees(censoring.mode, origin, transform, float(sigma[0])):
+                count += spared
+                censoring = censoring_of(latent, side, cross, count - len(side), mean, precision)
             cross[:-1, :-1] += latent[:, :-1].T @ latent[:, :-1]  # only a censored row's outcome is latent
             latent = latent[:0]
-        target = LinearTarget(cross, float(count), self._equation, latent, df, mean, precision, errors, coef_cov)
+        target = LinearTarget(cross, count, self._equation, latent, df, mean, precision, errors, coef_cov)
         scaling = Scaling(origin[None], np.ascontiguousarray(transform.T), np.diag(sigma))
         return [LinearChain(target, scaling, seed, censoring, self._instruments(transform)) for seed in seeds]
 

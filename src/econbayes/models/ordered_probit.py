@@ -94,6 +94,9 @@ class OrderedProbit(IndexModel):
         numbers = [int(value) if value.is_integer() else value for value in values.tolist()]
         self.categories = [label_text(self._labels[own]) for own in numbers] if self._labels else numbers
 
+    def title(self) -> str:
+        return f"{super().title()}\nCategories: {' < '.join(map(str, self.categories))}"
+
     @cached_property
     def _observed(self) -> Floats:
         return np.unique(self.rows.matrix(self._responses), return_inverse=True)[1].reshape(-1, 1).astype(float)

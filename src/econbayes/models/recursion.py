@@ -1,7 +1,7 @@
 """New outcomes of a recursive system, in which one equation's outcome is among another's terms."""
 
 import graphlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -19,13 +19,15 @@ def correlated_errors(roots: Floats, n_rows: int, rng: np.random.Generator) -> F
 class Recursion:
     """Each equation has one of `responses`, and one of `designs`.
 
+    `ties` are the terms that an identity builds from the last design's columns and the outcomes, with its weights.
+
     Attributes:
         columns: The outcomes that are plain columns, mapped to their equations. Any term of those can be computed anew.
         order: The equations, each after those that feed it.
     """
 
-    def __init__(self, responses: Sequence[Coding], designs: Sequence[Coding]) -> None:
-        self._designs, self._outcomes = designs, [own.names[0] for own in responses]
+    def __init__(self, responses: Sequence[Coding], designs: Sequence[Coding], ties: Mapping[str, Floats]) -> None:
+        self._designs, self._outcomes, self._ties = designs, [own.names[0] for own in responses], ties
         self.columns = {own.names[0]: at for at, own in enumerate(responses) if own.names == own.formula.columns}
         feeds: dict[int, set[int]] = {at: set() for at in range(len(designs))}
         self._transforms: set[int] = set()  # the equations with a term such as I(y**2) or y:x
@@ -35,6 +37,8 @@ class Recursion:
                 sources = {k for k, own in enumerate(responses) if k != at and set(own.formula.columns) <= read}
                 if term in self._outcomes:
                     sources = {self._outcomes.index(term)}
+                elif term in ties:
+                    sources = set(range(1, len(designs)))
                 elif sources - set(self.columns.values()):
                     raise ModelError(
                         f"The term {term!r} cannot be computed from another equation's outcome, although it shares "
@@ -57,6 +61,11 @@ class Recursion:
         for column, name in enumerate(design.names):
             if name in self._outcomes:
                 matrices[..., column] = outcomes[:, self._outcomes.index(name)].T
+            elif name in self._ties:
+                fixed, by_outcome = np.split(self._ties[name], [-len(self._outcomes)])
+                matrices[..., column] = (
+                    rows.matrix(self._designs[-1:], piece) @ fixed + outcomes.T.swapaxes(1, 2) @ by_outcome
+                )
         return matrices
 
     def solve(self, rows: Rows, piece: slice, coef: Floats, errors: Floats, binary: bool = False) -> Floats:

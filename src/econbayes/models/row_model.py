@@ -48,6 +48,7 @@ class RowModel(Model):
     _designs: list[Coding]
     _rows: Rows | None
     _missing: Missing
+    _ties: Mapping[str, Floats] = {}  # as in `Recursion`
 
     def _read(
         self,
@@ -200,7 +201,7 @@ class RowModel(Model):
     @cached_property
     def _recursion(self) -> Recursion | None:
         """Where one equation's outcome is among another's terms."""
-        recursion = Recursion(self._responses, self._designs) if len(self._designs) > 1 else None
+        recursion = Recursion(self._responses, self._designs, self._ties) if len(self._designs) > 1 else None
         return recursion if recursion and recursion.is_needed else None
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:

@@ -18,6 +18,7 @@ from econbayes.data.choices import ChoiceData
 from econbayes.data.coding import Block
 from econbayes.data.columns import LAST_CHOICE, MOST_VALUES, NOT_SHOWN, label_text, positions_of
 from econbayes.data.expressions import MOST_COLUMNS
+from econbayes.data.numerals import amounts
 from econbayes.errors import ModelError, listing, suggestion
 
 Combinations = dict[tuple[str, str], Floats]  # combinations of the coefficients, by name and rule
@@ -109,8 +110,7 @@ class Interactions:
     def add_sign(self, key: str, sign: str, name: str, blocks: list[Block]) -> None:
         slopes, rows = self._slopes_of(name, blocks), list[Slope]()
         levels, is_factor = slopes.points(name), any(self._is_factor(name, block) for block in blocks)
-        values = pd.to_numeric(pd.Series(levels), errors="coerce")
-        if values.isna().any():
+        if np.isnan(values := amounts(levels)).any():
             raise ModelError(f"{key!r} has no one sign. List a factor's levels from worst to best in order=.")
         levels = [levels[at] for at in np.argsort(values)]
         if is_factor:
@@ -122,7 +122,7 @@ class Interactions:
         for at, cell, change in slopes.steps(levels):
             lead = change[main[0] if main and change[main[0]] else np.abs(change).argmax()]
             row = (change / (abs(lead) if key == name else lead)).round(12)
-            where = _at([*cell, *[f"{name} {float(levels[at + (at > 0)]):.4g}"] * is_curve])
+            where = _at([*cell, *[f"{name} {np.sort(values)[at + (at > 0)]:.4g}"] * is_curve])
             label = (f"{key}{where}", f"{key} > 0{where}") if sign == "+" else (f"-{key}{where}", f"{key} < 0{where}")
             rows.append((label, row if sign == "+" else -row))
         self._slopes[key] = rows, slopes.numbers

@@ -19,6 +19,7 @@ from econbayes.data.scaling import main_columns
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import DataError, DataWarning, ModelError, warn
 from econbayes.inference.model import Arrays
+from econbayes.models.censored_rows import spared_degrees
 from econbayes.models.linear import LinearModel
 from econbayes.models.orthants import log_normal_mass
 
@@ -70,6 +71,7 @@ class Tobit(LinearModel):
         rows = self._read([left], [right], read_table(data), missing, self._limit_columns)
         self._learn([left], [right], rows.without(self._lacks_limit(rows, self._remedy_for_missing)))
         self._learn_prior(prior)
+        self._matches_censoring = not prior
         self._check_separation()
 
     @property
@@ -161,6 +163,12 @@ class Tobit(LinearModel):
         sides = self._sides()
         return sides != 0, sides[sides != 0], 0.0
 
+    def _spared_degrees(self, mode: Floats, origin: Floats, transform: Floats, unit: float) -> float:
+        if not self._matches_censoring:
+            return 0.0
+        means, sigma = self._matrix @ (origin + transform @ mode[:-1] / mode[-1]), unit / mode[-1]
+        return spared_degrees(self._matrix @ transform, *((own - means) / sigma for own in self._bounds(self.rows)))
+
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         return super().predictive_columns(frame) + self._limit_columns
 
@@ -204,11 +212,11 @@ class Tobit(LinearModel):
         return densities
 
     def to_record(self) -> dict[str, Any]:
-        return super().to_record() | {"limits": self._limits}
+        return super().to_record() | {"limits": self._limits} | ({"matches": True} if self._matches_censoring else {})
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
-        self._limits = record["limits"]
+        self._limits, self._matches_censoring = record["limits"], "matches" in record
 
 
 def _censored_mean(means: Floats, sigma: Floats, lower: Floats, upper: Floats) -> Floats:

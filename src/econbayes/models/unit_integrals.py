@@ -25,7 +25,7 @@ class NormalUpdate:
         self._loadings = loadings = components.loadings
         seen, misses = root @ loadings, gaps @ root.T
         pull = loadings.mT @ (slope - misses @ root)[..., None]
-        self._lower: Floats = np.linalg.cholesky(seen.mT @ seen + np.eye(loadings.shape[-1]))
+        self._lower: Floats = np.asarray(np.linalg.cholesky(seen.mT @ seen + np.eye(loadings.shape[-1])), float)
         self._gaps, self._shift = gaps, _solve_lower(self._lower, pull[..., 0])
         with np.errstate(divide="ignore"):
             volumes = np.log(components.weights) - np.log(np.diagonal(self._lower, axis1=-2, axis2=-1)).sum(axis=-1)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.analysis.answer_quality import respondent_fit
-from econbayes.analysis.conjoint import importances, part_worths
+from econbayes.analysis.conjoint import has_items, importances, item_scores, part_worths
 from econbayes.analysis.effects import margins
 from econbayes.analysis.market import Market
 from econbayes.analysis.respondents import ByUnit
@@ -110,6 +110,10 @@ class Contents:
                 bars=True,
             ),
         ]
+        roles = self.choice_model.roles
+        if has_items(self.choice_model) and self.has_rows and (roles["worst"] or roles["alternative"] == "item"):
+            note = "In proportion to each item's chance of being picked as the best. They add up to 100."
+            tables.insert(1, Table("Item scores", note, item_scores(self.fit, **self.averaging), bars=True))
         return tables[len(with_dummies_joined(self.choice_model.attributes)) == 1 :]
 
     @cached_property

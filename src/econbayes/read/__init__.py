@@ -13,7 +13,8 @@ the attribute was not shown, and counts as the average of its levels.
 from econbayes.data.reading import table
 from econbayes.read.designs import best_worst, design
 from econbayes.read.long_tables import long, numbered
+from econbayes.read.qualtrics_exports import qualtrics
 from econbayes.read.sawtooth import cho
 from econbayes.read.wide_tables import wide
 
-__all__ = ["best_worst", "cho", "design", "long", "numbered", "table", "wide"]
+__all__ = ["best_worst", "cho", "design", "long", "numbered", "qualtrics", "table", "wide"]

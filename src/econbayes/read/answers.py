@@ -14,7 +14,7 @@ from econbayes.errors import DataError, listing
 from econbayes.read.assembly import Long, report_skipped
 
 Columns = str | Sequence[str] | None  # names, or the text that they have in common
-_FIXED = re.compile("fixed|hold", re.I)
+_FIXED, _VERSION = re.compile("fixed|hold", re.I), re.compile("(?<![a-z])(?i:vers(ion|_|$))|Version")
 
 
 class Survey:
@@ -24,15 +24,41 @@ class Survey:
         self, plan: pd.DataFrame, answers: Source, unit: str | None, version: str | None, roles: dict[str, Any]
     ) -> None:
         self._plan, self._answers = plan, read_table(answers).rename(columns=label_text).reset_index(drop=True)
-        if self._answers.shape[1] < 3:
-            raise DataError("The answers need the respondent, the version, and a column for each task.")
-        unit, self._version = unit or self._answers.columns[0], version or self._answers.columns[1]
-        self._roles, self._ids = (
-            roles | {"unit": spelling(self._answers, unit)},
-            as_labels(find_column(self._answers, unit, "unit")),
-        )
+        self._version = version or self._find_version(unit)
+        unit = unit or self._find_unit()
+        self._roles = roles | {"unit": spelling(self._answers, unit)}
+        self._ids = as_labels(find_column(self._answers, unit, "unit"))
         if (twice := self._ids[pd.Series(self._ids.codes).duplicated().to_numpy()]).size:
             raise DataError(f"The answers have several rows for the respondents {listing(twice.unique().tolist())}.")
+        self._number_tasks(plan)
+
+    def _added(self, name: str, values: Any) -> str:
+        self._answers[name := free_name(self._answers, name)] = values
+        return name
+
+    def _find_version(self, unit: str | None) -> str:
+        """The column that is named so, or else the second. A design of one version needs none."""
+        names, known = list(self._answers.columns), np.unique(self._plan["version"][self._plan["version"] > 0])
+        if len(named := [name for name in names if _VERSION.search(name) and name != unit]) == 1:
+            return str(named[0])
+        used = self._answers.iloc[:, 1].nunique() if len(names) > 2 else 0
+        if len(known) == 1 and not (used == 1 and self._answers.iloc[0, 1] == known[0]):
+            return self._added("version", known[0])
+        if used <= min(len(known), len(self._answers)) / 2 and len(known) > 1:
+            raise DataError(
+                f"The answers' second column does not look like their version: it has {used} values, and the design "
+                f"has {len(known)} versions. Name the column with version= or --version-column."
+            )
+        return str(names[1])
+
+    def _find_unit(self) -> str:
+        """The first column, unless that is the version or an answer. Respondents are then numbered."""
+        first, *others = self._answers.columns
+        is_answer = self._answers[first].duplicated().any() and stems([first]) <= stems(others)
+        return self._added("id", self._answers.index + 1) if first == self._version or is_answer else str(first)
+
+    def _number_tasks(self, plan: pd.DataFrame) -> None:
+        self._plan = plan
         is_fixed = (plan["version"] == 0) & bool((plan["version"] != 0).any())
         fixed, others = (np.unique(plan["task"][own]) for own in (is_fixed, ~is_fixed))
         self._apart = len(fixed) if np.isin(fixed, others).any() else 0
@@ -56,12 +82,14 @@ class Survey:
             names = [own for own in self.others() if own not in taken and (wanted or "").casefold() in own.casefold()]
         else:
             names = [spelling(self._answers, find_column(self._answers, name, argument).name) for name in wanted]
+        fixed = [name for name in names if _FIXED.search(name)]
+        if not fixed and len(names) == len(self._labels) - len(self._fixed_tasks):  # an export of the random tasks
+            self._number_tasks(self._plan[~self._is_fixed])
         if len(names) != len(self._labels):
             raise DataError(
                 f"The design has {len(self._labels)} tasks, but {len(names)} columns could be the answers: "
                 f"{listing(names)}. Name them with {argument}=, and any dual response with buy=."
             )
-        fixed = [name for name in names if _FIXED.search(name)]
         if wanted is None and len(stems([name for name in names if name not in fixed])) > 1:
             raise DataError(
                 f"Not all of {listing(names)} look like answers. List the answers, in order, with {argument}=."
@@ -73,7 +101,7 @@ class Survey:
                     "the names of their columns of answers, to tell them from the others."
                 )
             fixed = []
-        rest, fixed = _in_order([name for name in names if name not in fixed]), _in_order(fixed)
+        rest, fixed = in_order([name for name in names if name not in fixed]), in_order(fixed)
         return [(fixed if fixed and task in self._fixed_tasks else rest).pop(0) for task in range(len(names))]
 
     def table(self, answers: list[str], spent: list[str]) -> Long:
@@ -103,9 +131,9 @@ class Survey:
             )
         report_skipped(int((shown & np.isnan(given)).sum()), int(shown.sum()))
         answered = ~np.isnan(given[person, task])
-        self._at, self.plan_rows = (person[answered], task[answered]), row[answered]
+        self._at = person[answered], task[answered]
 
-        own = plan.iloc[self.plan_rows, 2:].reset_index(drop=True)
+        own = plan.loc[row[answered]].iloc[:, 2:].reset_index(drop=True)
         own.insert(0, "task", pd.Categorical.from_codes(self._at[1], pd.Index(self._labels), ordered=True))
         rest = self._answers.drop(columns=spent).iloc[self._at[0]].reset_index(drop=True)
         if self._roles["unit"] in own:
@@ -130,7 +158,7 @@ def stems(names: list[str]) -> set[str]:
     return {re.sub(r"\d+", "", name).casefold() for name in names}
 
 
-def _in_order(names: list[str]) -> list[str]:
+def in_order(names: list[str]) -> list[str]:
     """By the numbers in the names, where those are all that differ; some exports put Task10 before Task2."""
     if len(stems(names)) > 1:
         return names

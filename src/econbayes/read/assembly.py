@@ -23,6 +23,7 @@ from econbayes.errors import DataError, DataWarning, warn
 from econbayes.read.levels import Names, name_levels
 
 NONE = "none"
+_FEWEST_NONE = 0.01  # a smaller share of answers past the last alternative may be slips
 
 
 def report_skipped(skipped: int, total: int) -> None:
@@ -49,6 +50,10 @@ class Long:
         keys = [as_labels(self.column(role)).codes for role in ("unit", "task") if self.roles.get(role) is not None]
         return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
 
+    def first_rows(self) -> Integers:
+        """Of each task."""
+        return np.unique(self.task_numbers(), return_index=True)[1]
+
     def locate(self, row: int) -> str:
         roles = (role for role in ("unit", "task") if self.roles.get(role) is not None)
         return ", ".join(f"{role} {label_text(self.column(role).iloc[row])!r}" for role in roles)
@@ -67,7 +72,7 @@ class Long:
 
     def with_answers(self, answers: Floats, none: bool | None) -> Self:
         """From the number of the alternative that was chosen in each row's task. "None" takes the next number."""
-        numbers = pd.to_numeric(self.column("alternative"), errors="coerce").to_numpy(float)
+        numbers = pd.to_numeric(self.column("alternative").astype(object), errors="coerce").to_numpy(float)
         if np.isnan(numbers).any():
             row = int(np.isnan(numbers).argmax())
             raise DataError(
@@ -83,11 +88,16 @@ class Long:
                 f"The answer {answers[row]:g} in {self.locate(row)} is none of that task's alternatives. "
                 f"{len(set(task[stray])):,} tasks have such an answer: correct it, or leave it blank if it was skipped."
             )
+        if none is None and 0 < (count := len(set(task[takes_none]))) < _FEWEST_NONE * (task.max() + 1):
+            raise DataError(
+                f"The answer {answers[takes_none][0]:g} in {self.locate(int(takes_none.argmax()))} is one past the "
+                f"last alternative, as in only {count} of {task.max() + 1:,} tasks. If it means choosing nothing, pass "
+                "none=True; otherwise correct it."
+            )
         result = self.with_column("chosen", 1 * (answers == numbers))
         if self.roles.get("outside") is not None or not (none or takes_none.any()):
             return result
-        first = np.unique(task, return_index=True)[1]
-        return result.with_none(first, takes_none[first])
+        return result.with_none(first := self.first_rows(), takes_none[first])
 
     def with_none(self, rows: Integers, chosen: Flags) -> Self:
         """With an outside alternative in the tasks of these rows."""
@@ -125,9 +135,35 @@ class Long:
         answered = self.with_column("chosen", as_flags(self.column("chosen"), self.locate))
         doubled, is_second = answered.asked_again(would == 0, "buy")
         doubled = doubled.with_column("chosen", doubled.column("chosen").mask(is_second, 0))
-        first = np.unique(doubled.task_numbers(), return_index=True)[1]
+        first = doubled.first_rows()
         first = first[(is_second | np.r_[would == 1, is_second[len(would) :]])[first]]
         return doubled.with_none(first, is_second[first])
+
+    def with_worst(self, answers: Floats) -> Self:
+        """From the number of the worst alternative in each row's task, if any. It is the worst of all but the best."""
+        given, task, is_best = ~np.isnan(answers), self.task_numbers(), self.column("chosen").to_numpy() == 1
+        if not given.any():
+            return self
+        is_worst, given = np.zeros(len(given), dtype=bool), given & ~self.is_outside()
+        is_worst[given] = replace(self, frame=self.frame[given]).with_answers(answers[given], False).column("chosen")
+        if (both := is_best & is_worst).any():
+            raise DataError(f"The best and the worst are the same in {self.locate(int(both.argmax()))}.")
+        again = given & ~is_best & (np.bincount(task, given & ~is_best) > 1)[task]
+        table, is_second = self.asked_again(again, "worst")
+        return table.with_column("chosen", 1 * np.r_[is_best, is_worst[again]]).with_column("worst", 1 * is_second)
+
+    def with_blank_as_none(self, attributes: list[str]) -> Self:
+        """Among dummies, a row of zeros may be a real concept. "None" is always one, or always comes last."""
+        blank = (self.frame[attributes].isna() | self.frame[attributes].isin([0, "0"])).all(axis=1)
+        labels, task = as_labels(self.column("alternative")), self.task_numbers()
+        is_last = labels.codes == pd.Series(labels.codes).groupby(task).transform("max").to_numpy()
+        is_none = (blank if is_last[blank].all() else blank.groupby(labels.codes).transform("all")).to_numpy()
+        if not is_none.any():
+            return self
+        names = pd.Index([*map(label_text, labels.categories), NONE])
+        named = pd.Categorical.from_codes(np.where(is_none, len(names) - 1, labels.codes), names)
+        table = replace(self, roles=self.roles | {"outside": NONE})
+        return table.with_column("alternative", named.remove_unused_categories())
 
     def asked_again(self, rows: Flags, suffix: str) -> tuple[Self, Flags]:
         """With these rows repeated at the end, as a second task of the same question, and which rows are those."""

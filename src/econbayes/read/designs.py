@@ -1,23 +1,21 @@
 """Surveys that come as two tables: the versions of the questionnaire, and each respondent's version and answers."""
 
 import re
-from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing, check_option
-from econbayes.arrays import Flags, Integers
 from econbayes.data.choices import ChoiceData
 from econbayes.data.columns import as_numbers, label_text
 from econbayes.data.reading import Source, read_table
 from econbayes.errors import DataError, listing
 from econbayes.read.answers import Columns, Survey, stems
-from econbayes.read.assembly import NONE, Long
+from econbayes.read.assembly import Long
 from econbayes.read.levels import Levels, Names, code_count, numbered_levels, read_levels
 
 _KEYS = ["version", "task", "alternative"]
-_BEST, _WORST = (re.compile(rf"{words}|(?<![a-z]){words[0]}(?![a-z])", re.I) for words in ("best|most", "worst|least"))
+_UNANSWERED = {"unit": "version", "task": "task", "alternative": "alternative"}
+BEST, WORST = (re.compile(rf"{words}|(?<![a-z]){words[0]}(?![a-z])", re.I) for words in ("best|most", "worst|least"))
 
 
 def design(
@@ -28,6 +26,7 @@ def design(
     version: str | None = None,
     tasks: Columns = None,
     buy: Columns = None,
+    worst: Columns = None,
     none: bool | None = None,
     levels: Levels = None,
     weight: str | None = None,
@@ -42,37 +41,44 @@ def design(
             that everybody saw. Where those are numbered apart, they are labelled "fixed 1" and so on.
         answers: A row for each respondent, with the number of the chosen concept for each task, or a blank. Without
             answers each version is a unit, for `check_design` or a simulation.
-        unit, version: Its columns; by default the first two.
+        unit: Its column of ids; by default the first, unless that is the version or an answer.
+        version: By default the column with that word in its name, or else the second.
         tasks: Its columns of answers, as a list or as the text that their names share. By default, all the others
             but `buy` and `weight`. Names with "fixed" or "hold" in them belong to version 0.
         buy: Likewise, the dual response to each task: 1 would buy, 2 would not.
+        worst: Likewise, the number of the worst concept in each task.
         none: Whether choosing nothing was on offer as the number after the last concept. By default it was, if anyone
             chose it. A concept that is always all zeros or blanks is "none" too.
     """
-    plan = _read_plan(design, "concept")
+    plan, stated = _read_plan(design, "concept"), read_levels(levels)
+    attributes = list(plan.columns[3:])
     if answers is None:
-        return _unanswered(plan, bool(none), read_levels(levels))
+        table = Long(plan, _UNANSWERED).with_blank_as_none(attributes)
+        if none and not table.is_outside().any():
+            starts = table.first_rows()
+            table = table.with_column("chosen", 0).with_none(starts, starts < 0)
+            table = Long(table.frame.drop(columns=table.roles["chosen"]), table.roles | {"chosen": None})
+        return table.finish(_find_codes(table, attributes, stated))
+    if buy is not None and worst is not None:
+        raise DataError("A task has a dual response or a worst choice, and not both. Give buy= or worst=.")
     survey = Survey(plan, answers, unit, version, {"weight": weight, "missing": missing})
-    second = [] if buy is None else survey.select(buy, "buy")
+    second = [] if buy is None and worst is None else survey.select(buy or worst, "worst" if worst else "buy")
     first = survey.select(tasks, "tasks", second)
     table = survey.table(first, [*first, *second])
-    attributes = list(plan.columns[3:])
-    is_none = _find_none(plan, attributes)[survey.plan_rows]
-    names = _find_codes(table.frame[~is_none], table.task_numbers()[~is_none], attributes, read_levels(levels))
-    if is_none.any():
-        table = replace(table, roles=table.roles | {"outside": NONE})
-    table = table.with_answers(survey.numbers(first), none and not second)
-    if is_none.any():
-        labels = table.column("alternative").map(label_text).mask(is_none, NONE)
-        table = table.with_column("alternative", pd.Categorical(labels, labels.unique()))
-    return table.finish(names, survey.values(second).rename("buy=") if second else None)
+    has_none, starts = table.with_blank_as_none(attributes).is_outside().any(), table.first_rows()
+    table = table.with_answers(survey.numbers(first), False if has_none or buy is not None else none)
+    table = table.with_blank_as_none(attributes) if has_none else table
+    if worst is not None:
+        table = table.with_worst(survey.numbers(second)[starts][table.task_numbers()])
+    names = _find_codes(table, attributes, stated)
+    return table.finish(names, survey.values(second).rename("buy=") if buy is not None else None)
 
 
 def best_worst(
     design: Source,
-    answers: Source,
+    answers: Source | None = None,
     *,
-    coded: str,
+    coded: str | None = None,
     unit: str | None = None,
     version: str | None = None,
     best: Columns = None,
@@ -88,62 +94,55 @@ def best_worst(
     Args:
         design: Version and question, and then a column of item numbers for each position. Or version, question,
             position and item, with a row for each position.
-        answers: A row for each respondent, with a best and a worst for each question.
+        answers: A row for each respondent, with a best for each question, and perhaps a worst. Without answers each
+            version is a unit, as in `design`.
         coded: What those are: "position" in the question, or "item" number. No file tells which.
         unit, version: As in `design`.
         best, worst: Their columns, as in `design`. By default those with best, most or b, and worst, least or w, in
-            their names; or, if the names differ only in their numbers, all the others in pairs.
+            their names; or, if the names differ only in their numbers, all the others, in pairs if there are enough.
         levels: The items' names, as a list or a mapping from their numbers, or a table with a column `item`.
     """
-    check_option("coded", coded, ("position", "item"))
-    source = read_table(design)
+    source = _without_running_task(read_table(design))
     if source.shape[1] != 4 or not source.iloc[:, :2].duplicated().any():
         source = source.set_axis(["version", "task", *range(1, source.shape[1] - 1)], axis=1)
         source = source.melt(["version", "task"]).dropna().infer_objects()
     plan = _read_plan(source.set_axis([*_KEYS, "item"], axis=1), "position")
+    if answers is None:
+        return with_items(Long(plan, _UNANSWERED), levels)
+    check_option("coded", coded, ("position", "item"))
     survey = Survey(plan, answers, unit, version, {"weight": weight, "missing": missing})
     if best is None and worst is None:
         rest = survey.others()
-        best, worst = ([name for name in rest if pattern.search(name)] for pattern in (_BEST, _WORST))
-        if not (best and worst):  # names that are only numbered cannot contradict the order of best and then worst
+        best, worst = ([name for name in rest if pattern.search(name)] for pattern in (BEST, WORST))
+        if not best or (not worst and len(stems(rest)) > 1 and len(rest) == 2 * len(best)):
             if len(stems(rest)) > 1:
                 raise DataError(
                     f"Which of {listing(rest)} are the best, and which the worst? Say so with best= and worst=."
                 )
-            best, worst = rest[::2], rest[1::2]
-    columns = survey.select(best, "best"), survey.select(worst, "worst")
-    table = survey.table(columns[0], [*columns[0], *columns[1]])
+            # Names that are only numbered cannot contradict the order of best and then worst.
+            best, worst = (rest, []) if len(rest) == plan["task"].nunique() else (rest[::2], rest[1::2])
+    second = survey.select(worst, "worst") if worst else []
+    table = survey.table(first := survey.select(best, "best", second), [*first, *second])
     table = table.with_column("alternative", table.frame["item"]) if coded == "item" else table
-    numbers, task = [survey.numbers(own) for own in columns], table.task_numbers()
-    is_best = table.with_answers(numbers[0], False).column("chosen").to_numpy() == 1
-    given = ~np.isnan(numbers[1])
-    is_worst = np.zeros(len(given), dtype=bool)
-    is_worst[given] = replace(table, frame=table.frame[given]).with_answers(numbers[1][given], False).column("chosen")
-    if (is_best & is_worst).any():
-        raise DataError(f"The best and the worst are the same in {table.locate(int((is_best & is_worst).argmax()))}.")
-    again = given & ~is_best & (np.bincount(task) > 2)[task]
-    table, is_second = table.asked_again(again, "worst")
-    table = table.with_column("chosen", 1 * np.r_[is_best, is_worst[again]]).with_column("worst", 1 * is_second)
-    frame = table.frame.drop(columns=table.roles["alternative"])
+    table = table.with_answers(survey.numbers(first), False)
+    return with_items(table.with_worst(survey.numbers(second)) if second else table, levels)
+
+
+def with_items(table: Long, levels: Levels) -> ChoiceData:
+    """The column `item` takes the place of the alternatives' positions."""
     is_listed = isinstance(levels, list | tuple) or (isinstance(levels, dict) and "item" not in levels)
-    names = read_levels({"item": levels} if is_listed else levels)
-    return Long(frame, table.roles | {"alternative": "item"}).finish(names)
+    table = Long(table.frame.drop(columns=table.roles["alternative"]), table.roles | {"alternative": "item"})
+    return table.finish(read_levels({"item": levels} if is_listed else levels))
 
 
-def _unanswered(plan: pd.DataFrame, none: bool, stated: Names) -> ChoiceData:
-    attributes = list(plan.columns[3:])
-    is_none = _find_none(plan, attributes)
-    table = Long(plan[~is_none], {"unit": "version", "task": "task", "alternative": "alternative"})
-    names, task = _find_codes(table.frame, table.task_numbers(), attributes, stated), table.task_numbers()
-    if none or is_none.any():
-        first = np.unique(task, return_index=True)[1]
-        table = table.with_column("chosen", 0).with_none(first, first < 0)
-        table = Long(table.frame.drop(columns=table.roles["chosen"]), table.roles | {"chosen": None})
-    return table.finish(names)
+def _without_running_task(plan: pd.DataFrame) -> pd.DataFrame:
+    """In Displayr's designs the tasks are counted across versions, and the questions within them."""
+    has_both = [str(name).strip().casefold() for name in plan.columns[1:3]] == ["task", "question"]
+    return plan.drop(columns=plan.columns[1]) if has_both else plan
 
 
 def _read_plan(source: Source, third: str) -> pd.DataFrame:
-    plan = read_table(source)
+    plan = _without_running_task(read_table(source))
     if plan.shape[1] < 4:
         raise DataError(
             f"A design has the version, the task and the {third} in its first columns, and then the levels."
@@ -168,15 +167,8 @@ def _read_plan(source: Source, third: str) -> pd.DataFrame:
     return pd.concat([table.astype(int), attributes], axis=1).sort_values(_KEYS, ignore_index=True)
 
 
-def _find_none(plan: pd.DataFrame, attributes: list[str]) -> Flags:
-    """Among dummies, a row of zeros may be a real concept. "None" is always one, or always comes last."""
-    blank = (plan[attributes].isna() | plan[attributes].isin([0, "0"])).all(axis=1)
-    is_last = plan["alternative"] == plan.groupby(_KEYS[:2])["alternative"].transform("max")
-    return np.asarray(blank if is_last[blank].all() else blank.groupby(plan["alternative"]).transform("all"))
-
-
-def _find_codes(frame: pd.DataFrame, task: Integers, attributes: list[str], stated: Names) -> Names:
-    names = {}
+def _find_codes(table: Long, attributes: list[str], stated: Names) -> Names:
+    names, frame, task = {}, table.frame[inside := ~table.is_outside()], table.task_numbers()[inside]
     for name in attributes:
         if name.casefold() not in map(str.casefold, stated) and (count := code_count(frame[name])):
             names[name], is_zero = numbered_levels(count), frame[name].isin([0, "0"])

@@ -73,12 +73,15 @@ def numbered(
 
 
 def _finish(table: Long, levels: Levels, buy: str | None) -> ChoiceData:
-    inside, used = ~table.is_outside(), {spelling(table.frame, name) for name in (*table.roles.values(), buy)}
-    frame, names = table.frame[inside], dict[str, dict[str, str]]()
-    varies = varies_within(frame, table.task_numbers()[inside])
-    for (name, column), is_attribute in zip(frame.items(), varies, strict=True):
+    used = {spelling(table.frame, name) for name in (*table.roles.values(), buy)}
+    varies = varies_within(table.frame[inside := ~table.is_outside()], table.task_numbers()[inside])
+    attributes = [name for name in varies.index[varies] if label_text(name) not in used]
+    if table.roles.get("alternative") and inside.all() and any(code_count(table.frame[name]) for name in attributes):
+        table = table.with_blank_as_none(attributes)
+    frame, names = table.frame[~table.is_outside()], dict[str, dict[str, str]]()
+    for name in attributes:
         # With zeros it may as well be a count, and stays a number unless it is named.
-        if is_attribute and label_text(name) not in used and (count := code_count(column)) and (column != 0).all():
+        if (count := code_count(frame[name])) and (frame[name] != 0).all():
             names[label_text(name)] = numbered_levels(count)
     stated: Names = {spelling(frame, name): own for name, own in read_levels(levels).items()}
     return table.finish(names | stated, None if buy is None else find_column(table.frame, buy, "buy"))

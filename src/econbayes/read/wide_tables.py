@@ -13,9 +13,11 @@ from econbayes.arguments import Missing
 from econbayes.data.choices import ChoiceData
 from econbayes.data.columns import (
     NOT_SHOWN,
+    as_flags,
     as_labels,
     find_column,
     free_name,
+    has_column,
     label_text,
     looks_numeric,
     positions_of,
@@ -47,10 +49,11 @@ def wide(
     """A table with a row for each task, and columns such as `price_A`, `price.A`, `price1` or `TRAIN_CO`.
 
     The result has a column `alternative`, and one for each attribute, such as `price` or `CO`. Where an alternative
-    has no column for an attribute, a number is 0 and a factor is not shown.
+    has no column for an attribute, a number is 0 and a factor is not shown. A table may also describe only
+    the choosers, for a formula such as "alternative + alternative:income".
 
     Args:
-        chosen: The column that names the chosen alternative.
+        chosen: The column that names the chosen alternative, or the stem of a 0/1 column for each, such as `choice_A`.
         alternatives: Their names as they stand in the headers, or a mapping to those from the values of `chosen`.
             By default, the values of `chosen`, and whatever else the headers of an attribute imply.
         task: By default, the rows are numbered in their order.
@@ -59,6 +62,7 @@ def wide(
         buy: As in `long`.
     """
     frame = read_table(data).reset_index(drop=True)
+    frame = frame if has_column(frame, chosen) else _with_one_choice_column(frame, chosen)
     answers = as_labels(find_column(frame, chosen, "chosen"))
     roles = {"unit": unit, "task": task, "weight": weight}
     reserved = {spelling(frame, name) for name in (*roles.values(), chosen, buy)}
@@ -83,11 +87,6 @@ def wide(
         )
 
     attributes = _find_attributes(headers, names)
-    if not attributes:
-        raise DataError(
-            f"No header names one of the alternatives {listing(names)}, as price_{names[0]} would. Say how the headers "
-            'spell them, as in alternatives={1: "train", 2: "car"}.'
-        )
     # A header that fits only one alternative, such as has_car, may describe the person, and so stays too.
     spent = [header for own in attributes.values() if len(own) > 1 for header in own.values()]
     chosen_header = spelling(frame, chosen)
@@ -113,6 +112,17 @@ def wide(
     table = table.with_column("alternative", pd.Categorical.from_codes(position, pd.Index(names)))
     table = table.with_column("chosen", 1 * (picks[rows] == position))
     return table.finish(read_levels(levels), None if buy is None else find_column(table.frame, buy, "buy"))
+
+
+def _with_one_choice_column(frame: pd.DataFrame, stem: str) -> pd.DataFrame:
+    """It is blank where no alternative is marked, or several are."""
+    pattern = re.compile(rf"{re.escape(str(stem))}[ _.:-]?(.+)|(.+)[ _.:-]{re.escape(str(stem))}", re.I)
+    found = {own: match[1] or match[2] for own in frame.columns if (match := pattern.fullmatch(label_text(own)))}
+    if len(found) < 2:
+        return frame
+    marks = np.column_stack([as_flags(frame[own], lambda row: f"data row {row + 1:,}") == 1 for own in found])
+    codes = np.where(marks.sum(axis=1) == 1, marks.argmax(axis=1), -1)
+    return frame.drop(columns=list(found)).assign(**{stem: pd.Categorical.from_codes(codes, pd.Index(found.values()))})
 
 
 def _split(header: str, name: str) -> tuple[str, str] | None:
