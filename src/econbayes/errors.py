@@ -77,7 +77,7 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 
 
 def unreadable(path: Path, error: Exception) -> DataError:
-    cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3])
+    cause = " ".join(str(error).strip().split("\n\n")[0].splitlines()[:3]) or "it is damaged, or of another kind."
     if any(words in str(error) for words in (os.strerror(errno.ENOSPC), "No usable temporary", "temp_directory_size")):
         return DataError(f"The temporary folder is too full to read {path.name}. Make room, or set TMPDIR.")
     return DataError(f"{path.name} could not be read as a table: {cause}")

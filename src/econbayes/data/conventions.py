@@ -16,7 +16,8 @@ from econbayes.data.numerals import DECIMAL_MARKS, NUMBER_LIKE, may_be_thousands
 from econbayes.data.times import read_dates
 
 ALL_COLUMNS = ""
-_NOT_PLAIN = re.compile(r"_|\n0\d+\n|\n\d{16,}\n")  # among lines: an id, or digits that only Python would join
+_WHOLE = re.compile(r"[-+]?\d+")
+_ID = re.compile(r"\n(?:0\d+|\d{16,})\n")
 
 
 class Conventions(NamedTuple):
@@ -64,15 +65,15 @@ class Conventions(NamedTuple):
             if self.dates and (times := read_dates(texts, self.dates, str(column.name))) is not None:
                 values = times
             elif (numbers := self._numbers(texts, mark)) is not None:
-                are_whole = (numbers % 1 == 0).all() and not re.search("[.,eE]", "".join(texts))
+                are_whole = all(map(_WHOLE.fullmatch, texts))
                 values = pd.Series(numbers.astype(np.int64) if are_whole else numbers, texts.index)
         positions = np.append(values.index.get_indexer(pd.RangeIndex(len(found))), -1)[codes]
         return pd.Series(pd.api.extensions.take(values.array, positions, allow_fill=True), column.index).infer_objects()
 
     def _numbers(self, texts: "pd.Series[str]", mark: str) -> Floats | None:
         """None for what may be ids, and for what stays in doubt until it is used."""
-        lines = "\n".join(["", *texts, ""])
-        if _NOT_PLAIN.search(lines):
+        lines = "\n".join(["", *texts.tolist(), ""])
+        if "_" in lines or _ID.search(lines):  # Python would read 1_2 as 12
             return None
         if self.decimal != "," and "," not in lines and (numbers := _plain(texts)) is not None:
             if not self.decimal and mark and "." in lines and may_be_thousands(texts):

@@ -49,7 +49,7 @@ def read_delimited(
     path: Path, encoding: str | None, separator: str | None, header: int | None
 ) -> tuple[pd.DataFrame, str]:
     """The table, and the decimal mark that its layout suggests."""
-    content = read_text(path, encoding).encode()
+    content = read_text(path, encoding).encode().replace(b"\0", b"")  # with which fixed-width exports pad text
     sample = "".join(line for line in islice(_lines(content), header or 0, (header or 0) + HEAD_ROWS) if line.strip())
     try:
         separator = separator or _sniff(sample)

@@ -32,6 +32,10 @@ def read_r(path: Path, name: str | None, encoding: str | None, labeller: Labelle
     try:
         with warnings.catch_warnings(action="ignore"):  # about classes, such as a tibble's, that add nothing we need
             parsed = rdata.parser.parse_file(path, extension=path.suffix.lower())
+            kinds, node = rdata.parser.RObjectType, parsed.object
+            while node.info.type is kinds.LIST:  # a saved workspace's functions would stop the conversion
+                own, node = node.value
+                own.info.type = kinds.NILVALUE if own.info.type is kinds.CLO else own.info.type
             encoding = encoding or parsed.extra.encoding or "utf-8"
             content = rdata.conversion.convert(parsed, constructors, default_encoding=encoding)
         tables = dict(_tables("", content))
