@@ -17,7 +17,7 @@ test-slow: $(VENV)/.dev
 # With each dependency at the lowest version that pyproject.toml allows. LOWEST=tests runs every quick test.
 LOWEST ?= tests/data tests/read tests/presentation/test_report.py tests/test_cli.py tests/test_loading.py tests/test_released_files.py
 test-lowest: $(VENV)-lowest/.done
-	NUMBA_CACHE_DIR=$(VENV)-lowest/cache $(VENV)-lowest/bin/pytest $(PARALLEL) $(LOWEST)
+	NUMBA_CACHE_DIR=$(VENV)-lowest/cache $(VENV)-lowest/bin/pytest $(PARALLEL) -W ignore::DeprecationWarning $(LOWEST)
 
 $(VENV)-lowest/.done: pyproject.toml
 	$(PYTHON) -m venv $(@D)

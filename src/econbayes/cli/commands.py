@@ -111,7 +111,7 @@ def regression(
     """A linear regression.
 
     Args:
-        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
+        data: A text, Parquet, Excel, Stata, SPSS, SAS or R file.
         formula: Such as "log(wage) ~ education + experience".
         errors: Student-t errors make the fit robust to outliers.
         df: Their degrees of freedom; by default 4.
@@ -133,7 +133,7 @@ def tobit(
     """A regression whose outcome is censored at known limits.
 
     Args:
-        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
+        data: A text, Parquet, Excel, Stata, SPSS, SAS or R file.
         formula: Such as "hours ~ education + age".
     """
     return fit_and_show(lambda: eb.Tobit(formula, data, _limit(lower), _limit(upper), missing=missing), sampling)
@@ -151,7 +151,7 @@ def sur(data: Path, /, *formulas: str, missing: Missing = "error", sampling: Sam
     """Seemingly unrelated regressions.
 
     Args:
-        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
+        data: A text, Parquet, Excel, Stata, SPSS, SAS or R file.
         formulas: One for each outcome, such as "y1 ~ x1" "y2 ~ x2".
     """
     return fit_and_show(lambda: eb.SUR(formulas, data, missing=missing), sampling)
@@ -164,7 +164,7 @@ def normal_mixture(
     """A mixture of normals for some columns.
 
     Args:
-        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
+        data: A text, Parquet, Excel, Stata, SPSS, SAS or R file.
         columns: The names of one or more columns of numbers.
         components: How many normals.
     """
@@ -186,7 +186,7 @@ def hierarchical_regression(
     """A regression for each unit, with coefficients from a normal population or a mixture.
 
     Args:
-        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
+        data: A text, Parquet, Excel, Stata, SPSS, SAS or R file.
         formula: Such as "log(sales) ~ log(price) + display".
         unit: The column that identifies the unit.
         variances: One error variance for all units, or one for each.
@@ -238,7 +238,7 @@ def ordered_probit(
     """A probit for an outcome in ordered categories.
 
     Args:
-        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
+        data: A text, Parquet, Excel, Stata, SPSS, SAS or R file.
         formula: Such as "rating ~ age + education".
         order: For an outcome of text, its values, such as "low<middle<high".
     """
@@ -254,7 +254,7 @@ def multivariate_probit(
     """Probits for several yes-or-no outcomes, with correlated errors.
 
     Args:
-        data: A CSV, TSV, Parquet, Excel, Stata or SPSS file.
+        data: A text, Parquet, Excel, Stata, SPSS, SAS or R file.
         formulas: One for each outcome, such as "y1 ~ x1" "y2 ~ x2".
     """
     return fit_and_show(lambda: eb.MultivariateProbit(formulas, data, missing=missing), sampling)
