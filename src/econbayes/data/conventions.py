@@ -67,8 +67,7 @@ class Conventions(NamedTuple):
             elif (numbers := self._numbers(texts, mark)) is not None:
                 are_whole = all(map(_WHOLE.fullmatch, texts))
                 values = pd.Series(numbers.astype(np.int64) if are_whole else numbers, texts.index)
-        positions = np.append(values.index.get_indexer(pd.RangeIndex(len(found))), -1)[codes]
-        return pd.Series(pd.api.extensions.take(values.array, positions, allow_fill=True), column.index).infer_objects()
+        return values.reindex(codes).set_axis(column.index)
 
     def _numbers(self, texts: "pd.Series[str]", mark: str) -> Floats | None:
         """None for what may be ids, and for what stays in doubt until it is used."""

@@ -5,6 +5,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from econbayes.data.columns import label_text
@@ -35,7 +36,7 @@ def read_sheet(path: Path, name: str | None, header: int | str | None) -> pd.Dat
         raise unreadable(path, error) from error
     if not wanted:
         raise DataError(f"{path.name} has no sheet {name!r}. {suggestion(name, names)}")
-    sheets = {own: cells.replace(r"^\s*$", None, regex=True).dropna(how="all") for own, cells in sheets.items()}
+    sheets = {own: _without_blanks(cells) for own, cells in sheets.items()}
     filled = [own for own, cells in sheets.items() if len(cells)] or wanted[:1]
     if len(filled) > 1:
         raise DataError(
@@ -53,6 +54,13 @@ def read_sheet(path: Path, name: str | None, header: int | str | None) -> pd.Dat
     named = [column for column, own in zip(cells.columns, names, strict=True) if own]
     # Workings beside the table may reach further down.
     return cells.dropna(how="all", subset=named or None).set_axis(names, axis=1)
+
+
+def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
+    values = np.frompyfunc(lambda cell: (cell.strip() or None) if isinstance(cell, str) else cell, 1, 1)(
+        cells.to_numpy()
+    )
+    return pd.DataFrame(values, cells.index, cells.columns, dtype=object).dropna(how="all")
 
 
 def _column(letters: str) -> int:
