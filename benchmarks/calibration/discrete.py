@@ -96,7 +96,7 @@ def negative_binomial_nearly_poisson(rng):
     return counts(rng, 200, -0.5, 15.0)
 
 
-@study("MultivariateProbit", "200 rows, 3 outcomes, of which one is rare", 40)
+@study("MultivariateProbit", "200 rows, 3 outcomes, of which one is rare", 60)
 def probits_of_three(rng):
     frame, cov = people(rng, 200), np.array([[1, 0.6, -0.3], [0.6, 1, 0], [-0.3, 0, 1]])
     coef = np.array([[intercept, *SLOPES] for intercept in (-1.8, -1.2, -3.2)])

@@ -194,3 +194,9 @@ def test_the_default_stays_weak_for_a_skewed_column_and_for_powers_of_years():
             eb.Logit(formula, frame, prior=own).fit(seed=1).summary() for own in (None, {"coef": priors.Flat()})
         )
         assert ((ours["mean"] - flat["mean"]).abs() < 0.2 * flat["sd"]).all()
+
+
+def test_the_coefficients_prior_does_not_push_a_correlation_towards_one():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 6)), columns=list("abuvwx"))
+    fit = eb.MultivariateProbit([f"I({own} > 0) ~ u + v + w + x" for own in "ab"], frame).fit(seed=1)
+    assert (abs(fit.posterior["cov"][..., 0, 1]) > 0.9).mean() < 0.05

@@ -229,6 +229,8 @@ OTHERS = {
         "id ~ z", ROWS, prior=COEF | {"cutpoints": priors.Normal([0, 1, 1.5], sd=[1, 2, 1])}
     ),
     "multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x", "I(z > 2) ~ 1"], ROWS, prior=COEF | COV),
+    "default multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x + z", "I(z > 2) ~ 1"], ROWS),
+    "default multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b"),
     "multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b", prior=COEF | COV),
     "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),
     "conjugate mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 2, prior={"mean": EXACT["coef"]} | COV),

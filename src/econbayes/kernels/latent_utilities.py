@@ -11,7 +11,16 @@ import numpy as np
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.compiling import kernel
 from econbayes.kernels.hamiltonian import acceptance
-from econbayes.kernels.linalg import add_normal_force, copy_matrix, inner
+from econbayes.kernels.linalg import (
+    add_matrix,
+    add_normal_force,
+    cholesky,
+    copy_matrix,
+    gram,
+    inner,
+    invert_lower,
+    product,
+)
 from econbayes.kernels.random import (
     Stream,
     draw_canonical_normal,
@@ -35,6 +44,8 @@ class LatentTarget(NamedTuple):
     prior_precision: Floats
     df: float  # of Σ's inverse-Wishart
     scale: Floats
+    norms: Floats  # (group, equation, equation): a group's squared scale is its norm's inner product with Σ
+    group: Integers  # (coefficient): the prior is of a coefficient over its group's scale. With no groups, that is 1
 
 
 @by_reference
@@ -88,10 +99,35 @@ def _dot(first: Floats, second: Floats) -> float:
 
 
 @kernel
+def _coefficient_scales(target: LatentTarget, precision: Floats) -> Floats:
+    cov, scales = gram(invert_lower(cholesky(precision))), np.ones(len(target.group))
+    for group in range(len(target.norms)):
+        scale = math.sqrt(inner(target.norms[group], cov))
+        for k in range(len(scales)):
+            if target.group[k] == group:
+                scales[k] = scale
+    return scales
+
+
+@kernel
+def _log_coefficient_prior(target: LatentTarget, coef: Floats, precision: Floats) -> float:
+    scales, normalised, log_jacobian = _coefficient_scales(target, precision), coef.copy(), 0.0
+    for k in range(len(coef)):
+        normalised[k] /= scales[k]
+        log_jacobian -= math.log(scales[k])
+    return log_jacobian + add_normal_force(np.zeros(len(coef)), target.prior_precision, target.prior_mean, normalised)
+
+
+@kernel
 def draw_shared_coefficients(target: LatentTarget, state: LatentState) -> None:
     """β from its normal conditional."""
     errors, precision, linear = state.errors, target.prior_precision.copy(), np.zeros(len(state.coef))
-    add_normal_force(linear, precision, target.prior_mean, state.coef)
+    scales, mean = _coefficient_scales(target, state.precision), target.prior_mean.copy()
+    for j in range(len(mean)):
+        mean[j] *= scales[j]
+        for k in range(len(mean)):
+            precision[j, k] /= scales[j] * scales[k]
+    add_normal_force(linear, precision, mean, state.coef)
     weighted = np.zeros(errors.shape)
     for j in range(len(errors)):
         for k in range(len(errors)):
@@ -116,19 +152,34 @@ def draw_shared_coefficients(target: LatentTarget, state: LatentState) -> None:
 
 @kernel
 def draw_error_precision(target: LatentTarget, state: LatentState) -> None:
-    """Σ from its inverse-Wishart conditional."""
-    scale = target.scale.copy()
+    """Σ from its conditional, which is inverse-Wishart unless the coefficients' prior goes by it.
+
+    It is then a Metropolis step, from the inverse-Wishart that matches that prior's slope.
+    """
+    scale, df = target.scale.copy(), target.df + state.errors.shape[1]
     for j in range(len(scale)):
         for k in range(j + 1):
             scale[j, k] = scale[k, j] = scale[j, k] + _dot(state.errors[j], state.errors[k])
-    copy_matrix(state.precision, draw_precision(state.stream, target.df + state.errors.shape[1], scale))
+    tilt, strength = np.zeros(scale.shape), min(1.0, df / (2 * len(state.coef))) / df  # which leaves half the scale
+    for group in range(len(target.norms)):
+        size, norm = 0, target.norms[group]
+        for k in range(len(target.group)):
+            size += target.group[k] == group
+        add_matrix(tilt, product(scale, product(norm, scale)), strength * size / inner(norm, scale))
+    add_matrix(scale, tilt, -1.0)
+    proposal = draw_precision(state.stream, df, scale)
+    if len(target.norms):
+        log_ratio = _log_coefficient_prior(target, state.coef, proposal) - inner(tilt, proposal) / 2
+        log_ratio -= _log_coefficient_prior(target, state.coef, state.precision) - inner(tilt, state.precision) / 2
+        if draw_uniform(state.stream) >= acceptance(log_ratio):
+            return
+    copy_matrix(state.precision, proposal)
 
 
 @kernel
 def rescale(target: LatentTarget, state: LatentState, first: int, end: int) -> None:
     """Stretch some equations' z, β and Σ together. The data cannot tell, so the prior decides (Liu and Wu, 1999)."""
-    size, unused = len(state.precision), np.zeros(len(state.coef))
-    moving = np.zeros(len(state.coef))
+    size, moving = len(state.precision), np.zeros(len(state.coef))
     for slot in range(len(target.equation)):
         if first <= target.equation[slot] < end:
             moving[target.coefficient[slot]] = 1.0
@@ -144,8 +195,8 @@ def rescale(target: LatentTarget, state: LatentState, first: int, end: int) -> N
             precision[j, k] /= stretch
             precision[k, j] /= stretch
     log_ratio = power * log_stretch + (inner(target.scale, state.precision) - inner(target.scale, precision)) / 2
-    log_ratio += add_normal_force(unused, target.prior_precision, target.prior_mean, coef)
-    log_ratio -= add_normal_force(unused, target.prior_precision, target.prior_mean, state.coef)
+    log_ratio += _log_coefficient_prior(target, coef, precision)
+    log_ratio -= _log_coefficient_prior(target, state.coef, state.precision)
     if draw_uniform(state.stream) < acceptance(log_ratio):
         copy_matrix(state.precision, precision)
         for k in range(len(coef)):

@@ -1,4 +1,8 @@
-"""What the multivariate and multinomial probits share: a prior that is stated before normalising."""
+"""What the multivariate and multinomial probits share: their prior.
+
+A stated prior on the coefficients applies before normalising. The default applies to them over their equation's scale:
+a wide prior on raw coefficients favours large variances, and with them extreme correlations.
+"""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -26,6 +30,8 @@ RAW_DIMS = {"raw_coef": ("term",), "raw_cov": ("row", "column")}
 class LatentPrior:
     coef: ResolvedNormal
     cov: ResolvedCovariance
+    norms: Floats  # as in `LatentTarget`
+    group: Integers
 
     @classmethod
     def resolve(cls, stated: Mapping[str, object], default: Self, terms: Keys, equations: Sequence[object]) -> Self:
@@ -37,7 +43,7 @@ class LatentPrior:
                 "so it must be a Normal on 'coef' that is not conjugate, and an "
                 "InverseWishart on 'cov'."
             )
-        return cls(coef, cov)
+        return cls(coef, cov, default.norms[: 0 if "coef" in stated else None], default.group)
 
     def chains(
         self,
@@ -52,26 +58,47 @@ class LatentPrior:
         columns, scale = np.ascontiguousarray(slots[0]), self.cov.root @ self.cov.root.T
         cross, prior = columns @ columns.T, self.coef.standard(transform)
         target = LatentTarget(
-            columns, *slots[1:], cross, np.ascontiguousarray(side), floor, *prior, float(self.cov.df), scale
+            columns,
+            *slots[1:],
+            cross,
+            np.ascontiguousarray(side),
+            floor,
+            *prior,
+            float(self.cov.df),
+            scale,
+            self.norms,
+            self.group,
         )
         return [LatentChain(target, transform, normalise, seed) for seed in seeds]
 
     def draw(self, rng: np.random.Generator, fixed: Arrays) -> dict[str, Floats]:
         """What is fixed is normalised, and so the rest must be too."""
         cov = fixed["cov"] if "cov" in fixed else self.cov.draw(rng, np.ones(len(self.cov.root)))
-        return {"raw_coef": fixed["coef"] if "coef" in fixed else self.coef.draw(rng), "raw_cov": cov}
+        return {
+            "raw_coef": fixed["coef"] if "coef" in fixed else self.coef.draw(rng) * self.scales(cov),
+            "raw_cov": cov,
+        }
+
+    def scales(self, cov: Floats) -> Floats:
+        """Of each coefficient."""
+        if not len(self.norms):
+            return np.ones(len(self.group))
+        return np.asarray(np.sqrt(np.einsum("gij,...ij->...g", self.norms, cov))[..., self.group])
 
     def table(self, terms: list[str], equations: Sequence[object]) -> pd.DataFrame:
-        family, scale = self.cov.describe()
-        coef = pd.DataFrame({"mean": self.coef.mean, "sd": self.coef.sd}, [f"raw_coef[{term}]" for term in terms])
+        (family, scale), name = self.cov.describe(), "coef" if len(self.norms) else "raw_coef"
+        coef = pd.DataFrame({"mean": self.coef.mean, "sd": self.coef.sd}, [f"{name}[{term}]" for term in terms])
         return pd.concat([coef, pd.DataFrame({f"{family} scale": scale}, [f"raw sigma[{name}]" for name in equations])])
 
     def to_record(self) -> dict[str, Any]:
-        return {"coef": self.coef.to_record(), "cov": self.cov.to_record()}
+        norms = {"norms": self.norms.tolist(), "group": self.group.tolist()} if len(self.norms) else {}
+        return {"coef": self.coef.to_record(), "cov": self.cov.to_record()} | norms
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(ResolvedNormal.from_record(record["coef"]), ResolvedCovariance.from_record(record["cov"]))
+        coef, cov = ResolvedNormal.from_record(record["coef"]), ResolvedCovariance.from_record(record["cov"])
+        norms, group = np.reshape(record.get("norms", []), (-1, *cov.root.shape)), record.get("group", 0 * coef.mean)
+        return cls(coef, cov, norms, np.array(group, np.int64))
 
 
 class LatentModel(Model):
@@ -107,6 +134,6 @@ class LatentModel(Model):
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         return {
-            "coef": self._prior.coef.log_density(draws["raw_coef"]),
+            "coef": self._prior.coef.log_density(draws["raw_coef"] / self._prior.scales(draws["raw_cov"])),
             "cov": self._prior.cov.log_density_of_sds(draws["raw_cov"]),
         }

@@ -35,8 +35,8 @@ class MultinomialProbit(PooledChoiceModel, LatentModel):
     where a task's errors are N(0, Σ). The sweep is that of `MultivariateProbit`, with five
     scans of its first two steps, and one scale for all equations.
 
-    The prior is on these parameters, which the posterior holds as `raw_coef` and `raw_cov`. In `coef` and `cov` they
-    are normalised, so that the first variance is 1.
+    A stated prior is on these parameters, which the posterior holds as `raw_coef` and `raw_cov`. In `coef` and `cov`
+    they are normalised, so that the first variance is 1.
 
     Args:
         formula: A right side, such as "mode + cost". There is no intercept, and a factor loses one level.
@@ -80,6 +80,8 @@ class MultinomialProbit(PooledChoiceModel, LatentModel):
         default = LatentPrior(
             ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform),
             ResolvedCovariance(size + 3.0, shape, np.arange(size), np.zeros(0)),
+            np.linalg.inv(shape @ shape.T)[None] * (size + 3) / size,  # a scale that is the same for any base
+            np.zeros(len(root), np.int64),
         )
         self._prior = LatentPrior.resolve(
             stated, default, term_keys(self.coding.blocks, self.terms), self._alternatives[:-1]

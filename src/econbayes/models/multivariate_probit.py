@@ -34,11 +34,11 @@ class MultivariateProbit(RowModel, LatentModel):
     """yⱼ = 1 where zⱼ = xⱼ′βⱼ + eⱼ is positive, and a row's errors are N(0, Σ). A Gibbs sweep draws
 
     1. each zⱼ from its truncated normal;
-    2. β from its normal conditional, and Σ from its inverse-Wishart;
+    2. β from its normal conditional, and Σ by Metropolis from an inverse-Wishart;
     3. each equation's scale, which the data cannot tell, from the prior.
 
-    The prior is on these parameters, which the posterior holds as `raw_coef` and `raw_cov`. In `coef` and `cov` they
-    are normalised, so that `cov` is a correlation.
+    A stated prior is on these parameters, which the posterior holds as `raw_coef` and `raw_cov`. In `coef` and `cov`
+    they are normalised, so that `cov` is a correlation. The default prior of the coefficients is on `coef`.
 
     Args:
         formulas: One for each outcome, such as ["y1 ~ x1", "y2 ~ x2"]. A coefficient is labelled like `y1~x1`.
@@ -76,6 +76,8 @@ class MultivariateProbit(RowModel, LatentModel):
         default = LatentPrior(
             ResolvedNormal(np.zeros(len(self.terms)), Probit.coef_sd * self._transform),
             ResolvedCovariance(size + 1.0, np.sqrt(2) * np.eye(size), np.arange(size), np.zeros(0)),
+            np.array([np.diag(own) for own in np.eye(size)]),
+            self._equation,
         )
         self._prior = LatentPrior.resolve(stated, default, self._term_keys(), self.outcomes)
         self.standing_cautions = report_separation(unbounded, PERFECT_PREDICTION, flat=False) if unbounded else []
