@@ -10,7 +10,7 @@ import pandas as pd
 from arviz_stats.base import array_stats
 
 import econbayes as eb
-from econbayes.inference.diagnostics import diagnose
+from econbayes.inference.diagnostics.verdict import diagnose
 from econbayes.inference.model import Quantity
 
 DRAWS = 50_000

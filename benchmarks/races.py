@@ -24,7 +24,7 @@ from arviz_stats.base import array_stats
 from cases import all_cases
 from matplotlib.figure import Figure
 
-from econbayes.inference.diagnostics import diagnose
+from econbayes.inference.diagnostics.verdict import diagnose
 from econbayes.inference.model import Quantity
 
 HERE = Path(__file__).parent

@@ -24,9 +24,9 @@ import pandas as pd
 
 import econbayes as eb
 from econbayes.inference import driver
-from econbayes.inference.cluster import ClusterCrew
-from econbayes.inference.crews import LocalCrew
-from econbayes.inference.joint_test import run_sweeps
+from econbayes.inference.diagnostics.joint_test import run_sweeps
+from econbayes.inference.executors.dask import DaskExecutor
+from econbayes.inference.executors.threads import ThreadExecutor
 
 FORMULA = "brand + price + a + b + c + d + e"
 MEAN = np.array([0.5, -0.5, 0.25, 0.0, -1.0, 0.6, 0.4, 0.2, -0.3, 0.8])
@@ -128,18 +128,18 @@ def one_parallel(model, n_units):
     from dask import config
     from distributed import Client
 
-    crew, seeds = LocalCrew(1), np.random.SeedSequence(1).spawn(2)
-    first, second = model.start_chains_on(crew, seeds, 50)
+    executor, seeds = ThreadExecutor(1), np.random.SeedSequence(1).spawn(2)
+    first, second = model.start_chains_on(executor, seeds, 50)
     run_sweeps(first, 50)
     second.restore(first.state())
 
     def on_threads(helpers, count):
-        crew._helpers = helpers
+        executor._helpers = helpers
         run_sweeps(first, count)
 
     def apart(count):
         """Two chains that never wait for each other show what the machine's second core is worth."""
-        crew._helpers = 0
+        executor._helpers = 0
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(run_sweeps, (first, second), [count // 2] * 2))
 
@@ -149,7 +149,7 @@ def one_parallel(model, n_units):
         config.set(QUIET),
         Client(n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50) as client,
     ):
-        (workers := ClusterCrew(client)).make_room(0, model.footprint.n_shards)
+        (workers := DaskExecutor(client)).make_room(0, model.footprint.n_shards)
         (remote,) = model.start_chains_on(workers, seeds[:1], 50)
         remote.restore(first.state())
         run_sweeps(remote, 1)  # may compile

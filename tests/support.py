@@ -5,7 +5,7 @@ import pandas as pd
 from arviz_stats.base import array_stats
 
 import econbayes as eb
-from econbayes.inference.joint_test import critical_z
+from econbayes.inference.diagnostics.joint_test import critical_z
 
 ROLES = {"unit": "id", "task": "task", "alternative": "brand", "chosen": "chosen"}
 ERRORS = 4.5  # the tolerance of every comparison, in Monte Carlo standard errors
@@ -122,7 +122,7 @@ def assert_same_fit(fit, other):
 
 
 def shard_of(chain):
-    return chain._crew.shards[0].chains[0]
+    return chain._executor.shards[0].chains[0]
 
 
 def conditional_fit(by_level):

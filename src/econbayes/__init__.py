@@ -20,37 +20,37 @@ from econbayes.version import __version__
 
 if TYPE_CHECKING:
     from econbayes import conjugate, datasets, mcmc, monte_carlo, plot, priors, random, read
-    from econbayes.analysis.answer_quality import respondent_fit
     from econbayes.analysis.approximation import normal_approximation
+    from econbayes.analysis.choice.answer_quality import respondent_fit
+    from econbayes.analysis.choice.conjoint import importances, item_scores, part_worths
+    from econbayes.analysis.choice.design_check import check_design
+    from econbayes.analysis.choice.inertia import inertia
+    from econbayes.analysis.choice.validation import holdout, validate
     from econbayes.analysis.comparison import compare
-    from econbayes.analysis.conjoint import importances, item_scores, part_worths
     from econbayes.analysis.decisions import estimate, interval, probability
-    from econbayes.analysis.design_check import check_design
     from econbayes.analysis.effects import margins
     from econbayes.analysis.evidence import marginal_likelihood
-    from econbayes.analysis.inertia import inertia
-    from econbayes.analysis.market import Market
+    from econbayes.analysis.market.market import Market
     from econbayes.analysis.mixtures import density, membership
     from econbayes.analysis.segments import segments
     from econbayes.analysis.sensitivity import sensitivity
-    from econbayes.analysis.validation import holdout, validate
-    from econbayes.data.choices import ChoiceData
+    from econbayes.data.choice.choices import ChoiceData
     from econbayes.inference.fit import Fit
     from econbayes.loading import load
     from econbayes.markov_chain import MarkovChain
-    from econbayes.models.binary import Logit, Probit
-    from econbayes.models.counts import NegativeBinomial, Poisson
-    from econbayes.models.hierarchical_logit import HierarchicalLogit
-    from econbayes.models.hierarchical_regression import HierarchicalRegression
-    from econbayes.models.instruments import IV
-    from econbayes.models.multinomial_logit import MultinomialLogit
-    from econbayes.models.multinomial_probit import MultinomialProbit
-    from econbayes.models.multivariate_probit import MultivariateProbit
-    from econbayes.models.normal_mixture import NormalMixture
-    from econbayes.models.ordered_probit import OrderedProbit
-    from econbayes.models.regression import Regression
-    from econbayes.models.systems import SUR, MultivariateRegression
-    from econbayes.models.tobit import Tobit
+    from econbayes.models.choice.multinomial_logit import MultinomialLogit
+    from econbayes.models.families.binary import Logit, Probit
+    from econbayes.models.families.counts import NegativeBinomial, Poisson
+    from econbayes.models.families.ordered_probit import OrderedProbit
+    from econbayes.models.hierarchical.logit import HierarchicalLogit
+    from econbayes.models.hierarchical.regression import HierarchicalRegression
+    from econbayes.models.linear.instruments import IV
+    from econbayes.models.linear.regression import Regression
+    from econbayes.models.linear.systems import SUR, MultivariateRegression
+    from econbayes.models.linear.tobit import Tobit
+    from econbayes.models.mixture.model import NormalMixture
+    from econbayes.models.probit.multinomial import MultinomialProbit
+    from econbayes.models.probit.multivariate import MultivariateProbit
     from econbayes.presentation.reporting import report
     from econbayes.presentation.tables import table
 
@@ -117,48 +117,48 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ChoiceData": "data.choices",
+    "ChoiceData": "data.choice.choices",
     "Fit": "inference.fit",
-    "HierarchicalLogit": "models.hierarchical_logit",
-    "HierarchicalRegression": "models.hierarchical_regression",
-    "IV": "models.instruments",
-    "Logit": "models.binary",
-    "Market": "analysis.market",
+    "HierarchicalLogit": "models.hierarchical.logit",
+    "HierarchicalRegression": "models.hierarchical.regression",
+    "IV": "models.linear.instruments",
+    "Logit": "models.families.binary",
+    "Market": "analysis.market.market",
     "MarkovChain": "markov_chain",
-    "MultinomialLogit": "models.multinomial_logit",
-    "MultinomialProbit": "models.multinomial_probit",
-    "MultivariateProbit": "models.multivariate_probit",
-    "MultivariateRegression": "models.systems",
-    "NegativeBinomial": "models.counts",
-    "NormalMixture": "models.normal_mixture",
-    "OrderedProbit": "models.ordered_probit",
-    "Poisson": "models.counts",
-    "Probit": "models.binary",
-    "Regression": "models.regression",
-    "SUR": "models.systems",
-    "Tobit": "models.tobit",
-    "check_design": "analysis.design_check",
+    "MultinomialLogit": "models.choice.multinomial_logit",
+    "MultinomialProbit": "models.probit.multinomial",
+    "MultivariateProbit": "models.probit.multivariate",
+    "MultivariateRegression": "models.linear.systems",
+    "NegativeBinomial": "models.families.counts",
+    "NormalMixture": "models.mixture.model",
+    "OrderedProbit": "models.families.ordered_probit",
+    "Poisson": "models.families.counts",
+    "Probit": "models.families.binary",
+    "Regression": "models.linear.regression",
+    "SUR": "models.linear.systems",
+    "Tobit": "models.linear.tobit",
+    "check_design": "analysis.choice.design_check",
     "compare": "analysis.comparison",
     "density": "analysis.mixtures",
     "estimate": "analysis.decisions",
-    "holdout": "analysis.validation",
-    "importances": "analysis.conjoint",
-    "item_scores": "analysis.conjoint",
-    "inertia": "analysis.inertia",
+    "holdout": "analysis.choice.validation",
+    "importances": "analysis.choice.conjoint",
+    "item_scores": "analysis.choice.conjoint",
+    "inertia": "analysis.choice.inertia",
     "interval": "analysis.decisions",
     "load": "loading",
     "marginal_likelihood": "analysis.evidence",
     "margins": "analysis.effects",
     "membership": "analysis.mixtures",
     "normal_approximation": "analysis.approximation",
-    "part_worths": "analysis.conjoint",
+    "part_worths": "analysis.choice.conjoint",
     "probability": "analysis.decisions",
     "report": "presentation.reporting",
-    "respondent_fit": "analysis.answer_quality",
+    "respondent_fit": "analysis.choice.answer_quality",
     "segments": "analysis.segments",
     "sensitivity": "analysis.sensitivity",
     "table": "presentation.tables",
-    "validate": "analysis.validation",
+    "validate": "analysis.choice.validation",
 }
 
 

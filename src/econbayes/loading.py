@@ -8,19 +8,19 @@ from econbayes.inference import storage
 from econbayes.inference.fit import Fit, Run
 from econbayes.inference.model import Fittable
 from econbayes.mcmc import Gibbs
-from econbayes.models.binary import Logit, Probit
-from econbayes.models.counts import NegativeBinomial, Poisson
-from econbayes.models.hierarchical_logit import HierarchicalLogit
-from econbayes.models.hierarchical_regression import HierarchicalRegression
-from econbayes.models.instruments import IV
-from econbayes.models.multinomial_logit import MultinomialLogit
-from econbayes.models.multinomial_probit import MultinomialProbit
-from econbayes.models.multivariate_probit import MultivariateProbit
-from econbayes.models.normal_mixture import NormalMixture
-from econbayes.models.ordered_probit import OrderedProbit
-from econbayes.models.regression import Regression
-from econbayes.models.systems import SUR, MultivariateRegression
-from econbayes.models.tobit import Tobit
+from econbayes.models.choice.multinomial_logit import MultinomialLogit
+from econbayes.models.families.binary import Logit, Probit
+from econbayes.models.families.counts import NegativeBinomial, Poisson
+from econbayes.models.families.ordered_probit import OrderedProbit
+from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.models.hierarchical.regression import HierarchicalRegression
+from econbayes.models.linear.instruments import IV
+from econbayes.models.linear.regression import Regression
+from econbayes.models.linear.systems import SUR, MultivariateRegression
+from econbayes.models.linear.tobit import Tobit
+from econbayes.models.mixture.model import NormalMixture
+from econbayes.models.probit.multinomial import MultinomialProbit
+from econbayes.models.probit.multivariate import MultivariateProbit
 
 _MODELS: dict[str, type[Fittable]] = {
     model.__name__: model

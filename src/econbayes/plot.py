@@ -23,7 +23,7 @@ from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Model, Quantity, quantities_of
 from econbayes.inference.summaries import interval_of
-from econbayes.models.hierarchical import HierarchicalModel
+from econbayes.models.population.hierarchy import HierarchicalModel
 
 __all__ = [
     "autocorrelation",

@@ -14,9 +14,9 @@ from numba.extending import overload
 
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
-from econbayes.kernels.compiling import Function, entry_point, kernel
-from econbayes.kernels.linalg import cholesky, gram, invert_lower, log_determinant
-from econbayes.kernels.random import (
+from econbayes.kernels.jit.compiling import Function, entry_point, kernel
+from econbayes.kernels.math.linalg import cholesky, gram, invert_lower, log_determinant
+from econbayes.kernels.math.random import (
     Stream,
     draw_canonical_normal,
     draw_gamma,

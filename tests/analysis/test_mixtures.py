@@ -6,7 +6,7 @@ from scipy import stats
 import econbayes as eb
 from econbayes import priors
 from econbayes.inference.model import flat_draws
-from econbayes.models.relabelling import match_components
+from econbayes.models.mixture.relabelling import match_components
 
 import support
 

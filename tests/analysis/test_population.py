@@ -7,7 +7,7 @@ from scipy import signal, stats
 from scipy.special import logsumexp
 
 import econbayes as eb
-from econbayes.analysis.new_units import score_new_units
+from econbayes.analysis.choice.new_units import score_new_units
 from econbayes.inference.model import spread_draws
 
 import support

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import econbayes as eb
-from econbayes.analysis.bootstrap import Bootstrap
+from econbayes.analysis.choice.bootstrap import Bootstrap
 
 import support
 

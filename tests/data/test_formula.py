@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import econbayes as eb
-from econbayes.data.coding import Coding, read_columns
-from econbayes.data.formula import Formula
+from econbayes.data.formulas.coding import Coding, read_columns
+from econbayes.data.formulas.formula import Formula
 
 import support
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import econbayes as eb
-from econbayes.data.history import History
+from econbayes.data.choice.history import History
 from econbayes.data.times import time_ranks
 
 import support

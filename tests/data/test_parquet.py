@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import econbayes as eb
-from econbayes.data import parquet
+from econbayes.data.io import parquet
 
 import support
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import econbayes as eb
-from econbayes.data.reading import read_table
+from econbayes.data.io.reading import read_table
 
 import support
 

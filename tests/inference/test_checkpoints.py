@@ -194,7 +194,8 @@ KILLED = """
 import os, signal, sys
 import numpy as np
 import econbayes as eb
-from econbayes.inference import driver, workers
+from econbayes.inference import driver
+from econbayes.inference import workers
 
 driver._CHECKPOINT_SECONDS, driver._CHECKPOINT_SHARE, workers._SLICE_SECONDS = 0, np.inf, 0
 write, count = np.lib.format.write_array, iter(range(400, -1, -1))

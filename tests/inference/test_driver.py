@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import econbayes as eb
 from econbayes.inference import driver
-from econbayes.inference.diagnostics import diagnose, judge
+from econbayes.inference.diagnostics.verdict import diagnose, judge
 from econbayes.inference.model import Layout, Quantity
 from econbayes.inference.trace import Trace
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import econbayes
 
 CALLER = """
-from econbayes.kernels.compiling import entry_point, watch_compiler
-from econbayes.kernels.hamiltonian import kick_share
-from econbayes.kernels.interweaving import WeaveTuning
+from econbayes.kernels.jit.compiling import entry_point, watch_compiler
+from econbayes.kernels.math.hmc import kick_share
+from econbayes.kernels.hierarchical.interweaving import InterweavingTuning
 
 @entry_point
 def share(tuning):
@@ -17,7 +17,7 @@ def share(tuning):
 
 compiled = []
 with watch_compiler(lambda: compiled.append(True)):
-    print(share(WeaveTuning(3, 0)), bool(compiled))
+    print(share(InterweavingTuning(3, 0)), bool(compiled))
 """
 
 
@@ -38,7 +38,7 @@ def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
     callee.write_text(callee.read_text().replace("return 0.5 if", "return 0.25 if"))
     assert run(tmp_path) == ["0.25", "True"]
     moved = tmp_path / "econbayes/kernels/interweaving.py"
-    moved.write_text(moved.read_text().replace("WeaveTuning", "Renamed") + "WeaveTuning = Renamed\n")
+    moved.write_text(moved.read_text().replace("InterweavingTuning", "Renamed") + "InterweavingTuning = Renamed\n")
     assert run(tmp_path) == ["0.25", "True"]
     moved.write_text(moved.read_text().replace("Renamed", "Again"))
     assert run(tmp_path) == ["0.25", "True"]

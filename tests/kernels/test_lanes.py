@@ -1,7 +1,7 @@
 import numba
 import numpy as np
 
-from econbayes.kernels.lanes import WIDTH, aligned_zeros, exp, exponent, lanes, log, mantissa, maximum, total, where
+from econbayes.kernels.jit.simd import WIDTH, aligned_zeros, exp, exponent, lanes, log, mantissa, maximum, total, where
 
 
 @numba.njit

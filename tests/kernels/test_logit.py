@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp, softmax
 
-from econbayes.kernels import logit
-from econbayes.kernels.lanes import WIDTH, lanes
-from econbayes.models.packing import pack_choices
+from econbayes.kernels.jit.simd import WIDTH, lanes
+from econbayes.kernels.likelihoods import logit
+from econbayes.models.lane_layout import pack_choices
 
 
 def evaluate(panel, coef):
@@ -17,13 +17,13 @@ def evaluate(panel, coef):
 def evaluate_blocks(panel, coef, work):
     blocks, terms, _ = coef.shape
     value = np.empty((blocks, 1, WIDTH))
-    force, rough = np.empty(coef.shape, np.float32), np.empty(coef.shape, np.float32)
+    gradient, rough = np.empty(coef.shape, np.float32), np.empty(coef.shape, np.float32)
     information = np.zeros((blocks, terms, terms, WIDTH))
     for block in range(blocks):
-        logit.rough_force(panel, block, coef[block], work, rough[block])
-        lanes(value)[block, 0] = logit.log_likelihood(panel, block, coef[block], work, force[block])
+        logit.rough_gradient(panel, block, coef[block], work, rough[block])
+        lanes(value)[block, 0] = logit.log_likelihood(panel, block, coef[block], work, gradient[block])
         logit.compute_information(panel, block, work, information[block])
-    return value, force, rough, information
+    return value, gradient, rough, information
 
 
 def both_ways(seed, n_units, most_tasks, n_terms, size):
@@ -33,16 +33,16 @@ def both_ways(seed, n_units, most_tasks, n_terms, size):
     n_rejected = rng.integers(0, 6, len(unit_of_task))
     differences = rng.normal(size=(n_rejected.sum(), n_terms)).astype(np.float32).astype(float)
     coef = rng.normal(0, size, (n_units, n_terms))
-    value, force, information = np.zeros(n_units), np.zeros_like(coef), np.zeros((n_units, n_terms, n_terms))
+    value, gradient, information = np.zeros(n_units), np.zeros_like(coef), np.zeros((n_units, n_terms, n_terms))
     for unit, rows in zip(unit_of_task, np.split(differences, np.cumsum(n_rejected)[:-1]), strict=True):
         x = np.vstack([np.zeros(n_terms), rows])
         probability = softmax(x @ coef[unit])
         value[unit] -= logsumexp(x @ coef[unit])
-        force[unit] -= probability @ x
+        gradient[unit] -= probability @ x
         information[unit] += (x - probability @ x).T * probability @ (x - probability @ x)
-    panel, seating = pack_choices(differences, n_rejected, unit_of_task)
-    ours = [result[seating.block, ..., seating.lane] for result in evaluate(panel, seating.to_lanes(coef))]
-    return ours, (value[:, None], force, force, np.tril(information))
+    panel, lane_layout = pack_choices(differences, n_rejected, unit_of_task)
+    ours = [result[lane_layout.block, ..., lane_layout.lane] for result in evaluate(panel, lane_layout.to_lanes(coef))]
+    return ours, (value[:, None], gradient, gradient, np.tril(information))
 
 
 @given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 9), st.integers(1, 7))
@@ -61,6 +61,6 @@ def test_huge_utilities_and_thousands_of_tasks_neither_overflow_nor_underflow():
 
 
 def test_a_coefficient_that_is_not_a_number_is_never_likely():
-    panel, seating = pack_choices(np.ones((2, 1)), np.array([1, 1]), np.array([0, 1]))
-    value = evaluate(panel, seating.to_lanes(np.array([[np.nan], [np.inf]])))[0][0, 0, :2]
+    panel, lane_layout = pack_choices(np.ones((2, 1)), np.array([1, 1]), np.array([0, 1]))
+    value = evaluate(panel, lane_layout.to_lanes(np.array([[np.nan], [np.inf]])))[0][0, 0, :2]
     assert not (value > -600).any()

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from econbayes.kernels import random
+from econbayes.kernels.math import random
 
 
 def stream():

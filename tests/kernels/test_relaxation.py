@@ -2,9 +2,9 @@ import numba
 import numpy as np
 from scipy import stats
 
-from econbayes.inference.joint_test import compare
-from econbayes.kernels.random import new_streams
-from econbayes.kernels.relaxation import relax_precision
+from econbayes.inference.diagnostics.joint_test import compare
+from econbayes.kernels.math.random import new_streams
+from econbayes.kernels.math.relaxation import relax_precision
 
 import support
 

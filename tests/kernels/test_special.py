@@ -2,8 +2,8 @@ import numba
 import numpy as np
 from scipy import special
 
-from econbayes.kernels.lanes import WIDTH, lanes
-from econbayes.kernels.special import digamma, quick_log, scaled_tail
+from econbayes.kernels.jit.simd import WIDTH, lanes
+from econbayes.kernels.math.special import digamma, quick_log, scaled_tail
 
 
 @numba.njit(error_model="numpy")

@@ -5,8 +5,8 @@ from scipy import special, stats
 
 import econbayes as eb
 from econbayes import priors
+from econbayes.models.index_sampler import _evaluate
 from econbayes.models.orthants import log_orthant
-from econbayes.models.single_index_sampler import _evaluate
 
 import support
 
@@ -44,7 +44,7 @@ def test_the_kernel_has_numpys_density_and_its_gradient_far_from_the_mode_too(na
     (chain,) = model.start_chains([np.random.SeedSequence(0)], 0)
 
     def ours(theta):
-        return _evaluate(chain._target, theta, force := np.zeros(len(theta)), np.zeros((0, 16))), force
+        return _evaluate(chain._target, theta, gradient := np.zeros(len(theta)), np.zeros((0, 16))), gradient
 
     def numpys(theta):
         draws = chain._coordinates.to_user(theta[None])

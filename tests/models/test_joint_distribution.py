@@ -6,10 +6,10 @@ import pytest
 
 import econbayes as eb
 from econbayes import priors
-from econbayes.inference.joint_test import joint_test, run_sweeps
-from econbayes.kernels import interweaving, population, relocation
-from econbayes.kernels.operations import ask
-from econbayes.kernels.shard import Operation
+from econbayes.inference.diagnostics.joint_test import joint_test, run_sweeps
+from econbayes.kernels.hierarchical import interweaving, population, relocation
+from econbayes.kernels.hierarchical.operations import ask
+from econbayes.kernels.hierarchical.shard import Operation
 
 import support
 
@@ -134,11 +134,11 @@ def repeat_move(move, shard, state, prior, tuning):
             population.draw_covariate_effects(state, prior, moments, 0.8)
             population.draw_covariances(state, prior, moments, 0.8)
         elif move == 4:
-            interweaving.weave_components(shard, state, prior, tuning, 0.0)
+            interweaving.interweave_components(shard, state, prior, tuning, 0.0)
         elif move == 5:
-            interweaving.weave_scales(shard, state, prior, tuning, 0.0)
+            interweaving.interweave_scales(shard, state, prior, tuning, 0.0)
         else:
-            interweaving.weave_shared(shard, state, prior, tuning, 0.0)
+            interweaving.interweave_shared(shard, state, prior, tuning, 0.0)
 
 
 def only(move, break_prior=lambda prior: prior, break_shard=lambda shard: shard):
@@ -268,8 +268,10 @@ def other_statistics(parameters):
 @pytest.mark.parametrize("replications", SIZES)
 @pytest.mark.parametrize("case", OTHERS)
 def test_every_other_sampler_keeps_the_joint_distribution(case, replications, monkeypatch):
-    monkeypatch.setattr("econbayes.models.mode_search._MOST_ROUNDS", 0)  # the harness places the chain itself
-    monkeypatch.setattr("econbayes.models.mode_search._STEPS", (1, 1))
+    monkeypatch.setattr(
+        "econbayes.models.population.mode_search._MOST_ROUNDS", 0
+    )  # the harness places the chain itself
+    monkeypatch.setattr("econbayes.models.population.mode_search._STEPS", (1, 1))
     table = joint_test(OTHERS[case](), {"sweep": run_sweeps}, replications, seed=1, statistics=other_statistics)[
         "sweep"
     ]

@@ -12,11 +12,13 @@ import pytest
 import econbayes as eb
 from econbayes import memory
 from econbayes.cli import main
-from econbayes.data import parquet, stored_panel
-from econbayes.inference import cluster, driver
-from econbayes.inference.joint_test import joint_test, run_sweeps
+from econbayes.data import stored_panel
+from econbayes.data.io import parquet
+from econbayes.inference import driver
+from econbayes.inference.diagnostics.joint_test import joint_test, run_sweeps
+from econbayes.inference.executors import dask as cluster
 from econbayes.inference.summaries import filled_out, interval
-from econbayes.models.choice import ChoiceModel
+from econbayes.models.choice.model import ChoiceModel
 
 import support
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 import econbayes as eb
-from econbayes.kernels.unit_moves import evaluate_units
-from econbayes.models.loyalty import Offer
+from econbayes.kernels.hierarchical.unit_moves import evaluate_units
+from econbayes.models.choice.loyalty import Offer
 
 import support
 
@@ -71,8 +71,8 @@ def test_the_kernel_has_numpys_likelihood_and_its_gradient(first_trip, outside):
     assert shard.likelihood.value.sum() == pytest.approx(model.log_likelihood(parameters), abs=1e-4)
     step = rng.normal(size=coef.shape) * 1e-5
     up, down = (model.log_likelihood({"unit_coef": coef + own @ chain._coordinates.to_terms}) for own in (step, -step))
-    force = chain._crew.shards[0].seating.from_lanes(shard.likelihood.force)
-    assert (force * step).sum() == pytest.approx((up - down) / 2, rel=1e-3)
+    gradient = chain._executor.shards[0].lane_layout.from_lanes(shard.likelihood.gradient)
+    assert (gradient * step).sum() == pytest.approx((up - down) / 2, rel=1e-3)
 
 
 def test_short_panels_recover_loyalty_where_dropping_the_first_trip_overstates_it():

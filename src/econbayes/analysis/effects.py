@@ -11,8 +11,8 @@ from econbayes.analysis.fits import model_of, summary_of
 from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.data.columns import as_labels, as_numbers, label_text
-from econbayes.data.expressions import distinct_levels
-from econbayes.data.reading import Source, read_table
+from econbayes.data.formulas.expressions import distinct_levels
+from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import ModelError, listing, suggestion
 from econbayes.inference.fit import Fit

@@ -10,7 +10,7 @@ from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
-from econbayes.models.choice import ChoiceModel
+from econbayes.models.choice.model import ChoiceModel
 
 Kind = TypeVar("Kind")
 

@@ -9,14 +9,14 @@ from scipy.special import softmax
 from econbayes.analysis.fits import model_of
 from econbayes.arrays import Floats
 from econbayes.data.columns import as_numbers
-from econbayes.data.reading import Source, read_table
+from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import PREDICTIVE_DRAWS, spread_draws
 from econbayes.inference.summaries import interval
-from econbayes.models.hierarchical import HierarchicalModel
-from econbayes.models.normal_mixture import NormalMixture, log_weighted_densities
+from econbayes.models.mixture.model import NormalMixture, log_weighted_densities
+from econbayes.models.population.hierarchy import HierarchicalModel
 
 _GRID = 200
 # A component with next to no spread would put a spike in the mean curve. So a mixture population is smoothed by a

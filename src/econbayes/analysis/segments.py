@@ -10,7 +10,7 @@ from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import spread_draws
-from econbayes.models.hierarchical import HierarchicalModel
+from econbayes.models.population.hierarchy import HierarchicalModel
 
 _VALUES = 2**24
 _MOST_DRAWS = 300

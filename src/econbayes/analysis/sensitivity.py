@@ -5,8 +5,8 @@ import pandas as pd
 
 from econbayes.analysis.decisions import Target, select
 from econbayes.errors import ModelError, suggestion
+from econbayes.inference.diagnostics.prior_sensitivity import influence
 from econbayes.inference.fit import Fit
-from econbayes.inference.influence import influence
 from econbayes.inference.model import flat_draws
 
 _POWERS = 0.99, 1.01

@@ -50,8 +50,8 @@ def _launch(
         header: The header's row, or 0 for none. In a workbook, also the table's range, such as B3:C63.
         na: The values that are missing, such as NA,-99. Or those of one column, such as income=98,99.
     """
-    from econbayes.data.conventions import assuming
-    from econbayes.data.reading import conventions_of
+    from econbayes.data.io.conventions import assuming
+    from econbayes.data.io.reading import conventions_of
 
     AS_JSON.set(json)
     command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
@@ -76,7 +76,7 @@ def _paths(name: str, value: object) -> Iterator[tuple[str, Path]]:
 
 def _check_outputs(arguments: Mapping[str, object]) -> None:
     """An earlier output may be replaced, but not while it serves as an input."""
-    from econbayes.data.reading import file_and_part
+    from econbayes.data.io.reading import file_and_part
 
     files = [
         (name, file_and_part(path)[0].resolve()) for argument in arguments.items() for name, path in _paths(*argument)

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.coding import Coding, find_missing, read_columns
 from econbayes.data.columns import Locator, as_labels, find_column, has_column, label_text, positions_of
-from econbayes.data.formula import Formula
-from econbayes.data.reading import Source, read_table
+from econbayes.data.formulas.coding import Coding, find_missing, read_columns
+from econbayes.data.formulas.formula import Formula
+from econbayes.data.io.reading import Source, read_table
 from econbayes.data.scaling import mean_square_root, standardise, without_far_values
 from econbayes.errors import DataError, ModelError, listing, suggestion
 

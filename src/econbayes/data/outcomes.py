@@ -17,7 +17,7 @@ from econbayes.data.columns import (
     positions_of,
     replaced,
 )
-from econbayes.data.formula import Formula
+from econbayes.data.formulas.formula import Formula
 from econbayes.data.rows import Rows
 from econbayes.errors import DataError, listing
 

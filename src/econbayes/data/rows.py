@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Flags, Floats
-from econbayes.data.coding import Coding, find_missing, read_columns
 from econbayes.data.columns import KEEP_CODES, as_labels, find_column, label_text, looks_numeric, require_one_spelling
 from econbayes.data.covariates import UnitRows
-from econbayes.data.formula import Formula
+from econbayes.data.formulas.coding import Coding, find_missing, read_columns
+from econbayes.data.formulas.formula import Formula
 from econbayes.errors import DataError, ModelError, NothingLeft, report_dropped
 
 DROP_ROWS = 'Correct the data, or pass missing="drop" to leave out those rows.'

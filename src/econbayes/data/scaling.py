@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from econbayes.arrays import Floats
-from econbayes.data.coding import Block, refuse_empty_cells
+from econbayes.data.formulas.coding import Block, refuse_empty_cells
 from econbayes.errors import ModelError, listing
 
 _ROWS_AT_ONCE = 1024

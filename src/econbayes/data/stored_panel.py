@@ -13,9 +13,9 @@ import pandas as pd
 from econbayes.arrays import Flags, Integers
 from econbayes.data.columns import MOST_VALUES, as_labels, has_column, label_text
 from econbayes.data.covariates import UnitRows
-from econbayes.data.expressions import MOST_COLUMNS
-from econbayes.data.formula import Formula
-from econbayes.data.parquet import LargeTable
+from econbayes.data.formulas.expressions import MOST_COLUMNS
+from econbayes.data.formulas.formula import Formula
+from econbayes.data.io.parquet import LargeTable
 from econbayes.errors import DataError, DataWarning, NothingLeft
 
 Part = TypeVar("Part")

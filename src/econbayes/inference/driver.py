@@ -21,16 +21,16 @@ from econbayes.errors import (
     warn,
 )
 from econbayes.inference.checkpoints import Checkpoint, Position, Snapshot
-from econbayes.inference.crews import Crew
-from econbayes.inference.diagnostics import Verdict, diagnose, find_modes, judge, shortfall
+from econbayes.inference.diagnostics.prior_sensitivity import prior_caution
+from econbayes.inference.diagnostics.verdict import Verdict, diagnose, find_modes, judge, shortfall
+from econbayes.inference.executors.threads import Executor
 from econbayes.inference.fit import PLAIN, Fit, Run
-from econbayes.inference.influence import prior_caution
 from econbayes.inference.model import Arrays, Fittable, flat_draws
 from econbayes.inference.progress import COMPILING, Progress, open_progress
 from econbayes.inference.settings import MOST_STATE, Resources, Settings, plan_room
 from econbayes.inference.trace import Trace
 from econbayes.inference.workers import Workers
-from econbayes.kernels.compiling import watch_compiler
+from econbayes.kernels.jit.compiling import watch_compiler
 
 _CHECKPOINT_SECONDS = 5.0  # at least, between two
 _CHECKPOINT_SHARE = 0.03  # of the time, at most
@@ -42,12 +42,12 @@ def run(model: Fittable, settings: Settings, resources: Resources, earlier: Snap
     if checkpoint and (saved := checkpoint.read()):
         settings = _continuing(settings, saved.position, str(checkpoint.path))
         earlier = earlier if earlier and min(earlier.position.done) > min(saved.position.done) else saved
-    threads, crew = resources.engage(settings.chains, model.footprint is not None)
+    threads, executor = resources.engage(settings.chains, model.footprint is not None)
     try:
-        sampling = _Sampling(model, settings, threads, crew, checkpoint)
+        sampling = _Sampling(model, settings, threads, executor, checkpoint)
         fit = sampling.watch(open_progress(resources.progress), earlier)
     finally:
-        crew.close()
+        executor.close()
     if not fit.converged:
         warn(fit.verdict, ConvergenceWarning)
     for caution in [] if model.standing_cautions else sampling.news:  # one warning is enough; the verdict has all
@@ -70,18 +70,18 @@ class _Sampling:
     """One call of `fit`."""
 
     def __init__(
-        self, model: Fittable, settings: Settings, threads: int, crew: Crew, checkpoint: Checkpoint | None
+        self, model: Fittable, settings: Settings, threads: int, executor: Executor, checkpoint: Checkpoint | None
     ) -> None:
         self.model, self.settings, self.layout = model, settings, model.layout
         self.workers = Workers(self._advance, settings.chains, threads)
         self.news: list[str] = []  # the cautions that only the draws revealed
-        self._crew, self._checkpoint = crew, checkpoint
+        self._executor, self._checkpoint = executor, checkpoint
         self._seconds, self._between_saves = 0.0, _CHECKPOINT_SECONDS if checkpoint else math.inf
         self._compiling = self._announced = False
         self._target = settings.draws or min(model.first_check, settings.max_sweeps)
 
         layout, chains = self.layout, settings.chains
-        self._room = room = plan_room(layout, model.footprint, settings, crew)
+        self._room = room = plan_room(layout, model.footprint, settings, executor)
         self._traces = {
             "posterior": Trace(layout, layout.posterior, chains, room.draws),
             "sample_stats": Trace(layout, layout.stats, chains, room.draws),
@@ -128,7 +128,7 @@ class _Sampling:
     def _start(self, earlier: Snapshot | None) -> None:
         settings, started = self.settings, time.perf_counter()
         seeds = np.random.SeedSequence(settings.seed).spawn(settings.chains)
-        self.chains = self.model.start_chains_on(self._crew, seeds, settings.warmup)
+        self.chains = self.model.start_chains_on(self._executor, seeds, settings.warmup)
         if earlier:
             position = earlier.position
             try:

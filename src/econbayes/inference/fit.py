@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from econbayes.arguments import check_share, generator, whole_number
-from econbayes.data.reading import Source
+from econbayes.data.io.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError, warn
 from econbayes.files import Target
 from econbayes.inference import storage

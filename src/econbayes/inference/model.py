@@ -12,11 +12,11 @@ import xarray as xr
 
 from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Array, Flags, Floats, Integers
-from econbayes.data.reading import Source
+from econbayes.data.io.reading import Source
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import ModelError
 from econbayes.files import Target
-from econbayes.inference.crews import Crew
+from econbayes.inference.executors.threads import Executor
 
 if TYPE_CHECKING:
     from econbayes.inference.fit import Fit
@@ -259,8 +259,10 @@ class Fittable(ABC):
     def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
         """One chain for each seed, from dispersed starts."""
 
-    def start_chains_on(self, crew: Crew, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        """The same, where a model with a `footprint` leaves its shards with the crew."""
+    def start_chains_on(
+        self, executor: Executor, seeds: Sequence[np.random.SeedSequence], warmup: int
+    ) -> Sequence[Chain]:
+        """The same, where a model with a `footprint` leaves its shards with the executor."""
         return self.start_chains(seeds, warmup)
 
     @abstractmethod

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from econbayes.arguments import whole_number
 from econbayes.errors import ModelError
 from econbayes.files import Target
-from econbayes.inference.crews import Crew, LocalCrew
+from econbayes.inference.executors.threads import Executor, ThreadExecutor
 from econbayes.inference.model import Footprint, Layout
 from econbayes.inference.trace import bytes_per_draw
 from econbayes.memory import gigabytes, require_memory
@@ -72,12 +72,12 @@ class Resources(NamedTuple):
     checkpoint: Target | None
     cluster: Any
 
-    def engage(self, chains: int, has_shards: bool) -> tuple[int, Crew]:
-        """How many chains run at once, and the crew for the shards."""
+    def engage(self, chains: int, has_shards: bool) -> tuple[int, Executor]:
+        """How many chains run at once, and the executor for the shards."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         threads = cores if self.threads is None else whole_number("threads", self.threads, 1)
         if self.cluster is None:
-            return min(threads, chains), LocalCrew(max(threads - chains, 0))
+            return min(threads, chains), ThreadExecutor(max(threads - chains, 0))
         if isinstance(self.cluster, list) or (isinstance(self.cluster, str) and ":" not in self.cluster):
             raise ModelError(
                 f"cluster= takes a Dask client or a scheduler's address, not {self.cluster!r}. For clustered "
@@ -85,9 +85,9 @@ class Resources(NamedTuple):
             )
         if not has_shards:
             raise ModelError("Only a HierarchicalLogit or a HierarchicalRegression can use a cluster. Leave it out.")
-        from econbayes.inference.cluster import ClusterCrew
+        from econbayes.inference.executors.dask import DaskExecutor
 
-        return chains, ClusterCrew(self.cluster)
+        return chains, DaskExecutor(self.cluster)
 
 
 class Room(NamedTuple):
@@ -98,7 +98,7 @@ class Room(NamedTuple):
     statement: str  # for the user, where memory is what limits the units' draws
 
 
-def plan_room(layout: Layout, footprint: Footprint | None, settings: Settings, crew: Crew) -> Room:
+def plan_room(layout: Layout, footprint: Footprint | None, settings: Settings, executor: Executor) -> Room:
     """Refuses a run that cannot fit."""
     chains = settings.chains
     size = chains * bytes_per_draw(layout, layout.posterior)
@@ -122,7 +122,7 @@ def plan_room(layout: Layout, footprint: Footprint | None, settings: Settings, c
         return Room(draws, unit_draws, "")
 
     state = chains * footprint.state
-    held = crew.make_room(footprint.data + chains * footprint.chain, footprint.n_shards)
+    held = executor.make_room(footprint.data + chains * footprint.chain, footprint.n_shards)
     result = max(state * (state <= MOST_STATE), footprint.state) + 6 * bytes_per_draw(layout, layout.units)
     needed = _OVERHEAD + held + result + draws * size + 1.5 * unit_draws * unit_size
     remedy = "Use fewer chains, a lower unit_memory, fewer units, or a cluster."

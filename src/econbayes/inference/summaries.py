@@ -14,7 +14,7 @@ from scipy import special
 
 from econbayes.arguments import check_share
 from econbayes.arrays import Array, Floats
-from econbayes.inference.diagnostics import diagnose
+from econbayes.inference.diagnostics.verdict import diagnose
 from econbayes.inference.model import Quantity
 
 _DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3}

@@ -3,7 +3,7 @@
 import math
 
 from econbayes.arrays import Floats
-from econbayes.kernels.compiling import kernel
+from econbayes.kernels.jit.compiling import kernel
 
 
 @kernel

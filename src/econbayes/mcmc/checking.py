@@ -9,7 +9,7 @@ import pandas as pd
 
 from econbayes.arguments import generator, whole_number
 from econbayes.errors import ModelError, listing
-from econbayes.inference.joint_test import compare, critical_z, run_sweeps
+from econbayes.inference.diagnostics.joint_test import compare, critical_z, run_sweeps
 from econbayes.mcmc.blocks import arguments_of, read_data
 from econbayes.mcmc.gibbs import Gibbs, GibbsChain
 from econbayes.mcmc.tuned_steps import Independence

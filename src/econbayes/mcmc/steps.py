@@ -12,8 +12,8 @@ import numpy as np
 
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
-from econbayes.kernels.compiling import kernel
-from econbayes.kernels.hamiltonian import acceptance
+from econbayes.kernels.jit.compiling import kernel
+from econbayes.kernels.math.hmc import acceptance
 from econbayes.mcmc.blocks import Blocks, Call, arguments_of
 
 BAD_DENSITY, BAD_DRAW, OUTSIDE = -1.0, -2.0, -3.0

@@ -8,9 +8,9 @@ import numpy as np
 
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
-from econbayes.kernels.compiling import entry_point, kernel
-from econbayes.kernels.hamiltonian import acceptance
-from econbayes.kernels.linalg import cholesky, copy_matrix, solve_lower
+from econbayes.kernels.jit.compiling import entry_point, kernel
+from econbayes.kernels.math.hmc import acceptance
+from econbayes.kernels.math.linalg import cholesky, copy_matrix, solve_lower
 from econbayes.mcmc.blocks import Blocks
 from econbayes.mcmc.bounds import set_bounded, set_free
 from econbayes.mcmc.mode import find_mode, rescale

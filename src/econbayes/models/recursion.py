@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.data.coding import Coding
+from econbayes.data.formulas.coding import Coding
 from econbayes.data.rows import Rows
 from econbayes.errors import ModelError
 

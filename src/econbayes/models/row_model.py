@@ -13,10 +13,10 @@ import xarray as xr
 
 from econbayes.arguments import Missing, check_missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.coding import Coding
 from econbayes.data.columns import label_array
-from econbayes.data.formula import Formula
-from econbayes.data.reading import Source, read_table
+from econbayes.data.formulas.coding import Coding
+from econbayes.data.formulas.formula import Formula
+from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import DROP_ROWS, Rows
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from econbayes.analysis.answer_quality import respondent_fit
-from econbayes.analysis.conjoint import has_items, importances, item_scores, part_worths
+from econbayes.analysis.choice.answer_quality import respondent_fit
+from econbayes.analysis.choice.conjoint import has_items, importances, item_scores, part_worths
+from econbayes.analysis.choice.respondents import ByUnit
+from econbayes.analysis.choice.validation import validate
 from econbayes.analysis.effects import margins
-from econbayes.analysis.market import Market
-from econbayes.analysis.respondents import ByUnit
-from econbayes.analysis.validation import validate
-from econbayes.data.attributes import with_dummies_joined
-from econbayes.data.choices import ChoiceData
-from econbayes.data.reading import Source
+from econbayes.analysis.market.market import Market
+from econbayes.data.choice.attributes import with_dummies_joined
+from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.io.reading import Source
 from econbayes.errors import ConvergenceWarning, DataError, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Model
-from econbayes.models.choice import ChoiceModel
-from econbayes.models.hierarchical_logit import HierarchicalLogit
+from econbayes.models.choice.model import ChoiceModel
+from econbayes.models.hierarchical.logit import HierarchicalLogit
 from econbayes.models.row_model import RowModel
 
 Holdout = bool | int | Collection[object] | Source

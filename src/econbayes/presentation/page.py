@@ -16,7 +16,7 @@ from econbayes.data.columns import label_text
 from econbayes.errors import DataError, ModelError
 from econbayes.files import FileKind
 from econbayes.inference.fit import Fit
-from econbayes.models.choice import LogitModel
+from econbayes.models.choice.model import LogitModel
 from econbayes.presentation.contents import Contents, Table
 from econbayes.presentation.simulator import simulator_data
 from econbayes.version import __version__

@@ -3,10 +3,10 @@
 import warnings
 from pathlib import Path
 
+from econbayes.analysis.choice.respondents import POPULATIONS, ByUnit
 from econbayes.analysis.fits import model_of
-from econbayes.analysis.respondents import POPULATIONS, ByUnit
 from econbayes.arguments import check_option, check_share
-from econbayes.data.reading import Source
+from econbayes.data.io.reading import Source
 from econbayes.errors import ConvergenceWarning, ModelError
 from econbayes.files import Target
 from econbayes.inference.fit import Fit

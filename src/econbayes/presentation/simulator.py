@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from econbayes.analysis.respondents import EVERYONE, Respondents, Segments
-from econbayes.analysis.shelf import Shelf
+from econbayes.analysis.choice.respondents import EVERYONE, Respondents, Segments
+from econbayes.analysis.market.products import ProductSet
 from econbayes.arrays import Array, Floats
-from econbayes.data.attributes import OTHER, Attribute, dummy_groups
-from econbayes.data.coding import read_columns
+from econbayes.data.choice.attributes import OTHER, Attribute, dummy_groups
 from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN, as_labels, as_numbers, label_text, positions_of
+from econbayes.data.formulas.coding import read_columns
 from econbayes.errors import ModelError
-from econbayes.models.choice import ChoiceModel
+from econbayes.models.choice.model import ChoiceModel
 from econbayes.presentation.contents import Contents
 
 DRAWS = 200
@@ -37,13 +37,13 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
     has_traits = len(model.attributes) < len(model.coding.formula.table_columns)
     if has_traits and not model.has_data and contents.unit_data is None and contents.products is None:
         return None
-    shelf = Shelf(model, contents.products, None, True, contents.unit_data)
+    product_set = ProductSet(model, contents.products, None, True, contents.unit_data)
     segments, size = Segments(model, **contents.by_unit), len(model.terms)
     # For the whole population, a unit appears once for all and once for its segment.
     n_units = segments.weights.shape[1] * (1 + (contents.population == "whole" and contents.by is not None))
     count = int(np.clip(_STORED_VALUES // (n_units * size), _FEWEST_DRAWS, DRAWS))
     respondents = Respondents(contents.fit, segments, count, contents.population, contents.prob)
-    if shelf.kind is None:
+    if product_set.kind is None:
         respondents.merge()
     # The order is random, so that it says nothing of who is who.
     secret = zlib.crc32(contents.fit.posterior["coef"].values.tobytes())
@@ -53,12 +53,12 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
     weights = respondents.weights[:, units]
     present = weights.sum(axis=1) > 0
 
-    products = shelf.frame.iloc[shelf.inside]
+    products = product_set.frame.iloc[product_set.inside]
     inputs = [_input_of(attribute, products[attribute.name]) for attribute in model.attributes]
     known = [own["name"] for own in inputs]
     others = [name for name in model.coding.formula.table_columns if name not in known]
     traits = [] if not others else _traits(model, others, products, contents, respondents.source[units])
-    state = [{"name": LAST_CHOICE, "levels": [0, 1]}] * shelf.has_state
+    state = [{"name": LAST_CHOICE, "levels": [0, 1]}] * product_set.has_state
     for attribute, own in zip(model.attributes, inputs, strict=True):
         own["shown"] = _shown(attribute, inputs)
     values = [_values(own, products[own["name"]]) for own in inputs]
@@ -66,13 +66,13 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
         "inputs": inputs + traits + state,
         "editable": len(inputs),
         "groups": _groups(model, products, known),
-        "hasState": shelf.has_state,
+        "hasState": product_set.has_state,
         "tables": _tables(model, inputs + traits + state),
         "products": [
             {"name": label_text(name), "values": [own[row] for own in values]}
-            for row, name in enumerate(shelf.index[shelf.inside])
+            for row, name in enumerate(product_set.index[product_set.inside])
         ],
-        "outside": model.coding.outside_row.tolist() if shelf.is_outside.any() else None,
+        "outside": model.coding.outside_row.tolist() if product_set.is_outside.any() else None,
         "segments": [label_text(own) for own in np.array(segments.labels or [EVERYONE], object)[present]],
         "weights": (weights[present] / weights[present].sum(axis=1, keepdims=True)).tolist(),
         **_bootstrap(respondents.factors(units)),

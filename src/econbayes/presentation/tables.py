@@ -17,8 +17,8 @@ from econbayes.files import FileKind, Target
 from econbayes.inference.fit import Fit
 from econbayes.inference.model import Model
 from econbayes.inference.summaries import has_long_tails, spreads
-from econbayes.models.choice import ChoiceModel
-from econbayes.models.instruments import IV
+from econbayes.models.choice.model import ChoiceModel
+from econbayes.models.linear.instruments import IV
 from econbayes.models.row_model import RowModel
 
 _NOTE = "Posterior means, with"

@@ -10,7 +10,7 @@ A column of the codes 1, 2, … is a factor; `linear(column)` in a formula treat
 the attribute was not shown, and counts as the average of its levels.
 """
 
-from econbayes.data.reading import table
+from econbayes.data.io.reading import table
 from econbayes.read.designs import best_worst, design
 from econbayes.read.long_tables import long, numbered
 from econbayes.read.qualtrics_exports import qualtrics

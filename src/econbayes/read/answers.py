@@ -9,7 +9,7 @@ import pandas as pd
 
 from econbayes.arrays import Floats
 from econbayes.data.columns import as_labels, as_numbers, find_column, free_name, label_text, positions_of, spelling
-from econbayes.data.reading import Source, read_table
+from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError, listing
 from econbayes.read.assembly import Long, report_skipped
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.choices import ChoiceData
+from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.columns import (
     KEEP_CODES,
     as_flags,

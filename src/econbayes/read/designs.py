@@ -5,9 +5,9 @@ import re
 import pandas as pd
 
 from econbayes.arguments import Missing, check_option
-from econbayes.data.choices import ChoiceData
+from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.columns import as_numbers, label_text
-from econbayes.data.reading import Source, read_table
+from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError, listing
 from econbayes.read.answers import Columns, Survey, stems
 from econbayes.read.assembly import Long

@@ -8,7 +8,7 @@ import pandas as pd
 
 from econbayes.arrays import Flags
 from econbayes.data.columns import NOT_SHOWN, as_labels, find_column, has_column, label_text, positions_of, replaced
-from econbayes.data.reading import Source, read_table
+from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError, listing, suggestion
 
 Levels = Mapping[str, Any] | Source | None

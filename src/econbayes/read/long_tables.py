@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing
-from econbayes.data.choices import ChoiceData
+from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.columns import as_numbers, find_column, label_text, spelling, varies_within
-from econbayes.data.reading import Source, read_table
+from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError
 from econbayes.read.assembly import Long
 from econbayes.read.levels import Levels, Names, code_count, numbered_levels, read_levels

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing
-from econbayes.data.choices import ChoiceData
+from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.columns import find_column, free_name, label_text, spelling
-from econbayes.data.reading import Source, read_table
-from econbayes.data.surroundings import WORDING
+from econbayes.data.io.headers import WORDING
+from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError, listing
 from econbayes.read.answers import Columns, in_order
 from econbayes.read.assembly import Long, report_skipped

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing
-from econbayes.data.choices import ChoiceData
-from econbayes.data.delimited import read_text
+from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.io.delimited import read_text
 from econbayes.errors import DataError
 from econbayes.read.assembly import Long, report_skipped
 from econbayes.read.levels import Levels, read_levels

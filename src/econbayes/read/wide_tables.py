@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing
-from econbayes.data.choices import ChoiceData
+from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.columns import (
     NOT_SHOWN,
     as_flags,
@@ -23,7 +23,7 @@ from econbayes.data.columns import (
     positions_of,
     spelling,
 )
-from econbayes.data.reading import Source, read_table
+from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError, listing
 from econbayes.read.assembly import Long
 from econbayes.read.levels import Levels, read_levels

@@ -1,0 +1,1 @@
+"""Functions of the fit of a choice model."""

@@ -1,0 +1,64 @@
+"""How well each unit's own coefficients explain its choices, and who probably answers at random."""
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.choice.random_answers import chances_of_random
+from econbayes.analysis.choice.respondents import EVERYONE, ByUnit, Segments
+from econbayes.analysis.fits import model_of
+from econbayes.arrays import Floats
+from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.io.reading import Source
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import spread_draws
+from econbayes.models.choice.tasks import Tasks
+from econbayes.models.hierarchical.logit import HierarchicalLogit
+
+_DRAWS = 200
+
+
+def respondent_fit(
+    fit: Fit, *, by: ByUnit = None, weights: ByUnit = None, unit_data: Source | None = None, units: bool = True
+) -> pd.DataFrame:
+    """Each unit's `rlh`: the posterior mean of the geometric mean probability of its choices.
+
+    `chance` is the same for coefficients of zero. Random answers score above chance, since a unit's coefficients adapt
+    to them, so the RLH is no test. `p_random` is the probability that the unit answered at random, given the estimated
+    share of such units, which is its mean. A unit is `flagged` where that is over a half.
+
+    With `by`, or `units=False`, the table has instead the means over units, as in `Market`.
+    """
+    model = model_of(fit, HierarchicalLogit, "a HierarchicalLogit")
+    choices, segments = model.choices, Segments(model, by, weights, unit_data)
+    scored = _Scored(choices)
+    rlh = scored.root_likelihoods(model.tasks, spread_draws(fit.unit_posterior, _DRAWS)["coef"])
+    p_random = chances_of_random(fit, model, scored.rows)
+    columns = {"rlh": rlh, "chance": scored.chance, "p_random": p_random, "flagged": p_random > 0.5}
+    table = pd.DataFrame(columns, index=pd.Index(model.unit_ids, name=choices.unit or choices.task))
+    if units and by is None:
+        return table
+    means = pd.DataFrame(segments.weights @ table.to_numpy(float), segments.labels or [EVERYONE], table.columns)
+    return means.assign(units=np.count_nonzero(segments.weights, axis=1)).rename_axis("segment")
+
+
+class _Scored:
+    """The choices that count. With a dual response, those are the picks among the concepts, and not whether to buy."""
+
+    def __init__(self, choices: ChoiceData) -> None:
+        self._choices, self._ignored = choices, choices.is_outside & (choices.question is not None)
+        self._counted = ~self._ignored[choices.is_chosen]  # by task
+        self.rows = self._counted[choices.task_of_row] & ~self._ignored
+        sizes = choices.task_sizes - np.add.reduceat(self._ignored, choices.task_starts, dtype=int)
+        self.counts = np.bincount(choices.unit_of_task, self._counted)
+        self.chance = np.exp(-np.bincount(choices.unit_of_task, np.log(sizes) * self._counted) / self.counts)
+
+    def root_likelihoods(self, tasks: Tasks, coef: Floats) -> Floats:
+        """For draws (draw, unit, term)."""
+        choices, sums = self._choices, np.zeros(coef.shape[1::-1])
+        is_chosen = tasks.choices.is_chosen
+        for rows, chances in tasks.probabilities(lambda unit: coef[:, unit].astype(float)):
+            starts = np.flatnonzero(np.diff(task := choices.task_of_row[rows], prepend=-1))
+            among = np.add.reduceat(chances * ~self._ignored[rows, None], starts) + 1e-300
+            logs = np.log(chances[is_chosen[rows]] / among + 1e-300) * self._counted[task[starts], None]
+            np.add.at(sums, choices.unit_of_task[task[starts]], logs)
+        return np.asarray(np.exp(sums / self.counts[:, None]).mean(axis=1))

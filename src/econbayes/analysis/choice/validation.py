@@ -1,0 +1,122 @@
+"""How well choice models predict choices that they were not fitted to."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.choice.new_units import score_new_units
+from econbayes.analysis.choice.respondents import ByUnit, Segments
+from econbayes.analysis.fits import choice_model_of
+from econbayes.arrays import Floats
+from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.choice.holdout import retold
+from econbayes.data.io.reading import Source
+from econbayes.errors import DataError, ModelError
+from econbayes.inference.fit import Fit
+from econbayes.models.choice.model import ChoiceModel
+from econbayes.models.choice.multinomial_logit import MultinomialLogit
+from econbayes.models.choice.tasks import Tasks
+from econbayes.models.hierarchical.logit import HierarchicalLogit
+
+
+def _task_scores(fit: Fit, model: ChoiceModel, tasks: Tasks, unit_data: Source | None) -> Floats:
+    """Each task's hit and log score, (2, task), from the probabilities averaged over draws. A tie shares its hit."""
+    choices, mean = tasks.choices, np.empty(len(tasks.choices.rows))
+    for rows, draws in model.probabilities(fit, tasks, unit_data if isinstance(model, HierarchicalLogit) else None):
+        mean[rows] = draws.mean(axis=1)
+    is_best = mean >= np.maximum.reduceat(mean, choices.task_starts)[choices.task_of_row] * (1 - 1e-9)
+    hits = is_best[choices.is_chosen] / np.add.reduceat(is_best, choices.task_starts, dtype=float)
+    return np.array([hits, np.log(mean[choices.is_chosen] + 1e-300)])
+
+
+def _means_and_errors(scores: Floats, choices: ChoiceData, weights: Floats) -> tuple[Floats, Floats]:
+    """Weighted means over tasks of `scores` (…, task), and their standard errors with tasks clustered by unit."""
+    share = weights[choices.unit_of_task] / weights[choices.unit_of_task].sum()
+    mean, count = scores @ share, np.count_nonzero(weights)
+    by_unit = np.add.reduceat((scores - mean[..., None]) * share, choices.unit_starts, axis=-1)
+    return mean, np.sqrt((by_unit**2).sum(axis=-1) * (count / (count - 1) if count > 1 else np.nan))
+
+
+def validate(
+    fit: Fit, data: Source, *, by: ByUnit = None, weights: ByUnit = None, unit_data: Source | None = None
+) -> pd.DataFrame:
+    """The hit rate and the mean log score on held-out tasks, beside those of a pooled logit and of chance.
+
+    `data` has the fitted data's layout, as from `ChoiceData.split`. The other arguments are as in `Market`.
+    """
+    model = choice_model_of(fit)
+    held = data if isinstance(data, ChoiceData) else ChoiceData(data, **model.roles)
+    tasks = model.tasks_to_predict(held)
+    choices, scores = tasks.choices, {"model": _task_scores(fit, model, tasks, unit_data)}
+    if model.has_data and (retold(model.choices, choices) >= 0).any():
+        raise DataError("These tasks were in the fit, so they cannot validate it. Hold some out with ChoiceData.split.")
+    if isinstance(model, HierarchicalLogit) and model.has_data:
+        pooled = MultinomialLogit.like(model)
+        scores["pooled logit"] = _task_scores(pooled.fit(seed=fit.seed, progress=False), pooled, tasks, None)
+    scores["chance"] = np.array([1 / choices.task_sizes, -np.log(choices.task_sizes)])
+
+    segments, position = Segments(model, by, weights, unit_data), model.known_units(choices)
+    if (position < 0).any() and (by is not None or weights is not None):
+        raise DataError("by= and weights= apply to the units of the fit, and these data have others.")
+    tables = []
+    for own in segments.weights[:, position] if (position >= 0).all() else [choices.unit_weights]:
+        with np.errstate(invalid="ignore"):  # a segment may have no held-out task
+            mean, error = _means_and_errors(np.array(list(scores.values())), choices, own)
+        columns: dict[str, Any] = {"hit_rate": mean[:, 0], "hit_rate_se": error[:, 0], "log_score": mean[:, 1]}
+        columns |= {"log_score_se": error[:, 1], "tasks": np.count_nonzero(own[choices.unit_of_task])}
+        tables.append(pd.DataFrame(columns, index=list(scores)))
+    return segments.stack(tables)
+
+
+def holdout(
+    models: Mapping[Any, ChoiceModel],
+    last: int | None = None,
+    *,
+    tasks: Collection[object] | None = None,
+    units: float | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> pd.DataFrame:
+    """Fit each model to part of its data, and score it on the rest. The best comes first.
+
+    Args:
+        models: Unfitted choice models of the same data, by name.
+        last, tasks, units: What to hold out, as in `ChoiceData.split`. A held-out unit is scored on all its choices
+            jointly, which tests the population's shape. Held-out tasks test the units' own estimates.
+        seed: Of the split and of the fits.
+        options: For `fit`.
+
+    Returns:
+        For each model the `hit_rate` on held-out tasks, the `log_score` per task, its `difference` from the best
+        model's with a standard error `se`, and whether the fit `converged`.
+    """
+    if not isinstance(models, Mapping) or not models or not all(isinstance(m, ChoiceModel) for m in models.values()):
+        raise ModelError('models must map names to unfitted choice models, as in {"one normal": model, ...}.')
+    first = next(iter(models.values())).choices
+    for name, model in models.items():
+        if model.choices.n_tasks != first.n_tasks or (retold(first, model.choices) < 0).any():
+            raise DataError(f"The model {name!r} has other tasks or choices than the first, so scores cannot compare.")
+        if tasks is not None and model.coding.formula.has_state:
+            raise ModelError("With last_choice(), tasks cannot be taken from the middle of a history. Use last=.")
+    results, converged = [], []
+    for model in models.values():
+        own_kept, own_held = model.choices.split(last, tasks=tasks, units=units, seed=seed)
+        fit = (part := model.with_choices(own_kept)).fit(seed=seed, **options)
+        own = part.tasks_to_predict(own_held)
+        unit_data = model.unit_table if isinstance(model, HierarchicalLogit) else None
+        scores = _task_scores(fit, part, own, unit_data)
+        by_unit = np.add.reduceat(scores, own.choices.unit_starts, axis=1)
+        if units is not None and isinstance(part, HierarchicalLogit):
+            by_unit[1] = score_new_units(fit, part, own, unit_data)
+        # Spread evenly over a unit's tasks, whose order may differ from one model to the next.
+        results.append((by_unit / np.bincount(own.choices.unit_of_task))[:, own.choices.unit_of_task])
+        converged.append(fit.converged)
+    choices, scores = own.choices, np.array(results)
+    mean, _ = _means_and_errors(scores, choices, choices.unit_weights)
+    difference, error = _means_and_errors(scores[:, 1] - scores[mean[:, 1].argmax(), 1], choices, choices.unit_weights)
+    columns = {"hit_rate": mean[:, 0], "log_score": mean[:, 1], "difference": difference, "se": error}
+    table = pd.DataFrame(columns | {"converged": converged}, index=pd.Index(list(models)))
+    # A new unit's score learns from its earlier choices, and its hits would not.
+    return table.drop(columns=["hit_rate"] * (units is not None)).sort_values("log_score", ascending=False)

@@ -1,0 +1,152 @@
+"""Draws of shares and of their derivatives, for any design on one product_set. Arrays are (segment, …, draw)."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from econbayes.analysis.choice.respondents import Respondents, Units
+from econbayes.analysis.market.products import Design, ProductSet
+from econbayes.arrays import Floats
+from econbayes.data.columns import positions_of
+from econbayes.errors import DataError, ModelError, suggestion
+from econbayes.memory import require_memory
+from econbayes.models.choice.loyalty import Offer
+
+STATES = ("steady", "last", "none")
+
+
+class Piece:
+    """Some units' draws. Utilities, states and probabilities are (alternative, unit, draw)."""
+
+    def __init__(self, demand: "Demand", units: Units) -> None:
+        self._demand, self.units, self._coef, self._source = demand, units, units.coef, units.source
+
+    def utility(self, matrix: Floats) -> Floats:
+        kind = self._demand.product_set.kind
+        return np.asarray(((matrix if kind is None else matrix[kind[self._source]]) @ self._coef).swapaxes(0, 1))
+
+    def offer(self, design: Design) -> Offer:
+        return Offer(self.utility(design.plain), self.utility(design.loyal), ~self._demand.product_set.is_outside)
+
+    def state(self, offer: Offer) -> Floats:
+        if (positions := self._demand.states) is None:
+            return offer.steady_state()
+        is_state = np.arange(len(self._demand.product_set.labels))[:, None] == positions[self._source]
+        return np.repeat(is_state[..., None].astype(float), self._coef.shape[2], axis=-1)
+
+    def probabilities(self, design: Design) -> Floats:
+        if self._demand.product_set.has_state:
+            return (offer := self.offer(design)).probabilities(self.state(offer))
+        odds = self.utility(design.plain)
+        odds -= odds.max(axis=0)
+        odds = (odds > -1e-9).astype(float) if self._demand.first_choice else np.exp(odds, out=odds)
+        odds /= odds.sum(axis=0)
+        return odds
+
+
+class Demand:
+    def __init__(self, respondents: Respondents, product_set: ProductSet, state: object, first_choice: bool) -> None:
+        self.respondents, self.product_set, self.first_choice = respondents, product_set, first_choice
+        self.states = None  # each unit's state as a position on the product_set, or −1; None for the steady state
+        model, count = product_set.model, respondents.segments.weights.shape[1]
+        if not product_set.has_state and state != STATES[0]:
+            raise ModelError("state= applies only to a model with last_choice().")
+        if product_set.has_state and first_choice:
+            raise ModelError('With loyalty, first choices never settle at a steady state. Use rule="logit".')
+        if state == "last":
+            self.states = positions_of(model.last_states.values(), product_set.labels)
+        elif state in ("none", None):
+            self.states = np.full(count, -1)
+        elif state != "steady":
+            try:
+                self.states = np.full(count, product_set.position(state))
+            except DataError:
+                known = [*STATES, *product_set.index]
+                raise ModelError(f"state={state!r} is no product. {suggestion(state, known)}") from None
+
+    def pieces(self) -> Iterator[Piece]:
+        return (Piece(self, units) for units in self.respondents.pieces(len(self.product_set.labels)))
+
+    def average(self, values: Callable[[Piece], Sequence[Floats]]) -> Floats:
+        """Of several arrays (…, unit, draw) over units, as (segment, array, …, draw)."""
+        total = sum(np.stack([piece.units.part_of_mean(own) for own in values(piece)]) for piece in self.pieces())
+        return np.moveaxis(np.asarray(total), -2, 0)
+
+    def shares(self, designs: Sequence[Design], position: int | slice = slice(None)) -> Floats:
+        """(segment, design, alternative, draw), or without the alternative if it is given."""
+        return self.average(lambda piece: [piece.probabilities(design)[position] for design in designs])
+
+    def slopes(self, long_run: bool) -> Floats:
+        """∂Sⱼ/∂pₖ as (segment, j, k, draw), for the products k that have a price."""
+        if self.first_choice:
+            raise ModelError('First choices jump with price, and have no derivative. Use rule="logit", or a curve.')
+        size = len(self.respondents.weights) * self.respondents.n_draws * len(self.product_set.labels) ** 2
+        require_memory(32 * size, "Every product's effect on every other", "Use fewer draws=, segments or products.")
+        product_set, (steps, slope) = self.product_set, self.product_set.price_steps()
+        if not product_set.has_state:
+            return self._logit_slopes(slope.plain)[:, :, product_set.priced]
+
+        def differences(piece: Piece) -> Iterator[Floats]:
+            held = piece.state(piece.offer(product_set.design))
+            for k in product_set.priced:
+                own = steps[k] * (np.arange(len(steps)) == k)[:, None]
+                up, down = (
+                    piece.offer(
+                        Design(*(base + change * rate for base, rate in zip(product_set.design, slope, strict=True)))
+                    )
+                    for change in (own, -own)
+                )
+                above, below = (offer.probabilities(offer.steady_state() if long_run else held) for offer in (up, down))
+                yield (above - below) / (2 * steps[k])
+
+        return self.average(lambda piece: list(differences(piece))).swapaxes(1, 2)
+
+    def _logit_slopes(self, slope: Floats) -> Floats:
+        """The mean of bₖ Pⱼ (1{j = k} − Pₖ), with bₖ the derivative of k's utility by its price."""
+        size, n_draws = len(self.product_set.labels), self.respondents.n_draws
+        total = np.zeros((len(self.respondents.weights), n_draws, size, size))
+        for piece in self.pieces():
+            chances = piece.probabilities(self.product_set.design)
+            pulls = np.ascontiguousarray((chances * piece.utility(slope) * piece.units.factors).T)
+            for own, weights in zip(total, piece.units.weights, strict=True):
+                own -= np.ascontiguousarray(chances.transpose(2, 0, 1) * weights) @ pulls
+        # Shares add up to 1, which gives each own effect without the cancellation in 1 − P.
+        diagonal = np.arange(size)
+        total[..., diagonal, diagonal] = 0
+        total[..., diagonal, diagonal] = -total.sum(axis=-2)
+        return np.moveaxis(total, 1, -1)
+
+    def path(self, designs: Sequence[Design]) -> Floats:
+        """(segment, period, alternative, draw), from the state that the product_set's own design gives."""
+
+        def follow(piece: Piece) -> Iterator[Floats]:
+            distinct = {id(design): design for design in (self.product_set.design, *designs)}
+            offers = {key: piece.offer(design) for key, design in distinct.items()}
+            state = piece.state(offers[id(self.product_set.design)])
+            for design in designs:
+                yield offers[id(design)].probabilities(state)
+                state = offers[id(design)].next_state(state)
+
+        return self.average(lambda piece: list(follow(piece)))
+
+    def money_values(self, gain: Floats, slope: Floats, levels: Sequence[float]) -> Floats:
+        """Quantiles over units of −gain/slope, and then the share with a slope above zero: (segment, row, draw).
+
+        Both are (kind of unit, 1, term).
+        """
+        ratios, factors, positive = [], [], []
+        for piece in self.pieces():
+            own = piece.utility(slope)[0]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                ratios.append(np.nan_to_num(-piece.utility(gain)[0] / own))
+            factors.append(piece.units.factors)
+            positive.append(piece.units.part_of_mean(own > 0))
+        values, weights = np.vstack(ratios), self.respondents.weights
+        order = np.argsort(values, axis=0)
+        values, result = np.take_along_axis(values, order, axis=0), []
+        ordered = np.take_along_axis(np.vstack(factors), order, axis=0)
+        for own, share in zip(weights, np.sum(positive, axis=0), strict=True):
+            below = np.cumsum(own[order] * ordered, axis=0)
+            at = np.array([(below < level - 1e-12).sum(axis=0) for level in levels])
+            result.append([*np.take_along_axis(values, at, axis=0), share])
+        return np.array(result)

@@ -1,0 +1,266 @@
+"""A market simulator. Every quantity is computed within each draw, and summarised last."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from econbayes.analysis.choice.respondents import ByUnit, Respondents, Segments
+from econbayes.analysis.fits import model_of
+from econbayes.analysis.market.demand import Demand
+from econbayes.analysis.market.products import Design, ProductSet
+from econbayes.arguments import check_option, whole_number
+from econbayes.arrays import Floats
+from econbayes.data.io.reading import Source
+from econbayes.errors import DataWarning, ModelError, warn
+from econbayes.inference.fit import Fit
+from econbayes.inference.summaries import interval
+from econbayes.kernels.hierarchical.recording import QUANTILES
+from econbayes.memory import require_memory
+from econbayes.models.choice.model import LogitModel
+
+_GRID = 21
+_MOST_POINTS = 1000
+_VALUE_ROWS = [*(f"{level:.0%}" for level in QUANTILES), "share with a positive price effect"]
+
+
+class Market:
+    """Products that compete for the units of a choice model.
+
+    A product is named by its index in `products`. Every table has intervals from `lower` to `upper`.
+
+    Args:
+        fit: Of a `HierarchicalLogit` or a `MultinomialLogit`.
+        products: A table with a row for each product, and the formula's columns. By default, the fitted data's
+            alternatives at their average attributes; or, if the formula does not name them, the first task's.
+        price: The price's column; by default the one named price. A price that is a factor is interpolated.
+        outside: Whether the fit's outside alternative is on offer, if it has one.
+        state: For a model with loyalty, what units last bought: "steady" for each unit's long-run distribution at
+            these products, "last" for its last purchase in the data, "none", or a product.
+        rule: "logit", or "first_choice", by which a unit always takes its best product.
+        population: "whole" for the population of which the units are a sample, so that intervals include their
+            sampling; "sample" for the fit's own units alone; or "new" for others drawn from the model.
+        by: Segments, as a column's name or a Series by unit. Tables then have a part for all, and one for each.
+        weights: The units' weights, likewise. By default those of the fitted data.
+        unit_data: A table with a row for each unit, in which to look for such columns.
+        draws: How many posterior draws to use, at most.
+        prob: What the intervals hold.
+    """
+
+    def __init__(
+        self,
+        fit: Fit,
+        products: Source | None = None,
+        *,
+        price: str | None = None,
+        outside: bool = True,
+        state: object = "steady",
+        rule: str = "logit",
+        population: str = "whole",
+        by: ByUnit = None,
+        weights: ByUnit = None,
+        unit_data: Source | None = None,
+        draws: int = 1000,
+        prob: float = 0.95,
+    ) -> None:
+        model = model_of(fit, LogitModel, "a logit for choices")  # type: ignore[type-abstract]
+        check_option("rule", rule, ("logit", "first_choice"))
+        if population == "new" and state == "last":
+            raise ModelError('New units have no last purchase. Use population="whole", or another state.')
+        self._respondents = Respondents(fit, Segments(model, by, weights, unit_data), draws, population, prob)
+        self._new_product_set = partial(ProductSet, model, price=price, outside=outside, unit_data=unit_data)
+        self._product_set, self._state = self._new_product_set(products), state
+        if self._product_set.kind is None and state != "last":
+            self._respondents.merge()
+        self._demand = Demand(self._respondents, self._product_set, state, rule == "first_choice")
+
+    @property
+    def products(self) -> pd.DataFrame:
+        """Their attributes."""
+        return self._product_set.frame.infer_objects().set_axis(self._product_set.index)
+
+    def shares(self, outside: bool = False) -> pd.DataFrame:
+        """Each product's share of all choices. With `outside`, a last row has the share that chooses nothing."""
+        index = _every_alternative(self._product_set) if outside else self._product_set.index
+        return self._respondents.summarise(self._demand.shares([self._product_set.design])[:, 0, : len(index)], index)
+
+    def difference(self, products: Source) -> pd.DataFrame:
+        """The change in each share, from this market to one of other products. Both use the same draws.
+
+        Products are matched by their index, and one that a market lacks has a share of zero there.
+        """
+        product_set = self._new_product_set(products)
+        other = Demand(self._respondents, product_set, self._state, self._demand.first_choice)
+        if (product_set.kind is None) != (self._product_set.kind is None):
+            raise ModelError("Both tables of products must have the same columns.")
+        if len(product_set.index) < len(self._product_set.index) and isinstance(product_set.index, pd.RangeIndex):
+            warn("Products are matched by their row numbers, and some are gone. Name them in the index.", DataWarning)
+        indexes = _every_alternative(self._product_set), _every_alternative(product_set)
+        index = self._product_set.index.append([product_set.index, *indexes]).unique()
+        before, after = np.zeros((2, len(self._respondents.weights), len(index), self._respondents.n_draws))
+        for draws, demand, own in zip((before, after), (self._demand, other), indexes, strict=True):
+            draws[:, index.get_indexer(own)] = demand.shares([demand.product_set.design])[:, 0]
+        return self._changes(before, after, index)
+
+    def elasticities(self, run: str | None = None) -> pd.DataFrame:
+        """The percentage change in each share, for a rise of 1% in each price.
+
+        With loyalty, `run` is "short", which holds the states as they are, or "long", which lets them settle. The
+        default is "long" in the steady state, and otherwise "short".
+        """
+        inside, priced, slopes = self._product_set.inside, self._product_set.priced, self._slopes(run)
+        shares = self._demand.shares([self._product_set.design])[:, 0, inside, None]
+        draws = slopes[:, inside] * self._product_set.prices[priced, None] / np.maximum(shares, 1e-300)
+        names = self._product_set.index
+        index = pd.MultiIndex.from_product([names[inside], names[priced]], names=["share of", "price of"])
+        return self._respondents.summarise(draws.reshape(len(draws), len(index), -1), index)
+
+    def diversion(self, run: str | None = None) -> pd.DataFrame:
+        """Of the sales that a product loses to a rise in its price, the part that goes to each other alternative."""
+        priced, slopes, names = self._product_set.priced, self._slopes(run), _every_alternative(self._product_set)
+        pairs = [(at, j, k) for at, j in enumerate(priced) for k in range(len(names)) if k != j]
+        if not pairs:
+            raise ModelError("A product with no rival and no outside alternative has no sales to lose.")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            draws = np.stack([-slopes[:, k, at] / slopes[:, j, at] for at, j, k in pairs], axis=1)
+        index = pd.MultiIndex.from_tuples([(names[j], names[k]) for _, j, k in pairs], names=["from", "to"])
+        return self._respondents.summarise(draws, index, ratio=True)
+
+    def demand_curve(self, product: object, prices: Sequence[float] | None = None) -> pd.DataFrame:
+        """A product's share at each of its prices; by default, across those tested with it."""
+        at = self._product_set.priced_position(product)
+        grid = self._grid(at) if prices is None else _numbers("prices", prices)
+        self._product_set.warn_unless_tested(at, grid)
+        return self._respondents.summarise(self._curve(at, grid), pd.Index(grid, name=self._product_set.price_name))
+
+    def best_price(self, product: object, cost: float = 0.0) -> pd.DataFrame:
+        """Of the prices tested with a product, that with the highest expected profit (price − cost) · share per unit.
+
+        `lower` and `upper` bound the price that would be best if the parameters were known. `at_edge` says that
+        the price is an end of the tested range, beyond which the data cannot tell.
+        """
+        from scipy.interpolate import PchipInterpolator
+
+        at, (cost,), rows = self._product_set.priced_position(product), _numbers("cost", [cost]), []
+        grid = self._grid(at)
+        fine = np.linspace(grid[0], grid[-1], 20 * (_GRID - 1) + 1)
+        for coarse in self._curve(at, grid):
+            profits = (fine[:, None] - cost) * (PchipInterpolator(grid, coarse)(fine) if len(grid) > 1 else coarse)
+            rows.append((fine[profits.mean(axis=1).argmax()], *interval(fine[profits.argmax(axis=0)], self._prob)))
+        tables = []
+        for segment, (own, shares) in enumerate(zip(rows, self._curve(at, np.array(rows)[:, 0]), strict=True)):
+            row: dict[str, Any] = dict(zip(("price", "lower", "upper"), own, strict=True))
+            for name, draws in ("share", shares[segment]), ("profit", (own[0] - cost) * shares[segment]):
+                ends = self._respondents.summary_of(draws[None], pd.Index([name])).iloc[0]
+                row |= {name: draws.mean(), f"{name}_lower": ends["lower"], f"{name}_upper": ends["upper"]}
+            tables.append(pd.DataFrame(row | {"at_edge": own[0] in grid[[0, -1]]}, self._product_set.index[[at]]))
+        return self._respondents.segments.stack(tables)
+
+    def willingness_to_pay(self, product: object, change: Mapping[str, Any]) -> pd.DataFrame:
+        """What a change to a product, such as `{"zoom": 1}`, is worth in money.
+
+        The first rows are quantiles over units of the gain in utility, divided by the disutility of price at the
+        product's price. That ratio has no mean. The last row is the rise in price that takes the changed product
+        back to its old share; it is infinite where that lies beyond the tested range.
+        """
+        product_set, at = self._product_set, self._product_set.priced_position(product)
+        if not isinstance(change, Mapping) or not change or product_set.price_name in change:
+            raise ModelError('A change maps attributes other than the price to new values, as in {"zoom": 1}.')
+        gain = (product_set.design_with({at: change}).plain - product_set.design.plain)[:, [at]]
+        values = self._demand.money_values(gain, product_set.price_steps()[1].plain[:, [at]], QUANTILES)
+        price = product_set.prices[at]
+        grid = np.union1d(self._grid(at, change), price)
+        excess = self._curve(at, grid, change) - self._demand.shares([product_set.design], at)
+        rise = [[_first_crossing(grid - price, draw) for draw in own.T] for own in excess]
+        draws = np.concatenate([values, np.array(rise)[:, None]], axis=1)
+        return self._respondents.summarise(draws, pd.Index([*_VALUE_ROWS, "price rise at the old share"]), ratio=True)
+
+    def loyalty_value(self) -> pd.DataFrame:
+        """Quantiles over units of what it is worth in money to be the last choice, on average over the products."""
+        product_set = self._with_loyalty()
+        gain, slope = (
+            own[:, product_set.priced].mean(axis=1, keepdims=True)
+            for own in (product_set.design.loyal - product_set.design.plain, product_set.price_steps()[1].plain)
+        )
+        draws = self._demand.money_values(gain, slope, QUANTILES)
+        return self._respondents.summarise(draws, pd.Index(_VALUE_ROWS), ratio=True)
+
+    def price_path(self, product: object, price: float, lasting: int = 1, periods: int = 10) -> pd.DataFrame:
+        """The change in each share, period by period, when a product has another price for the first `lasting`."""
+        product_set, (price,) = self._with_loyalty(), _numbers("price", [price])
+        periods = whole_number("periods", periods, 1, _MOST_POINTS)
+        lasting = whole_number("lasting", lasting, 1, periods)
+        product_set.warn_unless_tested(at := product_set.priced_position(product), np.array([price]))
+        cut = product_set.design_with({at: {product_set.price_name: price}})
+        before, after = (
+            self._demand.path([first] * lasting + [product_set.design] * (periods - lasting))
+            for first in (product_set.design, cut)
+        )
+        index = pd.MultiIndex.from_product(
+            [range(1, periods + 1), _every_alternative(product_set)], names=["period", None]
+        )
+        shape = len(before), len(index), -1
+        return self._changes(before.reshape(shape), after.reshape(shape), index)
+
+    @property
+    def _prob(self) -> float:
+        return self._respondents.prob
+
+    def _with_loyalty(self) -> ProductSet:
+        if not self._product_set.has_state:
+            raise ModelError("This needs a model with last_choice() in its formula.")
+        return self._product_set
+
+    def _slopes(self, run: str | None) -> Floats:
+        check_option("run", run := run or ("long" if self._demand.states is None else "short"), ("short", "long"))
+        if run == "long" and self._demand.states is not None:
+            raise ModelError('The long run starts from the steady state. Build the market with state="steady".')
+        return self._demand.slopes(run == "long")
+
+    def _grid(self, at: int, change: Mapping[str, Any] | None = None) -> Floats:
+        return np.unique(np.linspace(*self._product_set.price_range(at, change), _GRID))
+
+    def _curve(self, at: int, prices: Floats, change: Mapping[str, Any] | None = None) -> Floats:
+        name = self._product_set.price_name
+        size = len(prices) * sum(own.nbytes for own in self._product_set.design)
+        require_memory(size, f"A market at {len(prices):,} prices", "Use fewer prices or products.")
+        designs: list[Design] = [
+            self._product_set.design_with({at: {**(change or {}), name: price}}) for price in prices
+        ]
+        return self._demand.shares(designs, at)
+
+    def _changes(self, before: Floats, after: Floats, index: pd.Index) -> pd.DataFrame:
+        tables = [
+            self._respondents.summary_of(new - old, index).assign(before=old.mean(axis=-1), after=new.mean(axis=-1))
+            for old, new in zip(before, after, strict=True)
+        ]
+        return self._respondents.segments.stack(tables)
+
+
+def _every_alternative(product_set: ProductSet) -> pd.Index:
+    added = product_set.labels[len(product_set.index) :]
+    return product_set.index.append(pd.Index(added)) if added else product_set.index
+
+
+def _numbers(name: str, values: Sequence[float]) -> Floats:
+    own = np.atleast_1d(np.array(values, dtype=object)).tolist()
+    if not 0 < len(own) <= _MOST_POINTS or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in own):
+        raise ModelError(f"{name} takes finite numbers, at most {_MOST_POINTS:,} of them, not {values!r}.")
+    return np.array(own, dtype=float)
+
+
+def _first_crossing(rises: Floats, excess: Floats) -> float:
+    """The nearest rise, or for a change for the worse the nearest cut, at which the excess share is zero."""
+    here = int(np.argmin(np.abs(rises)))
+    if abs(excess[here]) < 1e-12:
+        return 0.0
+    step = 1 if excess[here] > 0 else -1
+    rises, excess = rises[here::step], step * excess[here::step]
+    if (excess > 0).all():
+        return step * np.inf
+    at = int(np.argmax(excess <= 0))
+    return float(np.interp(0, excess[[at, at - 1]], rises[[at, at - 1]]))

@@ -1,0 +1,204 @@
+"""The design matrix of a choice model: a formula's columns for every row in use."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.choice.history import History
+from econbayes.data.columns import LAST_CHOICE, Locator
+from econbayes.data.formulas.coding import Block, Coding, find_missing, read_columns, refuse_empty_cells
+from econbayes.data.formulas.formula import Formula
+from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces, triangular_root, without_far_values
+from econbayes.data.stored_panel import StoredPanel
+from econbayes.errors import DataError, ModelError, listing
+
+
+def choice_formula(text: str, choices: ChoiceData) -> Formula:
+    """A lone dot stands for every attribute."""
+    if not isinstance(choices, ChoiceData):
+        raise DataError(
+            "A choice model needs to know which column is which. Pass "
+            "eb.ChoiceData(data, unit=..., task=..., alternative=..., chosen=...)."
+        )
+    if isinstance(text, str) and text.strip() == ".":
+        names = choices.attributes or [choices.alternative or "0"]
+        text = " + ".join(name if name.isidentifier() else f"`{name}`" for name in names)
+    return Formula(text)
+
+
+def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, known: Coding | None = None) -> Flags:
+    """The rows that lack a value of the formula's. Given a `remedy`, any such row is an error."""
+    columns, locate = _inside_columns(formula, choices, known)
+    missing = np.zeros(len(choices.rows), dtype=bool)
+    missing[~choices.is_outside] = find_missing(columns, locate, remedy)
+    return missing
+
+
+def usable_tasks(formula: Formula, choices: ChoiceData, remedy: str | None) -> ChoiceData:
+    """The complete tasks, and with `last_choice()` in the order of time."""
+    choices = choices.without_tasks(incomplete_rows(formula, choices, remedy))
+    return choices.in_time_order() if formula.has_state else choices
+
+
+def typical_columns(formula: Formula, choices: ChoiceData) -> pd.DataFrame:
+    """The formula's columns in the inside rows, at typical states."""
+    return _inside_columns(formula, choices, None, _typical_states(formula, choices))[0]
+
+
+def _inside_columns(
+    formula: Formula, choices: ChoiceData, known: Coding | None = None, is_state: Flags | bool = False
+) -> tuple[pd.DataFrame, Locator]:
+    inside = np.flatnonzero(~choices.is_outside)
+
+    def locate(position: int) -> str:
+        return choices.locate(inside[position])
+
+    frame = choices.in_use(formula.table_columns, "used in the formula").assign(**{LAST_CHOICE: 1.0 * is_state})
+    frame = frame.iloc[inside]
+    return read_columns(formula, frame, locate, [choices.alternative or ""], known), locate
+
+
+def _typical_states(formula: Formula, choices: ChoiceData) -> Flags | bool:
+    """The rows that were the last choice. A design with no answers yet is scaled as if they were random."""
+    if not formula.has_state:
+        return False
+    if choices.chosen is None:
+        picks = choices.task_starts + np.random.default_rng(0).integers(choices.task_sizes)
+        choices = choices.with_answers(np.isin(np.arange(len(choices.rows)), picks))
+    if not (is_state := History(choices).is_state).any() and choices.is_whole:
+        raise DataError(
+            f"{LAST_CHOICE} is zero in every row: no unit is ever offered the alternative that it last bought. "
+            f"Check that units have several tasks, and that column {choices.alternative!r} names the products."
+        )
+    return is_state
+
+
+def _refuse_unnamed_none(columns: pd.DataFrame, choices: ChoiceData) -> None:
+    """Among level codes, a last row of zeros in every task is no product."""
+    is_blank = columns.eq(0).all(axis=1) if (columns.dtypes == "float64").all() else None
+    if is_blank is not None and np.array_equal(np.flatnonzero(is_blank) + 1, choices.task_starts + choices.task_sizes):
+        found = (np.unique(column[~is_blank]) for _, column in columns.items())
+        if any(len(own) > 1 and np.array_equal(own - 1, range(len(own))) for own in found):
+            raise DataError(
+                "The last alternative of every task is all zeros, among what look like level codes. If it stands for "
+                "choosing nothing, name it with outside=, or read the table with eb.read.long, which finds it and "
+                "makes the codes factors. Otherwise add the alternative's column to the formula."
+            )
+
+
+def centre_within_tasks(matrix: Floats, choices: ChoiceData) -> Floats:
+    # Subtracting a row first makes a column that is constant within a task exactly zero.
+    shifted = matrix - matrix[choices.task_starts][choices.task_of_row]
+    shifted -= (np.add.reduceat(shifted, choices.task_starts) / choices.task_sizes[:, None])[choices.task_of_row]
+    return shifted
+
+
+def _typical_differences(matrix: Floats, choices: ChoiceData) -> Floats:
+    """Within tasks, without far values. A worst choice's rows are negated, which must not make them far."""
+    if choices.worst is None:
+        return centre_within_tasks(without_far_values(matrix), choices)
+    return centre_within_tasks(without_far_values(matrix * choices.signs[:, None]) * choices.signs[:, None], choices)
+
+
+@dataclass
+class ChoiceCoding:
+    """Only differences within a task matter, so there is no intercept, and a factor always loses one level.
+
+    The outside alternative is a row of zeros, but for its constant, which is the first column. The constant is
+    left out where the formula's own columns add up to it.
+    """
+
+    coding: Coding
+    outside_constant: str | None
+
+    @classmethod
+    def learn(
+        cls, formula: Formula, choices: ChoiceData, check: bool = True, stored: StoredPanel[ChoiceData] | None = None
+    ) -> tuple[Self, Floats, Floats]:
+        """The coding, its matrix at typical states, and the root of that matrix's mean square within tasks.
+
+        Where `choices` is the sample of a `stored` panel, the root is of the whole panel.
+        """
+        if not formula.terms:
+            raise ModelError(f"The formula {formula.text!r} has no terms. Name some columns, as in 'brand + price'.")
+        if choices.chosen in formula.columns:
+            raise ModelError(f"The formula uses {choices.chosen!r}, which is the choice itself. Remove it.")
+        is_state = _typical_states(formula, choices)
+        columns, _ = _inside_columns(formula, choices, None, is_state)
+        if choices.outside is None:
+            _refuse_unnamed_none(columns, choices)
+        constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
+        # A characteristic of the chooser, as in `brand:income`, is inert unless there is an outside row of zeros.
+        first = choices.task_starts[choices.task_of_row]
+        inert = [] if constant else [str(name) for name, own in columns.items() if own.array.equals(own.array[first])]
+        result = cls(Coding.learn(formula, columns, True, inert, stored.state if stored else None), constant)
+        matrix = result.matrix(choices, is_state)
+        parts = (
+            ((result.matrix(own, _typical_states(formula, own)), own) for _, own in stored.parts()) if stored else None
+        )
+        root = mean_square_root_of_pieces(itertools.starmap(_typical_differences, parts or [(matrix, choices)]))
+        if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
+            result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
+        unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)
+        if check and (names := [name for name, flag in zip(result.names, unvarying, strict=True) if flag]):
+            refuse_empty_cells(result.blocks, np.flatnonzero(unvarying).tolist())
+            raise ModelError(
+                f"The terms {listing(names)} never differ between the alternatives of a task, so they cannot affect a "
+                "choice. Remove them, or let them act through an interaction or as covariates."
+            )
+        return result, matrix, root
+
+    @property
+    def formula(self) -> Formula:
+        return self.coding.formula
+
+    @property
+    def names(self) -> list[str]:
+        return ([self.outside_constant] if self.outside_constant else []) + self.coding.names[1:]
+
+    @property
+    def blocks(self) -> list[Block]:
+        constant, *others = self.coding.blocks
+        if self.outside_constant:
+            return [replace(constant, term=self.outside_constant), *others]
+        return [replace(block, columns=[column - 1 for column in block.columns]) for block in others]
+
+    @property
+    def outside_row(self) -> Floats:
+        return np.append(float(bool(self.outside_constant)), np.zeros(len(self.names) - 1))
+
+    def inside_columns(self, choices: ChoiceData) -> pd.DataFrame:
+        return _inside_columns(self.formula, choices, self.coding)[0]
+
+    def matrix(self, choices: ChoiceData, is_state: Flags | bool = False) -> Floats:
+        """`is_state` is the value of `last_choice()`, in each row or in all."""
+        columns, locate = _inside_columns(self.formula, choices, self.coding, is_state)
+        find_missing(columns, locate, "Fill in those values, or remove their tasks.")
+        matrix = choices.is_outside[:, None] * self.outside_row
+        matrix[~choices.is_outside, bool(self.outside_constant) :] = self.coding.matrix(columns, locate)[:, 1:]
+        return matrix if choices.worst is None else matrix * choices.signs[:, None]
+
+    def rows(
+        self, products: pd.DataFrame, locate: Locator, is_state: Flags | bool = False, finite: bool = True
+    ) -> Floats:
+        """The design of inside alternatives, from a table of the formula's columns."""
+        columns = read_columns(
+            self.formula, products.assign(**{LAST_CHOICE: 1.0 * is_state}), locate, known=self.coding
+        )
+        find_missing(columns, locate, "Fill in those values.")
+        matrix = self.coding.matrix(columns, locate, finite)
+        matrix[:, 0] = 0
+        return matrix if self.outside_constant else matrix[:, 1:]
+
+    def to_record(self) -> dict[str, Any]:
+        return {"coding": self.coding.to_record(), "outside_constant": self.outside_constant}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(Coding.from_record(record["coding"]), record["outside_constant"])

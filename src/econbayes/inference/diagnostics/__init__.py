@@ -1,0 +1,1 @@
+"""Whether a run, a prior and a sampler can be trusted."""

@@ -1,0 +1,1 @@
+"""Who holds the shards of a large model."""

@@ -1,0 +1,1 @@
+"""The moves of a population and of its units."""

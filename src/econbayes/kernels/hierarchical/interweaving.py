@@ -1,0 +1,307 @@
+"""Interweaving: Hamiltonian steps for the population that hold each unit's deviation from it fixed.
+
+The Gibbs steps hold the units' coefficients fixed, and crawl where the data say little about each unit.
+These moves are quick exactly there. They reach the units only through the operations of `carrying`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats
+from econbayes.kernels.hierarchical.operations import Shards, as_sums, ask, ask_with
+from econbayes.kernels.hierarchical.population import (
+    Population,
+    PopulationPrior,
+    add_mean_evidence,
+    mean_prior_precision,
+    shared_prior_block,
+)
+from econbayes.kernels.hierarchical.shard import Operation
+from econbayes.kernels.hierarchical.shifting import END, START, UNDER_WAY
+from econbayes.kernels.hierarchical.units import precision_roots
+from econbayes.kernels.jit.compiling import integer, kernel
+from econbayes.kernels.jit.references import by_reference
+from econbayes.kernels.math.covariance import scale_root
+from econbayes.kernels.math.hmc import acceptance, count_leapfrogs, drift, jitter, kick, kick_share, tune_step
+from econbayes.kernels.math.linalg import (
+    add_matrix,
+    add_normal_gradient,
+    cholesky,
+    copy_matrix,
+    gram,
+    inner,
+    invert_lower,
+    log_determinant,
+    product,
+    transpose,
+)
+from econbayes.kernels.math.random import draw_uniform, fill_normal
+
+# Nearly half a turn. The move then overshoots, as in over-relaxation, which doubles the mixing of a quarter turn.
+_TRAJECTORY = 3.1
+_MOST_LEAPFROGS = 12.0
+
+
+@by_reference
+class InterweavingTuning(NamedTuple):
+    steps: Floats  # of the moves of the components, of the shared coefficients and of the scales
+    precision: Floats  # the average of R Σ⁻¹ R′, where R′R is the inverse-Wishart's scale
+
+
+@kernel
+def average_precision(population: Population, prior: PopulationPrior, tuning: InterweavingTuning, share: float) -> None:
+    root = scale_root(prior.cov, population.scales)
+    add_matrix(tuning.precision, tuning.precision, -share)
+    for c in range(len(population.weights)):
+        relative = product(product(root, population.precision[c]), transpose(root))
+        add_matrix(tuning.precision, relative, share * population.weights[c])
+
+
+@kernel
+def _typical_precision(population: Population, prior: PopulationPrior, tuning: InterweavingTuning) -> Floats:
+    """A guess at Σ⁻¹ that follows the current scales. A metric must not depend on Σ itself, which is moving."""
+    root = scale_root(prior.cov, population.scales)
+    inverse = product(gram(invert_lower(cholesky(gram(root)))), transpose(root))
+    return product(product(inverse, tuning.precision), transpose(inverse))
+
+
+@kernel
+def _add_component_prior(
+    gradient: Floats,
+    position: Floats,
+    population: Population,
+    prior: PopulationPrior,
+    prior_scale: Floats,
+    precision: Floats,
+) -> float:
+    """Add the prior's gradient on `position` = (F′; μ′), where Σ = F F′. Writes Σ⁻¹, and returns the log density.
+
+    The density of an unrestricted square F is that of Σ times |det F|.
+    """
+    centre, size = population.centre, len(population.centre)
+    factor, mean, scale = position[:size], position[size], prior_scale.copy()
+    root = cholesky(gram(factor))
+    copy_matrix(precision, gram(invert_lower(root)))
+    power = add_mean_evidence(scale, prior, centre, mean) + size
+    inverse = product(factor, precision)
+    add_matrix(gradient, product(product(inverse, scale), precision), 1.0)
+    add_matrix(gradient, inverse, -power)
+    density = add_normal_gradient(gradient[size], mean_prior_precision(population, prior, precision), centre, mean)
+    return density - power * log_determinant(root) - inner(prior_scale, precision) / 2
+
+
+@kernel
+def _carry(
+    shards: Shards, population: Population, operation: Operation, shift: Floats, leapfrog: int, n_leapfrogs: int
+) -> tuple[Floats, Floats]:
+    """The log likelihood's gradient on `shift`, and after the last leapfrog step each group's gain in log likelihood."""
+    sums = ask_with(
+        shards, population, operation, START if leapfrog == 0 else UNDER_WAY if leapfrog < n_leapfrogs else END, shift
+    )
+    return sums, sums[:, -1, 0]
+
+
+@kernel
+def interweave_components(
+    shards: Shards, population: Population, prior: PopulationPrior, tuning: InterweavingTuning, gain: float
+) -> float:
+    """Move each component's μ and F with βᵢ = μ + F zᵢ + Δ′wᵢ and zᵢ fixed. Returns the mean acceptance rate.
+
+    The components are independent given the rest, so each is accepted or rejected on its own. All columns of
+    F share one metric. The move therefore commutes with rotations of F, and any square root may start it.
+    """
+    n_components, size = population.mean.shape
+    stream, roots = population.stream, precision_roots(population)
+    summed = ask(shards, population, Operation.HOLD, 0.0)
+    prior_scale, typical = gram(scale_root(prior.cov, population.scales)), _typical_precision(population, prior, tuning)
+
+    shape = (n_components, size + 1, size)
+    start, shift, momentum = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+    metrics = np.zeros((n_components, 2, size, size))  # the roots for F's columns, and for μ
+    steps, log_ratio = np.zeros(n_components), np.zeros(n_components)
+    for c in range(n_components):
+        copy_matrix(start[c], invert_lower(roots[c]))
+        for k in range(size):
+            start[c, size, k] = population.mean[c, k]
+        add_matrix(metrics[c, 0], typical, prior.cov.df + size)
+        add_matrix(metrics[c, 1], mean_prior_precision(population, prior, typical), 1.0)
+        for part in range(2):
+            add_matrix(metrics[c, part], summed[c], 1.0)
+            copy_matrix(metrics[c, part], cholesky(metrics[c, part]))
+        fill_normal(stream, momentum[c])
+        steps[c], log_ratio[c] = jitter(stream, tuning.steps[0]), inner(momentum[c], momentum[c]) / 2
+
+    n_leapfrogs, precision = count_leapfrogs(_TRAJECTORY, tuning.steps[0], _MOST_LEAPFROGS), population.precision.copy()
+    for leapfrog in range(n_leapfrogs + 1):
+        gradient, gains = _carry(shards, population, Operation.CARRY_DEVIATIONS, shift, leapfrog, n_leapfrogs)
+        for c in range(n_components):
+            position = start[c].copy()
+            add_matrix(position, shift[c], 1.0)
+            density = _add_component_prior(gradient[c], position, population, prior, prior_scale, precision[c])
+            for row in range(size + 1):
+                kick(
+                    momentum[c, row],
+                    metrics[c, row // size],
+                    gradient[c, row],
+                    kick_share(leapfrog, n_leapfrogs) * steps[c],
+                )
+                if leapfrog < n_leapfrogs:
+                    drift(shift[c, row], metrics[c, row // size], momentum[c, row], steps[c])
+            if leapfrog == 0:
+                log_ratio[c] -= density
+            elif leapfrog == n_leapfrogs:
+                log_ratio[c] += density + gains[c] - inner(momentum[c], momentum[c]) / 2
+
+    accepted, rate = np.zeros((n_components, 1, 1)), 0.0
+    for c in range(n_components):
+        rate += population.weights[c] * acceptance(log_ratio[c])
+        if draw_uniform(stream) < acceptance(log_ratio[c]):
+            accepted[c, 0, 0] = 1.0
+            copy_matrix(population.precision[c], precision[c])
+            for k in range(size):
+                population.mean[c, k] += shift[c, size, k]
+    ask_with(shards, population, Operation.COMMIT, 0.0, accepted)
+    tuning.steps[0] = tune_step(tuning.steps[0], rate, gain)
+    return rate
+
+
+@kernel
+def _decide(shards: Shards, population: Population, log_ratio: float) -> bool:
+    """Accept or reject a move of all units at once."""
+    accepted = draw_uniform(population.stream) < acceptance(log_ratio)
+    if accepted:
+        ask_with(shards, population, Operation.COMMIT, 0.0, as_sums(1.0))
+    return accepted
+
+
+@kernel
+def add_shared_prior(gradient: Floats, shift: Floats, population: Population, prior: PopulationPrior) -> float:
+    """Add the prior's gradient on a shift of the shared coefficients and of all means, and return the log density."""
+    (n_rows, n_terms), size = shift.shape, len(population.centre)
+    point, pull, mean = np.zeros(n_rows * n_terms), np.zeros(n_rows * n_terms), np.zeros(size)
+    for at in range(size, n_rows * n_terms):
+        point[at] = population.shared[at // n_terms, at % n_terms] + shift[at // n_terms, at % n_terms]
+    density = add_normal_gradient(pull, prior.shared_precision, prior.shared_mean, point)
+    for at in range(size, n_rows * n_terms):
+        gradient[at // n_terms, at % n_terms] += pull[at]
+    for c in range(len(population.weights)):
+        for k in range(size):
+            mean[k] = population.mean[c, k] + shift[0, k]
+        precision = mean_prior_precision(population, prior, population.precision[c])
+        density += add_normal_gradient(gradient[0], precision, population.centre, mean)
+    return density
+
+
+@kernel
+def interweave_shared(
+    shards: Shards, population: Population, prior: PopulationPrior, tuning: InterweavingTuning, gain: float
+) -> float:
+    """Move the common coefficients and Δ with βᵢ − μ − Δ′wᵢ fixed. Returns the acceptance rate.
+
+    All means move too, by one shift, since the data confound a common term with the means of the others.
+    """
+    (n_rows, n_terms), size = population.shared.shape, len(population.centre)
+    stream, summed = population.stream, ask(shards, population, Operation.INFORMATION, 0.0)[0]
+    shift, momentum = np.zeros((1, n_rows, n_terms)), np.zeros((n_rows, n_terms))
+    metrics = np.zeros((n_rows, n_terms, n_terms))
+    fill_normal(stream, momentum)
+    for c in range(len(population.weights)):
+        add_matrix(metrics[0], mean_prior_precision(population, prior, population.precision[c]), 1.0)
+    for row in range(n_rows):
+        add_matrix(metrics[row], shared_prior_block(population, prior, row, n_terms), 1.0)
+        add_matrix(metrics[row], summed, 1.0)
+        copy_matrix(metrics[row], cholesky(metrics[row]))
+
+    step, n_leapfrogs = jitter(stream, tuning.steps[1]), count_leapfrogs(_TRAJECTORY, tuning.steps[1], _MOST_LEAPFROGS)
+    log_ratio = inner(momentum, momentum) / 2
+    for leapfrog in range(n_leapfrogs + 1):
+        gradient, gains = _carry(shards, population, Operation.CARRY_SHARED, shift, leapfrog, n_leapfrogs)
+        density = add_shared_prior(gradient[0], shift[0], population, prior)
+        for row in range(n_rows):
+            moving = momentum[row, : size if row else n_terms]  # covariates have no effect on common terms
+            kick(moving, metrics[row], gradient[0, row], kick_share(leapfrog, n_leapfrogs) * step)
+            if leapfrog < n_leapfrogs:
+                drift(shift[0, row], metrics[row], moving, step)
+        if leapfrog == 0:
+            log_ratio -= density
+        elif leapfrog == n_leapfrogs:
+            log_ratio += density + gains[0] - inner(momentum, momentum) / 2
+
+    if _decide(shards, population, log_ratio):
+        for k in range(size):
+            for c in range(len(population.weights)):
+                population.mean[c, k] += shift[0, 0, k]
+            shift[0, 0, k] = 0.0
+        add_matrix(population.shared, shift[0], 1.0)
+    tuning.steps[1] = tune_step(tuning.steps[1], acceptance(log_ratio), gain)
+    return acceptance(log_ratio)
+
+
+@kernel
+def interweave_scales(
+    shards: Shards, population: Population, prior: PopulationPrior, tuning: InterweavingTuning, gain: float
+) -> float:
+    """Stretch each group of terms by a factor λ: its √s, its part of every F, and so its units' deviations.
+
+    Under a half-t prior, s and Σ otherwise hold each other in place wherever a spread is near zero. Here the
+    prior of ±√s is normal, and nothing else in the prior moves. Returns the acceptance rate.
+    """
+    (n_components, size), n_groups = population.mean.shape, len(prior.cov.rate)
+    stream, roots = population.stream, precision_roots(population)
+    summed, basis_by_column = ask(shards, population, Operation.HOLD, 0.0), transpose(prior.cov.basis)
+    # A unit's deviation is B′ diag(λ) W′z, with the loadings W = F′B⁻¹.
+    loadings, metric = np.zeros((n_components, size, size)), np.zeros((n_groups, n_groups))
+    stiffness = np.zeros(n_groups)  # the prior precision of λ
+    for c in range(n_components):
+        copy_matrix(loadings[c], product(invert_lower(roots[c]), prior.inverse_basis))
+        information = np.zeros((size, size))
+        add_matrix(information, summed[c], 1.0)
+        information, spread = product(product(prior.cov.basis, information), basis_by_column), gram(loadings[c])
+        for i in range(size):
+            stiffness[prior.cov.group[i]] = 2 * prior.cov.rate[prior.cov.group[i]] * population.scales[i]
+            for j in range(size):
+                metric[prior.cov.group[i], prior.cov.group[j]] += information[i, j] * spread[i, j]
+    stretch, momentum = np.zeros(n_groups), np.zeros((1, n_groups))
+    for g in range(n_groups):
+        stretch[g] = 1.0
+        metric[g, g] += stiffness[g]
+    metric = cholesky(metric)
+    fill_normal(stream, momentum)
+
+    step, log_ratio = jitter(stream, 1.5 * tuning.steps[2]), inner(momentum, momentum) / 2
+    shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))
+    for leapfrog in range(2):  # one leapfrog step is enough, since the target is nearly normal and has few dimensions
+        gradient, gains = _carry(shards, population, Operation.CARRY_DEVIATIONS, shift, leapfrog, integer(1))
+        pull = np.zeros(n_groups)
+        for c in range(n_components):
+            projected = product(gradient[c], basis_by_column)
+            log_ratio += gains[c]
+            for j in range(size):
+                for k in range(size):
+                    pull[prior.cov.group[k]] += loadings[c, j, k] * projected[j, k]
+        for g in range(n_groups):
+            pull[g] -= stiffness[g] * stretch[g]
+        kick(momentum[0], metric, pull, step / 2)
+        if leapfrog == 0:
+            drift(stretch, metric, momentum[0], step)
+            for k in range(size):
+                stretching[k, k] = stretch[prior.cov.group[k]] - 1
+            for c in range(n_components):
+                copy_matrix(shift[c], product(product(loadings[c], stretching), prior.cov.basis))
+    log_ratio -= inner(momentum, momentum) / 2
+    for g in range(n_groups):
+        log_ratio -= stiffness[g] * (stretch[g] * stretch[g] - 1) / 2
+    for k in range(size):
+        stretching[k, k] = 1 / stretch[prior.cov.group[k]]
+        if population.scales[k] < prior.cov.least_scale[prior.cov.group[k]] * stretching[k, k] * stretching[k, k]:
+            log_ratio = -np.inf
+
+    if _decide(shards, population, log_ratio):
+        shrinking = product(product(prior.inverse_basis, stretching), prior.cov.basis)
+        for c in range(n_components):
+            copy_matrix(population.precision[c], gram(transpose(product(shrinking, roots[c]))))
+        for k in range(size):
+            population.scales[k] /= stretching[k, k] * stretching[k, k]
+    tuning.steps[2] = tune_step(tuning.steps[2], acceptance(log_ratio), gain)
+    return acceptance(log_ratio)

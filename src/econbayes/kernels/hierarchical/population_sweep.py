@@ -1,0 +1,25 @@
+"""The population's Gibbs sweep, given its units' coefficients."""
+
+from econbayes.kernels.hierarchical.operations import Shards, ask
+from econbayes.kernels.hierarchical.population import (
+    Population,
+    PopulationPrior,
+    draw_covariances,
+    draw_covariate_effects,
+    draw_means,
+    draw_weights,
+)
+from econbayes.kernels.hierarchical.relocation import relocate_components
+from econbayes.kernels.hierarchical.shard import Operation
+from econbayes.kernels.jit.compiling import kernel
+
+
+@kernel
+def draw_population(shards: Shards, population: Population, prior: PopulationPrior, overshoot: float) -> None:
+    if len(population.weights) > 1:
+        relocate_components(shards, population, prior)
+    moments = ask(shards, population, Operation.MOMENTS, 0.0)
+    draw_weights(population, prior, moments)
+    draw_means(population, prior, moments, overshoot)
+    draw_covariate_effects(population, prior, moments, overshoot)
+    draw_covariances(population, prior, moments, overshoot)

@@ -1,0 +1,150 @@
+"""One draw of a population and its units, in the user's units, with the summaries that no relabelling can change."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Floats, Integers
+from econbayes.kernels.hierarchical.population import Population
+from econbayes.kernels.hierarchical.units import Units
+from econbayes.kernels.jit.compiling import inline_kernel, kernel
+from econbayes.kernels.jit.references import by_reference
+from econbayes.kernels.jit.simd import LaneArray, Lanes, blank, exp, lanes
+from econbayes.kernels.math.linalg import cholesky, copy_matrix, gram, invert_lower, product
+
+QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+_SCORES = tuple(NormalDist().inv_cdf(level) for level in QUANTILES)
+
+
+@by_reference
+class UserMapping(NamedTuple):
+    """A row b of standard coefficients is origin + b · terms in the user's units. Δ is covariates · Δ · terms.
+
+    Under constraints that gives latent values. With those at `constrained` exponentiated, times `steps`, they are
+    the coefficients.
+    """
+
+    origin: Floats
+    terms: Floats
+    covariates: Floats
+    constrained: Integers
+    steps: Floats
+
+
+@by_reference
+class UnitRecord(NamedTuple):
+    """A unit's values are its coefficients in the user's units, and in a regression then its σ."""
+
+    mapping: UserMapping
+    sums: Floats  # (block, 2, value, lane): of the values and their squares
+    draws: Floats  # (draw, block, value, lane)
+
+
+@by_reference
+class PopulationDraws(NamedTuple):
+    """Each array's first axis is the draw. All terms are included; a common one has no spread."""
+
+    coef: Floats
+    coef_sd: Floats
+    coef_cov: Floats
+    coef_quantile: Floats
+    covariate_effect: Floats
+    weights: Floats
+    component_mean: Floats
+    component_cov: Floats
+
+
+@kernel
+def _mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float, score: float) -> float:
+    """By Newton's method, kept inside a bracket: the answer lies between the components' own quantiles."""
+    low, high, x, narrowest = np.inf, -np.inf, 0.0, np.inf
+    for c in range(len(weights)):
+        own = means[c] + score * sds[c]
+        low, high, x, narrowest = min(low, own), max(high, own), x + weights[c] * own, min(narrowest, sds[c])
+    if not high > low or narrowest == 0:
+        return low
+    for _ in range(100):
+        excess, density = -level, 0.0
+        for c in range(len(weights)):
+            z = (x - means[c]) / sds[c]
+            excess += weights[c] * 0.5 * math.erfc(-z / math.sqrt(2.0))
+            density += weights[c] * math.exp(-z * z / 2) / (sds[c] * math.sqrt(2 * math.pi))
+        step = excess / density
+        if abs(step) < 1e-4 * narrowest:  # the error after this step is about its square
+            return x - step
+        low, high = (low, x) if excess > 0 else (x, high)
+        x = x - step if low < x - step < high else (low + high) / 2
+    return x
+
+
+@kernel
+def record_population(population: Population, mapping: UserMapping, out: PopulationDraws, draw: int) -> None:
+    to_terms = mapping.terms
+    (n_components, size), n_terms = population.mean.shape, len(to_terms)
+    weights, coef, cov = population.weights, out.coef[draw], out.coef_cov[draw]
+    shared = product(population.shared, to_terms)
+    copy_matrix(out.covariate_effect[draw], product(mapping.covariates, shared[1:]))
+    for k in range(n_terms):
+        shared[0, k] += mapping.origin[k]
+    means = product(population.mean, to_terms)
+    for c in range(n_components):
+        own = gram(product(invert_lower(cholesky(population.precision[c])), to_terms[:size]))
+        copy_matrix(out.component_cov[draw, c], own)
+        out.weights[draw, c] = weights[c]
+        for k in range(n_terms):
+            out.component_mean[draw, c, k] = means[c, k] + shared[0, k]
+            coef[k] += weights[c] * means[c, k]
+    for c in range(n_components):
+        for i in range(n_terms):
+            for j in range(n_terms):
+                cov[i, j] += weights[c] * (
+                    out.component_cov[draw, c, i, j] + (means[c, i] - coef[i]) * (means[c, j] - coef[j])
+                )
+    centres, sds = np.zeros(n_components), np.zeros(n_components)
+    for k in range(n_terms):
+        coef[k] += shared[0, k]
+        out.coef_sd[draw, k] = math.sqrt(cov[k, k])
+        for c in range(n_components):
+            centres[c], sds[c] = out.component_mean[draw, c, k], math.sqrt(out.component_cov[draw, c, k, k])
+        for q in range(len(QUANTILES)):
+            out.coef_quantile[draw, q, k] = _mixture_quantile(weights, centres, sds, QUANTILES[q], _SCORES[q])
+
+
+@kernel
+def _add_product(row: LaneArray, matrix: Floats, out: LaneArray) -> None:
+    for i in range(len(matrix)):
+        value = out[i]
+        for j in range(len(matrix)):
+            if matrix[j, i] != 0:
+                value += row[j] * matrix[j, i]
+        out[i] = value
+
+
+@inline_kernel
+def record_value(record: UnitRecord, block: int, at: int, value: Lanes, draw: int) -> None:
+    """Add a value and its square to the sums. Store it too, if `draw` ≥ 0."""
+    sums = lanes(record.sums)
+    sums[block, 0, at] += value
+    sums[block, 1, at] += value * value
+    if draw >= 0:
+        lanes(record.draws)[draw, block, at] = value
+
+
+@kernel
+def record_units(units: Units, record: UnitRecord, draw: int) -> None:
+    mapping, n_terms = record.mapping, units.coef.shape[1]
+    coef, latent = lanes(blank(n_terms)), lanes(blank(n_terms))
+    for block in range(len(units.coef)):
+        for i in range(n_terms):
+            coef[i] = mapping.origin[i]
+        _add_product(lanes(units.coef[block]), mapping.terms, coef)
+        if len(mapping.constrained):
+            for i in range(n_terms):
+                latent[i], coef[i] = coef[i], 0.0
+            for at in range(len(mapping.constrained)):
+                latent[mapping.constrained[at]] = exp(latent[mapping.constrained[at]])
+            _add_product(latent, mapping.steps, coef)
+        for i in range(n_terms):
+            record_value(record, block, i, coef[i], draw)

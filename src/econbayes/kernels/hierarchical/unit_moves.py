@@ -1,0 +1,245 @@
+"""The moves of single units in a hierarchical model, as operations on a shard.
+
+Both rest on a Gaussian approximation of each unit's log likelihood, slope′β − β′Hβ/2, which for a logit is averaged
+during warm-up and then frozen. It only shapes proposals; the true likelihood accepts or rejects them.
+"""
+
+import math
+
+import numpy as np
+
+from econbayes.arrays import Floats, Singles
+from econbayes.kernels.hierarchical.population import Population
+from econbayes.kernels.hierarchical.shard import Likelihood, Shard
+from econbayes.kernels.hierarchical.units import Units, fill_offsets, log_heights, pick_label, precision_roots
+from econbayes.kernels.jit.compiling import kernel
+from econbayes.kernels.jit.simd import (
+    WIDTH,
+    LaneArray,
+    Lanes,
+    Mask,
+    blank,
+    blank_singles,
+    double,
+    equal,
+    exp,
+    exponent,
+    lanes,
+    log,
+    mantissa,
+    maximum,
+    minimum,
+    total,
+    where,
+)
+from econbayes.kernels.likelihoods.choices import ChoicePanel, compute_information
+from econbayes.kernels.likelihoods.panels import log_likelihood, rough_gradient
+from econbayes.kernels.math.hmc import count_leapfrogs, kick_share
+from econbayes.kernels.math.lane_linalg import backward, factorise, forward
+from econbayes.kernels.math.linalg import add_normal_gradient
+from econbayes.kernels.math.random import fill_normal, fill_uniform
+
+LONGEST_STEP = 0.8
+_TRAJECTORY = 2.2  # somewhat past a quarter turn, which mixed best
+_MOST_LEAPFROGS = 8.0
+_TARGET_ACCEPTANCE = 0.8
+
+
+@kernel
+def evaluate_units(shard: Shard) -> None:
+    panel, work, units, likelihood = shard.panel, shard.work, shard.units, shard.likelihood
+    value = lanes(likelihood.value)
+    for block in range(len(units.coef)):
+        value[block] = log_likelihood(panel, block, units.coef[block], work, likelihood.gradient[block])
+
+
+@kernel
+def average_approximation(shard: Shard, panel: ChoicePanel, share: float) -> None:
+    """Move each logit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
+    work, units, tuning = shard.work, shard.units, shard.tuning
+    n_terms = units.coef.shape[1]
+    coef = lanes(units.coef)
+    information, slope = lanes(tuning.information), lanes(tuning.slope)
+    gradient, curvature = blank_singles(n_terms), blank((n_terms, n_terms))
+    for block in range(len(units.coef)):
+        log_likelihood(panel, block, units.coef[block], work, gradient)
+        compute_information(panel, block, work, curvature)
+        for i in range(n_terms):
+            linear = double(lanes(gradient)[i])
+            for j in range(n_terms):
+                entry = lanes(curvature)[max(i, j), min(i, j)]
+                information[block, i, j] += share * (entry - information[block, i, j])
+                linear += entry * coef[block, j]
+            slope[block, i] += share * (linear - slope[block, i])
+
+
+@kernel
+def accept_units(
+    units: Units, likelihood: Likelihood, block: int, accepted: Mask, coef: Floats, gradient: Singles, value: Lanes
+) -> None:
+    """Take the proposed coefficients, with their gradient and log likelihood, in the accepted lanes."""
+    old_coef, old_gradient, old_value = lanes(units.coef), lanes(likelihood.gradient), lanes(likelihood.value)
+    new_coef, new_gradient = lanes(coef), lanes(gradient)
+    old_value[block] = where(accepted, value, old_value[block])
+    for k in range(len(coef)):
+        old_coef[block, k] = where(accepted, new_coef[k], old_coef[block, k])
+        old_gradient[block, k] = where(accepted, new_gradient[k], old_gradient[block, k])
+
+
+@kernel
+def fill_unit_priors(units: Units, block: int, population: Population, mean: LaneArray, precision: LaneArray) -> None:
+    """Each unit's mean and precision in its own component. The mean includes the common coefficients."""
+    label = lanes(units.label)[block]
+    fill_offsets(units, block, population.shared, mean)
+    for i in range(len(population.centre)):
+        entry = double(population.mean[0, i])
+        for c in range(1, len(population.weights)):
+            entry = where(equal(label, c), population.mean[c, i], entry)
+        mean[i] += entry
+        for j in range(i + 1):
+            entry = double(population.precision[0, i, j])
+            for c in range(1, len(population.weights)):
+                entry = where(equal(label, c), population.precision[c, i, j], entry)
+            precision[i, j] = precision[j, i] = entry
+
+
+@kernel
+def move_units(shard: Shard, population: Population, gain: float) -> float:
+    """One Hamiltonian step for every unit, with the metric H + Σ⁻¹. Returns the sum of the acceptance rates."""
+    panel, work, units, likelihood, tuning = shard.panel, shard.work, shard.units, shard.likelihood, shard.tuning
+    n_terms, size = units.coef.shape[1], len(population.centre)
+    coef, label, information = lanes(units.coef), lanes(units.label), lanes(tuning.information)
+    old_gradient, old_value, steps = lanes(likelihood.gradient), lanes(likelihood.value), lanes(tuning.step)
+    proposal, new_gradient = blank(n_terms), blank_singles(n_terms)
+    normals, uniforms = blank(size), blank(2)
+    position, gradient, momentum, uniform = lanes(proposal), lanes(new_gradient), lanes(normals), lanes(uniforms)
+    precision, root = lanes(blank((size, size))), lanes(blank((size, size)))
+    mean, deviation = lanes(blank(n_terms)), lanes(blank(size))
+    change = lanes(blank(size))
+    accepted = double(0.0)
+    for block in range(len(units.coef)):
+        fill_unit_priors(units, block, population, mean, precision)
+        for i in range(size):
+            for j in range(i + 1):
+                root[i, j] = precision[i, j] + information[block, i, j]
+        factorise(root, size)
+        for k in range(n_terms):
+            position[k], gradient[k] = coef[block, k], old_gradient[block, k]
+        fill_normal(units.streams[block], normals)
+        fill_uniform(units.streams[block], uniforms)
+        n_leapfrogs = count_leapfrogs(_TRAJECTORY, total(steps[block]) / WIDTH, _MOST_LEAPFROGS)
+        step = minimum(steps[block], 1.1 * _TRAJECTORY / n_leapfrogs) * (0.8 + 0.4 * uniform[0])
+
+        value, log_ratio = old_value[block], 0.0 - old_value[block]
+        for leapfrog in range(n_leapfrogs + 1):
+            if leapfrog:
+                backward(root, momentum, change, size)
+                for k in range(size):
+                    position[k] += step * change[k]
+                if leapfrog < n_leapfrogs:
+                    rough_gradient(panel, block, proposal, work, new_gradient)
+                else:
+                    value = log_likelihood(panel, block, proposal, work, new_gradient)
+            for k in range(size):
+                deviation[k] = position[k] - mean[k]
+            energy = double(0.0)  # twice the kinetic energy and the population's part of the potential
+            for i in range(size):
+                pull = double(0.0)
+                for j in range(size):
+                    pull += precision[i, j] * deviation[j]
+                change[i] = gradient[i] - pull
+                energy += pull * deviation[i]
+            forward(root, change, change, size)
+            for k in range(size):
+                before = momentum[k]
+                momentum[k] = before + kick_share(leapfrog, n_leapfrogs) * step * change[k]
+                energy += momentum[k] * momentum[k] if leapfrog else before * before
+            if leapfrog == 0:
+                log_ratio += 0.5 * energy
+            elif leapfrog == n_leapfrogs:
+                log_ratio -= 0.5 * energy
+
+        chance = minimum(1.0, exp(maximum(log_ratio + value, -700.0)))
+        accept_units(units, likelihood, block, uniform[1] < chance, proposal, new_gradient, value)
+        accepted += where(label[block] >= 0.0, chance, 0.0)
+        if gain > 0:
+            steps[block] = minimum(steps[block] * exp(gain * (chance - _TARGET_ACCEPTANCE)), LONGEST_STEP)
+    return total(accepted)
+
+
+@kernel
+def jump_units(shard: Shard, population: Population, afresh: bool) -> float:
+    """Propose a component and coefficients together for every unit. Returns how many units changed component.
+
+    Under the Gaussian approximation, the component is drawn with the coefficients integrated out, and the
+    coefficients keep their standardised residual. All then cancels from the Metropolis ratio but the
+    approximation's error at the new coefficients and at the old. With `afresh` the residual is drawn anew too, which
+    is a Gibbs step where the approximation is exact.
+    """
+    panel, work, units, likelihood, tuning = shard.panel, shard.work, shard.units, shard.likelihood, shard.tuning
+    n_terms, size, n_components = units.coef.shape[1], len(population.centre), len(population.weights)
+    coef, label, old_value = lanes(units.coef), lanes(units.label), lanes(likelihood.value)
+    information, slope = lanes(tuning.information), lanes(tuning.slope)
+    heights, pulls = log_heights(population, precision_roots(population)), np.zeros((n_components, size))
+    for c in range(n_components):
+        heights[c] += add_normal_gradient(pulls[c], population.precision[c], population.mean[c], np.zeros(size))
+    proposal, new_gradient = blank(n_terms), blank_singles(n_terms)
+    roots, centres = blank((n_components, size, size)), blank((n_components, size))
+    uniforms = blank(2)
+    position, uniform, log_weights = lanes(proposal), lanes(uniforms), lanes(blank(n_components))
+    offset, linear = lanes(blank(n_terms)), lanes(blank(size))
+    residuals = blank(size)
+    residual, moved = lanes(residuals), lanes(blank(size))
+    changed = double(0.0)
+    for block in range(len(units.coef)):
+        fill_offsets(units, block, population.shared, offset)
+        for i in range(size):
+            entry = double(slope[block, i])
+            for j in range(n_terms):
+                entry -= information[block, i, j] * offset[j]
+            linear[i], residual[i] = entry, 0.0
+        for c in range(n_components):
+            # In component c, L′(β − offset) is approximately N(centre, I).
+            root, centre = lanes(roots[c]), lanes(centres[c])
+            for i in range(size):
+                centre[i] = linear[i] + pulls[c, i]
+                for j in range(i + 1):
+                    root[i, j] = double(information[block, i, j]) + population.precision[c, i, j]
+            factorise(root, size)
+            forward(root, centre, centre, size)
+            log_weight, volume = double(heights[c]), double(1.0)
+            for i in range(size):
+                volume *= root[i, i]
+                log_weight += 0.5 * centre[i] * centre[i] + exponent(volume) * math.log(2.0)
+                volume = mantissa(volume)
+                entry = (coef[block, i] - offset[i]) / root[i, i] - centre[i]
+                for j in range(i + 1, size):
+                    entry += root[j, i] * (coef[block, j] - offset[j])
+                residual[i] = where(equal(label[block], c), entry, residual[i])
+            log_weights[c] = log_weight + log(volume)
+
+        if afresh:
+            fill_normal(units.streams[block], residuals)
+        fill_uniform(units.streams[block], uniforms)
+        new_label, _ = pick_label(log_weights, n_components, uniform[0])
+        for k in range(n_terms):
+            position[k] = coef[block, k]
+        for c in range(n_components):
+            for k in range(size):
+                moved[k] = residual[k] + lanes(centres)[c, k]
+            backward(lanes(roots[c]), moved, moved, size)
+            for k in range(size):
+                position[k] = where(equal(new_label, c), moved[k] + offset[k], position[k])
+
+        value = log_likelihood(panel, block, proposal, work, new_gradient)
+        log_ratio = value - old_value[block]
+        for i in range(size):
+            entry = double(slope[block, i])
+            for j in range(n_terms):
+                entry -= 0.5 * information[block, i, j] * (position[j] + coef[block, j])
+            log_ratio -= entry * (position[i] - coef[block, i])
+        accepted = (uniform[1] < exp(log_ratio)) & (label[block] >= 0.0)
+        accept_units(units, likelihood, block, accepted, proposal, new_gradient, value)
+        changed += where(accepted, where(equal(new_label, label[block]), 0.0, double(1.0)), 0.0)
+        label[block] = where(accepted, new_label, label[block])
+    return total(changed)

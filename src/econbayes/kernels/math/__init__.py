@@ -1,0 +1,1 @@
+"""Linear algebra, special functions, random draws and the parts of a Hamiltonian step."""

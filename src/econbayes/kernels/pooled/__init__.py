@@ -1,0 +1,1 @@
+"""The posteriors and moves of models without unit coefficients."""

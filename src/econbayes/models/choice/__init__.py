@@ -1,0 +1,1 @@
+"""What models of choices share, and the pooled logit."""

@@ -1,0 +1,332 @@
+"""What the choice models share: their data, their standard coordinates, prediction and simulation."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from econbayes.arguments import Missing, check_missing, check_option
+from econbayes.arrays import Array, Flags, Floats, Integers
+from econbayes.data.choice.attributes import Attribute, find_attributes, products_by_level, typical_products
+from econbayes.data.choice.choices import COLUMN_ROLES, DROP_TASKS, ChoiceData
+from econbayes.data.choice.design import ChoiceCoding, incomplete_rows, usable_tasks
+from econbayes.data.choice.history import History, state_codes
+from econbayes.data.columns import LAST_CHOICE, find_column, has_column, label_array, label_text, positions_of, replaced
+from econbayes.data.covariates import UnitRows
+from econbayes.data.formulas.formula import Formula
+from econbayes.data.io.reading import Source, read_table
+from econbayes.data.scaling import main_columns
+from econbayes.data.separation import find_separation, report_separation
+from econbayes.errors import DataError, ModelError
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import NO_DATA, Arrays, Model, Pointwise
+from econbayes.inference.summaries import interval
+from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
+from econbayes.models.choice.tasks import Piece, Tasks
+
+# The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
+COEF_SD = 5.0
+
+
+def _reread(frame: pd.DataFrame, roles: dict[str, Any], **changes: Any) -> ChoiceData:
+    return ChoiceData(frame, **roles | changes)
+
+
+class ChoiceModel(Model):
+    """A model of which alternative is chosen in each task.
+
+    Attributes:
+        terms: The names of the coefficients.
+        choices: The data in use.
+        coding: What turns a table into the formula's columns.
+        roles: Which column is which, as `ChoiceData` takes them.
+        first_trip: How the unseen first state is treated, where the formula has `last_choice()`.
+    """
+
+    measure = "a choice"
+    coding: ChoiceCoding
+    roles: dict[str, Any]
+    first_trip: str
+    _bridges_gaps = False  # as in `History`
+    _choices: ChoiceData | None
+    _transform: Floats  # the user's coefficients are this times the standard ones
+
+    def _keep_complete(
+        self, formula: Formula, choices: ChoiceData, missing: Missing | None, first_trip: str = FIRST_TRIPS[0]
+    ) -> ChoiceData:
+        self._learn_roles(formula, choices, missing, first_trip)
+        return usable_tasks(formula, choices, self._remedy_for_missing)
+
+    def _learn_roles(self, formula: Formula, choices: ChoiceData, missing: Missing | None, first_trip: str) -> None:
+        check_missing(missing := missing or choices.missing)
+        check_option("first_trip", first_trip, FIRST_TRIPS)
+        self.roles, self.first_trip = choices.roles() | {"missing": missing}, first_trip
+        if formula.has_state and None in (choices.unit, choices.alternative):
+            raise ModelError(
+                f"{LAST_CHOICE} needs to know who chose what. Give ChoiceData both unit= and alternative=."
+            )
+        if formula.has_state and (choices.worst or choices.question):
+            raise ModelError(f"{LAST_CHOICE} needs one purchase a task, and no dual response or worst choice.")
+        if not formula.has_state and first_trip != FIRST_TRIPS[0]:
+            raise ModelError(f"first_trip= applies only to a formula with {LAST_CHOICE}.")
+
+    @property
+    def _remedy_for_missing(self) -> str | None:
+        return None if self.roles["missing"] == "drop" else DROP_TASKS
+
+    def _learn(self, formula: Formula, choices: ChoiceData) -> Floats:
+        """Fix the coding, and return the root of the design's mean square within tasks."""
+        self._choices = choices
+        self.coding, matrix, root = ChoiceCoding.learn(formula, choices)
+        if not formula.has_state:
+            self.tasks = Tasks(choices, matrix)
+        return root
+
+    def _check_separation(self, root: Floats, transform: Floats, flat: bool) -> None:
+        if self.roles["chosen"] is not None and (direction := self._find_separation(transform)) is not None:
+            names = main_columns(transform @ direction, root, self.terms)
+            how = "alone or together, they never favour a rejected alternative, as when nobody chose some brand"
+            self.standing_cautions = report_separation(names, how, flat)
+
+    def _find_separation(self, transform: Floats) -> Floats | None:
+        return find_separation(-self.tasks.differences()[0] @ transform)
+
+    @property
+    def terms(self) -> list[str]:
+        return self.coding.names
+
+    @property
+    def choices(self) -> ChoiceData:
+        if self._choices is None:
+            raise DataError(NO_DATA)
+        return self._choices
+
+    @property
+    def has_data(self) -> bool:
+        return self._choices is not None
+
+    @cached_property
+    def unit_ids(self) -> Array:
+        return label_array(self.choices.unit_ids)
+
+    @cached_property
+    def unit_weights(self) -> Floats:
+        return self.choices.unit_weights
+
+    @cached_property
+    def attributes(self) -> list[Attribute]:
+        return find_attributes(self.coding, self.choices)
+
+    def typical_products(self) -> pd.DataFrame:
+        if self._choices is None:
+            return products_by_level(self.attributes)
+        return typical_products(self.coding, self._choices, self.attributes)
+
+    def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
+        """Characteristics of the units, from `unit_data` or else from the choices."""
+        if self._choices is None and unit_data is None:
+            raise DataError(NO_DATA)
+        none = np.zeros(0, np.int64)
+        without = UnitRows(pd.DataFrame(), none, none, pd.Index(self.unit_ids), self.roles["unit"])
+        return (self._choices.unit_rows if self._choices else without).gather(
+            names, unit_data, purpose="characteristic"
+        )
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        return self.tasks_of(self.choices, continued=False)
+
+    @cached_property
+    def last_states(self) -> dict[str, str | None]:
+        """Each unit's last purchase, by the text of both labels."""
+        return dict(zip(map(label_text, self.choices.unit_ids), History(self.choices).last_states(), strict=True))
+
+    def tasks_of(self, choices: ChoiceData, continued: bool = True) -> Tasks:
+        """With `continued`, a unit of the fit starts from the state in which the fitted data left it."""
+        start = self._states_before(choices) if continued and self.coding.formula.has_state else None
+        return tasks_under(self.coding, self.first_trip, choices, start, self._bridges_gaps)
+
+    def _states_before(self, choices: ChoiceData) -> Integers | None:
+        if choices.unit is None:
+            return None
+        known = [*self.last_states.values(), None]
+        states = [known[position] for position in positions_of(choices.unit_ids, self.last_states)]
+        if (fitted := self._fitted_choices_of(choices.unit_ids)) is not None:
+            for unit, state in History(fitted, None, self._bridges_gaps).states_where_retold(choices).items():
+                states[unit] = state
+        return state_codes(states, choices.alternative_labels.categories)
+
+    def _fitted_choices_of(self, ids: pd.Index) -> ChoiceData | None:
+        """Of these units, and perhaps of others."""
+        return self._choices
+
+    def known_units(self, choices: ChoiceData) -> Integers:
+        """Each unit's position in the fit, or −1."""
+        # Without a unit column, a task's id names a unit only in the fitted data.
+        if choices is self._choices or None not in (choices.unit, self.roles["unit"]):
+            return positions_of(choices.unit_ids, self.unit_ids)
+        return np.full(choices.n_units, -1)
+
+    def with_choices(self, choices: ChoiceData) -> Self:
+        """This model, with the same prior and coding, for some of its tasks or another order of them."""
+        result = copy.copy(self)
+        result._choices, result._bridges_gaps = usable_tasks(self.coding.formula, choices, None), False
+        for name in "tasks", "last_states", "unit_ids", "unit_weights":
+            result.__dict__.pop(name, None)
+        return result
+
+    def title(self) -> str:
+        data = self._stored or self._choices or "saved without its data"
+        first = "" if self.first_trip == FIRST_TRIPS[0] else f', first_trip="{self.first_trip}"'
+        return f"{type(self).__name__}: {self.coding.formula.text}{first}\nData: {data}"
+
+    def observed(self) -> xr.DataArray:
+        order = np.argsort(self.choices.rows)
+        labels = self.choices.frame.index[self.choices.rows[order]].to_flat_index().to_numpy()
+        return xr.DataArray(self.choices.is_chosen[order].astype(int), dims="row", coords={"row": labels})
+
+    def data(self) -> ChoiceData:
+        name, frame = self.choices.chosen or "chosen", self.choices.frame.iloc[np.sort(self.choices.rows)]
+        result = _reread(replaced(frame, name, self.observed().values), self.roles, chosen=name)
+        if not self.coding.formula.has_state:
+            return result
+        after_gap = History(self.choices, None, self._bridges_gaps).after_gap[self.choices.task_of_row]
+        return result.with_gaps(after_gap[np.argsort(self.choices.rows)])
+
+    def with_answers(self, is_chosen: Flags) -> Self:
+        result = copy.copy(self)
+        result.tasks = self.tasks.with_answers(is_chosen)
+        result._choices = result.tasks.choices
+        result.__dict__.pop("last_states", None)
+        return result
+
+    def log_likelihoods(self, draws: Arrays) -> Pointwise:
+        place = np.argsort(np.argsort(self.choices.rows))
+        return ((place[rows], values) for rows, values in self._log_chosen(draws))
+
+    def observed_units(self) -> Integers | None:
+        choices = self.choices
+        return choices.unit_of_row[np.argsort(choices.rows)] if choices.n_tasks > choices.n_units > 1 else None
+
+    @abstractmethod
+    def _log_chosen(self, draws: Arrays) -> Pointwise:
+        """By position among the rows in use."""
+
+    @abstractmethod
+    def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
+        """Draws of the probability of every row in use."""
+
+    def tasks_to_predict(self, data: Source | None) -> Tasks:
+        if data is None:
+            return self.tasks
+        outside, has_state = self.roles["outside"], self.coding.formula.has_state
+        if isinstance(data, ChoiceData):
+            if data.outside not in (None, outside):
+                raise DataError(f"These data have outside={data.outside!r}, but the fit has outside={outside!r}.")
+            choices = data if data.outside == outside else data.with_frame(data.frame, outside=outside, chosen=None)
+            answers = data.chosen
+        else:
+            frame, roles = read_table(data), dict(self.roles)
+            roles |= {"weight": None, "question": None}
+            optional = (
+                "unit",
+                "available",
+                "worst",
+                *(() if outside or has_state else ("alternative",)),
+                *["chosen"] * has_state,
+            )
+            for role in optional:
+                if roles[role] is not None and not has_column(frame, roles[role]):
+                    roles[role] = None
+            choices, answers = _reread(frame, roles, chosen=None), roles["chosen"] if has_state else None
+        if answers is not None and choices.chosen is None:
+            choices = choices.with_answers_so_far(answers)
+        if "drop" in (self.roles["missing"], choices.missing):
+            choices = choices.without_tasks(incomplete_rows(self.coding.formula, choices, None, self.coding.coding))
+        return self.tasks_of(choices.in_time_order() if has_state and choices.unit else choices)
+
+    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
+        tasks = self.tasks_to_predict(data)
+        choices = tasks.choices
+        # Zero for unavailable rows. NaN remains only in dropped tasks.
+        values = np.where(choices.is_unavailable[:, None], 0.0, np.full(3, np.nan))
+        for rows, draws in self.probabilities(fit, tasks, unit_data):
+            values[choices.rows[rows]] = np.column_stack([draws.mean(axis=1), *interval(draws, prob)])
+        result = pd.DataFrame(values, index=choices.frame.index, columns=["mean", "lower", "upper"])
+        return result.assign(**self._row_notes(tasks))
+
+    def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
+        """More columns for a prediction."""
+        return {}
+
+    def to_record(self) -> dict[str, Any]:
+        record = {"roles": self.roles, "coding": self.coding.to_record(), "transform": self._transform.tolist()}
+        record["attributes"] = [asdict(attribute) for attribute in self.attributes]
+        record["unit_weights"] = self.unit_weights.tolist() if self.roles["weight"] else len(self.unit_weights)
+        if self.coding.formula.has_state:
+            record |= {"first_trip": self.first_trip, "last_states": self.last_states}
+            record |= {"restarts_after_gaps": True} if self._has_gaps and not self._bridges_gaps else {}
+        return record
+
+    @property
+    def _has_gaps(self) -> bool:
+        if self._stored:
+            return bool(self._stored.counts[2])
+        return bool(self._choices and (self._choices.dropped_tasks or self._choices.after_removed is not None))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        if self._choices is None:
+            return {}
+        roles = [self.roles[role] for role in COLUMN_ROLES]
+        names = dict.fromkeys(name for name in roles + self.coding.formula.table_columns if name is not None)
+        table = pd.DataFrame(
+            {name: find_column(self._choices.frame, name, "saved").array for name in names}, self._choices.frame.index
+        )
+        rows = pd.DataFrame({"position": self._choices.rows})
+        if self.coding.formula.has_state and self._choices.after_removed is not None:
+            rows["after_removed"] = self._choices.after_removed[self._choices.rows]
+        return {"choices": table, "rows": rows}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        self.roles, self._transform = record["roles"], np.array(record["transform"])
+        self.coding, self.first_trip = (
+            ChoiceCoding.from_record(record["coding"]),
+            record.get("first_trip", FIRST_TRIPS[0]),
+        )
+        self._choices = None
+        if tables:
+            self._choices = ChoiceData.restore(tables["choices"], self.roles, tables["rows"]["position"].to_numpy())
+            if "after_removed" in (rows := tables["rows"]):
+                marked = rows["position"][rows["after_removed"].astype(bool)]
+                self._choices = self._choices.with_gaps(np.isin(np.arange(len(tables["choices"])), marked))
+        if not (tables and any("ranges" in own for own in record["attributes"])):  # or else the data tell more
+            self.attributes = [Attribute.from_record(own, self.roles["alternative"]) for own in record["attributes"]]
+        self.unit_weights = (np.array if self.roles["weight"] else np.ones)(record["unit_weights"])
+        if self.coding.formula.has_state:
+            self.last_states = record["last_states"]
+            self._choices = self._choices and self._choices.in_time_order()
+            self._bridges_gaps = self._has_gaps and "restarts_after_gaps" not in record
+
+
+class LogitModel(ChoiceModel):
+    """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β)."""
+
+    @abstractmethod
+    def _unit_coefficients(self, parameters: Arrays) -> Floats:
+        """(unit, term)."""
+
+    def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
+        return self.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
+
+    def log_likelihood(self, parameters: Arrays) -> float:
+        return self.tasks.log_likelihood(self._unit_coefficients(parameters))
+
+    def _log_chosen(self, draws: Arrays) -> Pointwise:
+        coef = draws["coef"]
+        return self.tasks.log_chosen(coef if coef.ndim == 2 else lambda unit: coef[:, unit].astype(float))

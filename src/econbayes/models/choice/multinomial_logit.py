@@ -1,0 +1,136 @@
+"""The multinomial logit, with one set of coefficients for everybody."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from econbayes.arguments import Missing
+from econbayes.arrays import Floats
+from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.choice.design import centre_within_tasks, choice_formula
+from econbayes.data.columns import label_array
+from econbayes.data.formulas.coding import term_keys
+from econbayes.data.io.reading import Source
+from econbayes.data.scaling import mean_square_root, standardise
+from econbayes.errors import ModelError
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of
+from econbayes.models.choice.logit_sampler import pooled_chains
+from econbayes.models.choice.model import COEF_SD, ChoiceModel, LogitModel
+from econbayes.models.choice.pooled import PooledChoiceModel
+from econbayes.models.choice.tasks import Piece, Tasks
+from econbayes.models.truth import read_truth
+from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
+
+
+class MultinomialLogit(PooledChoiceModel, LogitModel):
+    """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β), and β is the same for every unit.
+
+    The sampler takes Hamiltonian steps whose metric is the posterior's curvature at its mode.
+
+    Args:
+        formula: A right side, such as "brand + price". There is no intercept, and a factor loses one level.
+        choices: The data.
+        prior: May map "coef" to a `Normal` or to `Flat`. By default each coefficient, times its column's sd
+            within tasks, is N(0, 5²).
+        missing: "drop" leaves out tasks that lack a value of the formula's. By default, as in `choices`.
+        first_trip: As in `HierarchicalLogit`.
+        clustered: Where units repeat, the intervals allow for tastes that differ between them. False gives the plain
+            posterior, which takes all tasks to be independent.
+    """
+
+    default_warmup = 300
+
+    def __init__(
+        self,
+        formula: str,
+        choices: ChoiceData,
+        *,
+        prior: Mapping[str, object] | None = None,
+        missing: Missing | None = None,
+        first_trip: str = "stationary",
+        clustered: bool = True,
+    ) -> None:
+        parsed, stated = choice_formula(formula, choices), check_keys(prior, ["coef"])
+        root = self._learn(parsed, self._keep_complete(parsed, choices, missing, first_trip))
+        self._learn_clusters(clustered)
+        self._transform = standardise(root, self.coding.blocks, self.terms)
+        default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
+        self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self.coding.blocks, self.terms))
+        self._prior.without_conjugacy("pooled logit")
+        self.choices.report_dropped(choices.dropped_tasks)
+        self._check_separation(root, self._transform, self._prior.flat)
+
+    @classmethod
+    def like(cls, model: ChoiceModel) -> Self:
+        """With another model's data and coding, and a weak prior. The data may be too few to tell every term."""
+        root = mean_square_root(centre_within_tasks(model.tasks.matrix, model.choices))
+        scales = np.where(root.any(axis=0), np.linalg.norm(root, axis=0), 1)
+        _, sizes, directions = np.linalg.svd(root / scales)
+        pooled = object.__new__(cls)
+        pooled.roles, pooled.first_trip, pooled.coding = model.roles, model.first_trip, model.coding
+        pooled._choices = model.choices
+        pooled._transform = directions.T / np.where(sizes > 1e-8, sizes, 1) / scales[:, None]
+        pooled._prior = ResolvedNormal(np.zeros(len(model.terms)), COEF_SD * pooled._transform)
+        return pooled
+
+    @property
+    def layout(self) -> Layout:
+        return Layout({"term": label_array(self.terms)}, {"coef": ("term",)}, {"acceptance_rate": ()})
+
+    def prior_table(self) -> pd.DataFrame:
+        return pd.DataFrame({"coef: mean": self._prior.mean, "coef: sd": self._prior.sd}, index=self.terms)
+
+    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        return pooled_chains(self.tasks, self._transform, *self._prior.standard(self._transform), seeds, warmup)
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        return {"coef": self._prior.log_density(draws["coef"])}
+
+    @property
+    def unstated_priors(self) -> list[str]:
+        return ["coef"] * (not self._prior.stated)
+
+    def smooth_posterior(self) -> SmoothPosterior:
+        mean, precision = self._prior.standard(self._transform)
+
+        def log_density(z: Floats) -> float:
+            return self.log_likelihood({"coef": self._transform @ z}) - float((z - mean) @ precision @ (z - mean)) / 2
+
+        def widen(mode: Floats, root: Floats) -> Floats:
+            return root @ self._sandwich(lambda gaps: {"coef": mode + gaps @ root.T}, len(root)).root.T
+
+        names = [f"coef[{term}]" for term in self.terms]
+        plain = SmoothPosterior(names, np.zeros(len(mean)), self._transform, log_density)
+        return plain._replace(widen=widen) if self._is_clustered else plain
+
+    def _log_probabilities(self, draws: Arrays) -> Iterator[Piece]:
+        return ((rows, np.log(own + 1e-300)) for rows, own in self.tasks.probabilities(draws["coef"]))
+
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        return quantities_of(posterior["coef"])
+
+    def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
+        if unit_data is not None:
+            raise ModelError("A pooled logit has no covariates, so it takes no unit_data.")
+        coef = fit.posterior["coef"].values.reshape(-1, len(self.terms))
+        return tasks.probabilities(coef[:: -(-len(coef) // PREDICTIVE_DRAWS)])
+
+    def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
+        return read_truth(given, self.layout) or {"coef": self._prior.draw(rng)}
+
+    def _unit_coefficients(self, parameters: Arrays) -> Floats:
+        return np.broadcast_to(parameters["coef"], (self.choices.n_units, len(self.terms)))
+
+    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
+        return self.layout.label(parameters, self.layout.posterior)
+
+    def to_record(self) -> dict[str, Any]:
+        return super().to_record() | {"prior": self._prior.to_record()}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        super().restore(record, tables, coords)
+        self._prior = ResolvedNormal.from_record(record["prior"])

@@ -1,0 +1,1 @@
+"""One file for each likelihood of a single outcome, with the models that it gives."""

@@ -1,0 +1,1 @@
+"""Models whose units have coefficients of their own, and their samplers."""

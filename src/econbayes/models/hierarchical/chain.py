@@ -1,0 +1,145 @@
+"""What the chains of all hierarchical models share: their state, and the way their draws reach the driver."""
+
+import itertools
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from econbayes.arrays import Array, Flags, Floats
+from econbayes.inference.executors.threads import Executor, ThreadExecutor
+from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.kernels.hierarchical.interweaving import InterweavingTuning
+from econbayes.kernels.hierarchical.operations import Shards
+from econbayes.kernels.hierarchical.sweep import STATS, Recorder
+from econbayes.models.hierarchical.dispatching import dispatch_to
+from econbayes.models.population.coordinates import Coordinates
+from econbayes.models.population.mode_search import ModeSearch, likeliest_components
+from econbayes.models.population.normal import PopulationModel
+
+_LEAST_WARMUP = 50  # in a shorter one, the units have not settled enough to search among
+
+
+def stats_of(model: PopulationModel) -> dict[str, tuple[str, ...]]:
+    """The rates of the moves that this model's sweep makes."""
+    scales = len(model.coef_cov.rate) and not model.coef.conjugate
+    made = model.components > 1, True, True, scales, model.covariates or len(model.common)
+    return {name: () for name, flag in zip(STATS, made, strict=True) if flag}
+
+
+class HierarchicalChain(Chain, ABC):
+    """The population is here, and the units are in the executor's shards, under this chain's `number`."""
+
+    holds_population = False
+
+    def __init__(
+        self, executor: Executor, number: int, coordinates: Coordinates, seed: np.random.SeedSequence, warmup: int
+    ) -> None:
+        self._executor, self._number, self._coordinates, self._warmup = executor, number, coordinates, warmup
+        own, units = seed.spawn(2)
+        self._population, self._sweeps = coordinates.start(own), np.zeros(1, np.int64)
+        self._tuning = InterweavingTuning(np.full(3, 0.25), np.zeros((coordinates.size, coordinates.size)))
+        sizes = executor.call("start", number, units, self._population, coordinates.mapping)
+        self._units, self._blocks = (
+            list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *own])))) for own in zip(*sizes, strict=True)
+        )
+        self.n_units = int(self._units[-1].stop)
+
+    @abstractmethod
+    def _run(self, shards: Shards, out: Recorder) -> None:
+        """Run as many sweeps as `out` has flags."""
+
+    def advance(self, keep: Flags, keep_units: Flags) -> Draws:
+        for sweep in self._searches:  # which are in warm-up, when nothing is kept
+            if 0 <= (before := sweep - self._sweeps[0]) < len(keep):
+                self._advance(keep[:before], keep_units[:before])
+                self._search()
+                keep, keep_units = keep[before:], keep_units[before:]
+        return self._advance(keep, keep_units)
+
+    def _search(self) -> None:
+        """Move to a better mode of the mixture, if the units' coefficients as they stand have one."""
+        population, coordinates = self._population, self._coordinates
+        shards = self._executor.call("position", self._number)
+        coef = np.concatenate([own[0] for own in shards])
+        points = (coef - coordinates.regressors @ population.shared)[:, : coordinates.size]
+        rng = np.random.default_rng(population.stream.copy())
+        if mode := ModeSearch(points, coordinates.prior, rng).better_than(population):
+            mode.move(population)
+            label = likeliest_components(points, population)
+            for shard, units in enumerate(self._units):
+                self._executor.call_one(shard, "place", self._number, coef[units], label[units], None)
+
+    @property
+    def _searches(self) -> list[int]:
+        """The sweeps before which a mixture looks for a better mode."""
+        if len(self._population.weights) == 1 or self.holds_population or self._warmup < _LEAST_WARMUP:
+            return []
+        return [self._warmup // 8, self._warmup // 2]
+
+    def _advance(self, keep: Flags, keep_units: Flags) -> Draws:
+        coordinates, count, stored = self._coordinates, keep.sum(), int(keep_units.sum())
+        out = Recorder(
+            keep,
+            keep_units,
+            np.zeros(2, np.int64),
+            coordinates.mapping,
+            np.zeros(len(STATS)),
+            np.zeros((count, len(STATS))),
+            coordinates.blank_draws(count),
+        )
+        if stored:
+            self._executor.call("open_record", self._number, stored)
+        with self._holder() as shards:
+            self._run(shards, out)
+        self._sweeps += len(keep)
+        rates = dict(zip(STATS, (out.stats / [self.n_units, self.n_units, 1, 1, 1]).T, strict=True))
+        units = (
+            self._by_name(self._executor.call("take_record", self._number, coordinates.unit_dtype)) if stored else {}
+        )
+        return Draws(coordinates.model.describe(out.population._asdict()), rates, units)
+
+    def _holder(self) -> AbstractContextManager[Shards]:
+        """What compiled code asks for operations on the units."""
+        if isinstance(self._executor, ThreadExecutor) and len(self._units) == 1:
+            return nullcontext(self._executor.shards[0].chains[self._number])
+        return dispatch_to(self._executor, self._number, self._population)
+
+    def _by_name(self, parts: list[Floats]) -> Arrays:
+        values, n_terms = np.concatenate(parts, axis=1), len(self._coordinates.order)
+        return {"coef": values[..., :n_terms]} | ({"sigma": values[..., -1]} if values.shape[-1] > n_terms else {})
+
+    def unit_sums(self) -> Arrays:
+        return self._by_name(self._executor.call("sums", self._number))
+
+    def _own_state(self) -> dict[str, Array]:
+        parts = {"population": self._population._asdict(), "weave": self._tuning._asdict()}
+        arrays = {f"{part}_{name}": array for part, own in parts.items() for name, array in own.items()}
+        return arrays | {"sweeps": self._sweeps}
+
+    def state(self) -> Arrays:
+        state = self._own_state()
+        for shard, blocks in enumerate(self._blocks):
+            for name, array in self._executor.call_one(shard, "state", self._number).items():
+                if not shard:
+                    state[name] = np.empty((self._blocks[-1].stop, *array.shape[1:]), array.dtype)
+                state[name][blocks] = array
+        return state
+
+    def restore(self, state: Arrays) -> None:
+        for name, array in (own := self._own_state()).items():
+            array[...] = state[name]
+        for shard, blocks in enumerate(self._blocks):
+            part = {name: array[blocks] for name, array in state.items() if name not in own}
+            self._executor.call_one(shard, "restore", self._number, part)
+
+    def place(self, parameters: Arrays) -> None:
+        self._coordinates.place(parameters, self._population)
+        coef, label = self._coordinates.to_standard(parameters["unit_coef"]), parameters["unit_component"]
+        for shard, units in enumerate(self._units):
+            sigma = parameters["unit_sigma"][units] if "unit_sigma" in parameters else None
+            self._executor.call_one(shard, "place", self._number, coef[units], label[units], sigma)
+
+    def parameters(self) -> Arrays:
+        coef, label, *sigma = map(np.concatenate, zip(*self._executor.call("position", self._number), strict=True))
+        return self._coordinates.parameters(self._population, coef, label) | ({"unit_sigma": sigma[0]} if sigma else {})

@@ -1,0 +1,122 @@
+"""The sweep of the hierarchical regression, and the chain that repeats it."""
+
+import numpy as np
+
+from econbayes.arrays import Array, Flags, Floats
+from econbayes.inference.executors.threads import Executor
+from econbayes.inference.model import Arrays, Draws
+from econbayes.kernels.hierarchical.error_variances import Variances, draw_error_variances
+from econbayes.kernels.hierarchical.interweaving import InterweavingTuning, add_shared_prior
+from econbayes.kernels.hierarchical.operations import Shards, ask
+from econbayes.kernels.hierarchical.population import (
+    Population,
+    PopulationPrior,
+    mean_prior_precision,
+    shared_prior_block,
+)
+from econbayes.kernels.hierarchical.shard import Operation
+from econbayes.kernels.hierarchical.sweep import Recorder, move_population, record_sweep
+from econbayes.kernels.jit.compiling import entry_point, integer, kernel
+from econbayes.kernels.math.covariance import covariance_prior, typical_scales
+from econbayes.kernels.math.linalg import add_matrix
+from econbayes.kernels.math.relaxation import relax_normal
+from econbayes.models.hierarchical.chain import HierarchicalChain
+from econbayes.models.hierarchical.error_variances import ErrorVariances
+from econbayes.models.population.coordinates import Coordinates
+
+
+@kernel
+def _draw_common(shards: Shards, population: Population, prior: PopulationPrior) -> None:
+    """The common coefficients and a shift of all means, with the units' varying coefficients integrated out.
+
+    Given those, a common term that differs mainly between units could hardly move. They must be drawn afresh next.
+    """
+    n_terms, size = population.shared.shape[1], len(population.centre)
+    precision, linear = shared_prior_block(population, prior, integer(0), n_terms), np.zeros(population.shared.shape)
+    add_shared_prior(linear, np.zeros(population.shared.shape), population, prior)
+    for c in range(len(population.weights)):
+        add_matrix(precision, mean_prior_precision(population, prior, population.precision[c]), 1.0)
+    evidence = ask(shards, population, Operation.EVIDENCE, 0.0)[0]
+    add_matrix(precision, evidence, 1.0)
+    add_matrix(linear, evidence[n_terms:], 1.0)
+    shift = relax_normal(population.stream, precision, linear[0], 0.0)
+    for k in range(size):
+        for c in range(len(population.weights)):
+            population.mean[c, k] += shift[k]
+    for k in range(size, n_terms):
+        population.shared[0, k] += shift[k]
+    ask(shards, population, Operation.SET_COMMON, 0.0)
+
+
+@entry_point
+def run_sweeps(
+    shards: Shards,
+    population: Population,
+    prior: PopulationPrior,
+    tuning: InterweavingTuning,
+    variances: Variances,
+    first: int,
+    warmup: int,
+    out: Recorder,
+) -> None:
+    for sweep in range(first, first + len(out.keep)):
+        if population.shared.shape[1] > len(population.centre):
+            _draw_common(shards, population, prior)
+        out.rates[0] = ask(shards, population, Operation.JUMP, 0.0)[0, 0, 0]
+        draw_error_variances(shards, population, variances)
+        move_population(shards, population, prior, tuning, sweep, warmup, 0.0, out.rates)
+        if sweep >= warmup:
+            if out.keep[sweep - first]:
+                draw = variances.draws[out.kept[0]]
+                draw[0], draw[1], draw[2] = variances.scale[0], variances.df[0], variances.shared[0]
+            record_sweep(shards, population, out, sweep - first)
+
+
+class RegressionChain(HierarchicalChain):
+    """`unit` is the outcome's standard unit, in the user's."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        number: int,
+        coordinates: Coordinates,
+        seed: np.random.SeedSequence,
+        warmup: int,
+        errors: ErrorVariances,
+        unit: float,
+    ) -> None:
+        super().__init__(executor, number, coordinates, seed, warmup)
+        self._unit, prior = unit, covariance_prior(*errors.prior.standard(np.full((1, 1), unit)))
+        lengths, counts = np.unique(np.concatenate(executor.call("row_counts", errors.is_shared)), return_counts=True)
+        state = typical_scales(prior), np.full(1, prior.df), np.ones(1), np.zeros((0, 3))
+        self._variances = Variances(prior, errors.is_shared, errors.learns_df, lengths, counts.astype(float), *state)
+
+    def _run(self, shards: Shards, out: Recorder) -> None:
+        own = self._population, self._coordinates.prior, self._tuning, self._variances
+        run_sweeps(shards, *own, self._sweeps[0], self._warmup, out)
+
+    def advance(self, keep: Flags, keep_units: Flags) -> Draws:
+        self._variances = self._variances._replace(draws=np.zeros((keep.sum(), 3)))
+        posterior, stats, units = super().advance(keep, keep_units)
+        return Draws({**posterior, **self._described(*self._variances.draws.T)}, stats, units)
+
+    def _described(self, scale: Floats, df: Floats, shared: Floats) -> Arrays:
+        own = self._variances
+        sigma = self._unit * (np.sqrt(shared) if own.is_shared else abs(own.prior.basis[0, 0]) * np.sqrt(scale / df))
+        return {"sigma": np.asarray(sigma)} | ({"sigma_df": np.array(df)} if own.learns_df else {})
+
+    def _own_state(self) -> dict[str, Array]:
+        own = self._variances
+        more = {"error_variance": own.shared} if own.is_shared else {"error_df": own.df} if own.learns_df else {}
+        return super()._own_state() | {"error_scale": own.scale} | more
+
+    def place(self, parameters: Arrays) -> None:
+        super().place(parameters)
+        own, typical = self._variances, (parameters["sigma"] / self._unit) ** 2
+        own.shared[:], own.df[:] = typical, parameters.get("sigma_df", own.df)
+        if not own.is_shared:
+            own.scale[:] = typical * own.df / own.prior.basis[0, 0] ** 2
+
+    def parameters(self) -> Arrays:
+        own = self._variances
+        return {**super().parameters(), **self._described(own.scale[0], own.df[0], own.shared[0])}

@@ -1,0 +1,110 @@
+"""The probability of a unit's outcomes given the population alone, which leaving out whole units needs."""
+
+import numpy as np
+from scipy.special import chdtri, gammaln, logsumexp, softmax
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.scaling import mean_square_root, triangular_root
+from econbayes.models.choice.tasks import Tasks
+from econbayes.models.population.components import Components
+from econbayes.models.population.normal import PopulationModel
+
+INTEGRATED_DRAWS = 500  # each costs every unit a Cholesky factor
+_LEVELS = (np.arange(12) + 0.5) / 12  # the quantiles at which a unit's own variance is taken
+
+
+class NormalUpdate:
+    """A population, times a unit's likelihood exp(slope′g − |root · g|² / 2), where g is its β less `centre`.
+
+    Attributes:
+        log_integral: For each draw of the population.
+    """
+
+    def __init__(self, components: Components, covariates: Floats, centre: Floats, slope: Floats, root: Floats) -> None:
+        gaps = components.means + (covariates @ components.effects)[:, None] - centre
+        self._loadings = loadings = components.loadings
+        seen, misses = root @ loadings, gaps @ root.T
+        pull = loadings.mT @ (slope - misses @ root)[..., None]
+        self._lower: Floats = np.asarray(np.linalg.cholesky(seen.mT @ seen + np.eye(loadings.shape[-1])), float)
+        self._gaps, self._shift = gaps, _solve_lower(self._lower, pull[..., 0])
+        with np.errstate(divide="ignore"):
+            volumes = np.log(components.weights) - np.log(np.diagonal(self._lower, axis1=-2, axis2=-1)).sum(axis=-1)
+        self._heights = volumes + gaps @ slope + ((self._shift**2).sum(axis=-1) - (misses**2).sum(axis=-1)) / 2
+        self.log_integral: Floats = logsumexp(self._heights, axis=1)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        """One g for each draw of the population."""
+        bounds = softmax(self._heights, axis=1).cumsum(axis=1)[:, :-1]
+        at = np.arange(len(bounds)), (bounds < rng.random((len(bounds), 1))).sum(axis=1)
+        noise = self._shift[at] + rng.standard_normal(self._shift[at].shape)
+        scores = _solve_lower(self._lower[at].mT[:, ::-1, ::-1], noise[:, ::-1])[:, ::-1]
+        return np.asarray(self._gaps[at] + (self._loadings[at] @ scores[..., None])[..., 0])
+
+
+def _solve_lower(lower: Floats, values: Floats) -> Floats:
+    """SciPy would loop over the stack."""
+    result = np.empty_like(values)
+    for k in range(values.shape[-1]):
+        known = np.einsum("...j,...j->...", lower[..., k, :k], result[..., :k])
+        result[..., k] = (values[..., k] - known) / lower[..., k, k]
+    return result
+
+
+def integrate_logit(
+    tasks: Tasks,
+    is_chosen: Flags,
+    unit: int,
+    coef: Floats,
+    population: PopulationModel,
+    components: Components,
+    covariates: Floats,
+    rng: np.random.Generator,
+) -> Floats:
+    """The log probability of a unit's choices in each draw, where `coef` has its own draws from the same sweeps.
+
+    A quadratic that is fitted to the log likelihood at those draws is integrated exactly. What it misses is taken to be
+    the same factor in all draws, and comes from a geometric bridge between them and the quadratic's own.
+    """
+    latent = population.latent(coef)
+    centre = latent.mean(axis=0)
+    whiten = np.linalg.inv(mean_square_root(latent - centre))
+    scores = (latent - centre) @ whiten
+    rows, chances = map(np.concatenate, zip(*tasks.probabilities(coef, unit), strict=True))
+    logs = np.log(chances + 1e-300)
+    # The information has the shape that the rows' average slopes give it, and the size that fits best.
+    shape = triangular_root(np.sqrt(chances.mean(axis=1, keepdims=True)) * (logs @ scores) / len(scores))
+    squares, actual = ((scores @ shape.T) ** 2).sum(axis=1) / 2, logs[is_chosen[rows]].sum(axis=0)
+    curved = squares - squares.mean() - scores @ (squares @ scores) / len(scores)
+    size = max(-(curved @ actual) / (curved @ curved + 1e-300), 0)
+    slope, root = whiten @ ((actual + size * squares) @ scores) / len(scores), np.sqrt(size) * shape @ whiten.T
+
+    def quadratic(gaps: Floats) -> Floats:
+        return np.asarray(gaps @ slope - ((gaps @ root.T) ** 2).sum(axis=1) / 2)
+
+    update = NormalUpdate(components, covariates, centre, slope, root)
+    fresh = update.draw(rng)
+    into = logsumexp((tasks.log_scores(population.natural(centre + fresh), unit) - quadratic(fresh)) / 2)
+    return np.asarray(update.log_integral + into - logsumexp((quadratic(latent - centre) - actual) / 2))
+
+
+def integrate_regression(
+    matrix: Floats, outcome: Floats, components: Components, covariates: Floats, sigma: Floats, df: Floats | None
+) -> Floats:
+    """The log density of a unit's outcomes in each draw. With `df`, its variance is sigma² · df / χ²(df)."""
+    # After a rotation only the first rows depend on the varying coefficients, and the others are errors alone.
+    varying, rank = components.varying, min(len(outcome), len(components.varying))
+    root = triangular_root(np.column_stack([matrix[:, varying], matrix, outcome]))[:, len(varying) :]
+    misses = root[:, -1] - (components.means + (covariates @ components.effects)[:, None]) @ root[:, :-1].T
+    seen = root[:rank, :-1] @ components.loadings
+    spreads, axes = np.linalg.eigh(seen @ seen.mT)
+    squares, spare = (misses[:, 0, rank:] ** 2).sum(axis=1), len(outcome) - rank
+    if df is None:
+        variances, of_errors = sigma[:, None] ** 2, -(spare * np.log(2 * np.pi * sigma**2) + squares / sigma**2) / 2
+    else:  # the errors have a t density, and the first rows are averaged over the variance that they leave
+        scale = df * sigma**2
+        of_errors = gammaln((df + spare) / 2) - gammaln(df / 2) - spare / 2 * np.log(np.pi * scale)
+        of_errors -= (df + spare) / 2 * np.log1p(squares / scale)
+        variances = (scale + squares)[:, None] / chdtri((df + spare)[:, None], _LEVELS)
+    totals = np.maximum(spreads, 0)[:, :, None] + variances[:, None, :, None]
+    logs = -(np.log(2 * np.pi * totals) + (misses[..., None, :rank] @ axes) ** 2 / totals).sum(axis=-1) / 2
+    return np.asarray(of_errors + logsumexp(logs, axis=(1, 2), b=components.weights[..., None] / variances.shape[1]))

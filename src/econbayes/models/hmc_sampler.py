@@ -1,0 +1,147 @@
+"""The one sampler of models with few parameters and a smooth posterior: Hamiltonian steps in the Laplace metric."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from econbayes.arrays import Array, Flags, Floats
+from econbayes.data.scaling import linear_map
+from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.kernels.jit.compiling import boolean, entry_point, kernel_by_type
+from econbayes.kernels.jit.references import by_reference
+from econbayes.kernels.math.hmc import (
+    QUARTER_TURN,
+    acceptance,
+    count_leapfrogs,
+    drift,
+    jitter,
+    kick,
+    kick_share,
+    tune_step,
+    tuning_gain,
+)
+from econbayes.kernels.math.linalg import copy_matrix, inner
+from econbayes.kernels.math.random import Stream, draw_uniform, fill_normal, new_streams
+from econbayes.kernels.pooled import logit as pooled
+from econbayes.kernels.pooled import single_index
+from econbayes.models.laplace import Laplace
+
+_MOST_LEAPFROGS = 32.0
+
+Target = pooled.PooledTarget | single_index.IndexTarget
+_evaluate: Callable[..., float] = kernel_by_type(
+    {pooled.PooledTarget: pooled.evaluate, single_index.IndexTarget: single_index.evaluate}
+)
+
+
+@by_reference
+class HmcState(NamedTuple):
+    coef: Floats  # (1, parameter)
+    gradient: Floats  # (1, parameter): of the log posterior
+    density: Floats  # (1): NaN until it has been computed
+    step: Floats  # (1)
+    stream: Stream
+
+
+@entry_point
+def _advance(
+    target: Target,
+    metric: Floats,
+    state: HmcState,
+    first: int,
+    warmup: int,
+    keep: Flags,
+    draws: Floats,
+    rates: Floats,
+) -> None:
+    momentum, coef, gradient, kept = state.coef.copy(), state.coef.copy(), state.coef.copy(), 0
+    if np.isnan(state.density[0]):
+        state.density[0] = _evaluate(target, state.coef[0], state.gradient[0], boolean(True))
+    for sweep in range(len(keep)):
+        fill_normal(state.stream, momentum)
+        step, n_leapfrogs = (
+            jitter(state.stream, state.step[0]),
+            count_leapfrogs(QUARTER_TURN, state.step[0], _MOST_LEAPFROGS),
+        )
+        copy_matrix(coef, state.coef)
+        copy_matrix(gradient, state.gradient)
+        density = state.density[0]
+        log_ratio = inner(momentum, momentum) / 2 - density
+        for leapfrog in range(n_leapfrogs + 1):
+            if leapfrog:
+                drift(coef[0], metric, momentum[0], step)
+                density = _evaluate(target, coef[0], gradient[0], leapfrog == n_leapfrogs)
+            kick(momentum[0], metric, gradient[0].copy(), kick_share(leapfrog, n_leapfrogs) * step)
+        rate = acceptance(log_ratio + density - inner(momentum, momentum) / 2)
+        if draw_uniform(state.stream) < rate:
+            copy_matrix(state.coef, coef)
+            copy_matrix(state.gradient, gradient)
+            state.density[0] = density
+        state.step[0] = tune_step(state.step[0], rate, tuning_gain(first + sweep, warmup))
+        if keep[sweep]:
+            copy_matrix(draws[kept:], state.coef)
+            rates[kept] = rate
+            kept += 1
+
+
+class Conversion(NamedTuple):
+    to_user: Callable[[Floats], Arrays]  # from (draw, parameter)
+    from_user: Callable[[Arrays], Array]  # of one draw
+
+    @classmethod
+    def linear(cls, transform: Floats) -> Self:
+        """Of the coefficients alone."""
+        return cls(
+            lambda draws: {"coef": linear_map(draws[:, : len(transform)], transform)},
+            lambda own: np.linalg.solve(transform, own["coef"]),
+        )
+
+
+class HmcChain(Chain):
+    def __init__(
+        self,
+        target: Target,
+        laplace: Laplace,
+        coordinates: Conversion,
+        start: Floats,
+        seed: np.random.SeedSequence,
+        warmup: int,
+    ) -> None:
+        self._target, self._metric, self._coordinates, self._warmup = target, laplace.metric, coordinates, warmup
+        coef, self._sweeps = start[None].copy(), np.zeros(1, np.int64)
+        self._state = HmcState(coef, 0 * coef, np.full(1, np.nan), np.full(1, 0.5), new_streams(seed, 1)[0])
+
+    def advance(self, keep: Flags, keep_units: Flags) -> Draws:
+        draws, rates = np.zeros((keep.sum(), len(self._metric))), np.zeros(keep.sum())
+        _advance(self._target, self._metric, self._state, self._sweeps[0], self._warmup, keep, draws, rates)
+        self._sweeps += len(keep)
+        return Draws(self._coordinates.to_user(draws), {"acceptance_rate": rates}, {})
+
+    def state(self) -> Arrays:
+        return self._state._asdict() | {"sweeps": self._sweeps}
+
+    def place(self, parameters: Arrays) -> None:
+        self._state.coef[0], self._state.density[0] = self._coordinates.from_user(parameters), np.nan
+
+    def parameters(self) -> Arrays:
+        return {name: own[0] for name, own in self._coordinates.to_user(self._state.coef).items()}
+
+
+def hmc_chains(
+    targets: Sequence[Target],
+    density: Callable[[Floats], float],
+    laplace: Laplace,
+    coordinates: Conversion,
+    seeds: Sequence[np.random.SeedSequence],
+    warmup: int,
+) -> list[HmcChain]:
+    """Each starts about two sds from the mode, or nearer where the posterior falls off a cliff."""
+    chains, floor = [], density(laplace.mode) - 10 * len(laplace.mode)
+    for target, seed in zip(targets, seeds, strict=True):
+        own, scatter = seed.spawn(2)
+        noise = 2 * np.linalg.solve(laplace.metric.T, np.random.default_rng(scatter).standard_normal(len(laplace.mode)))
+        while noise.any() and not density(laplace.mode + noise) > floor:
+            noise /= 2
+        chains.append(HmcChain(target, laplace, coordinates, laplace.mode + noise, own, warmup))
+    return chains

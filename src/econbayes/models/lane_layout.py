@@ -1,0 +1,103 @@
+"""Lays units side by side in lanes, and takes them out again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from econbayes.arrays import Array, Flags, Floats, Integers
+from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
+from econbayes.kernels.likelihoods.initial_conditions import ABSENT, InitialConditions
+from econbayes.kernels.likelihoods.logit import ROW_GROUP, Panel
+
+# Units are sorted by length within runs of this many, so a run can be laid out without seeing the others.
+_RUN = 4096
+_CACHE = 2**21  # bytes
+
+
+class LaneLayout:
+    """Where each unit sits. Units of similar length share a block, so that few rows are padding."""
+
+    def __init__(self, lengths: Array) -> None:
+        order = np.lexsort([-lengths, np.arange(len(lengths)) // _RUN])
+        self.block, self.lane = np.divmod(np.argsort(order), WIDTH)
+        self.n_blocks = -(-len(lengths) // WIDTH)
+
+    def to_lanes(self, values: Array, empty: float = 0.0) -> Floats:
+        """From (unit, ...) to (block, ..., lane)."""
+        result = aligned_zeros((self.n_blocks, *values.shape[1:]))
+        result[...] = empty
+        result[self.block, ..., self.lane] = values
+        return result
+
+    def from_lanes(self, values: Array) -> Array:
+        """From (..., block, term, lane) to (..., unit, term)."""
+        return np.moveaxis(values, -1, -2)[..., self.block, self.lane, :]
+
+
+def rejected_differences(matrix: Floats, chosen: Flags, task_of_row: Integers) -> Floats:
+    """Each rejected row minus the chosen row of its task."""
+    differences = matrix[~chosen]
+    differences -= matrix[chosen][task_of_row[~chosen]]
+    return differences
+
+
+def pack_choices(differences: Floats, n_rejected: Integers, unit_of_task: Integers) -> tuple[Panel, LaneLayout]:
+    """Pack differences, which are in the order of their tasks; `n_rejected` counts each task's."""
+    lane_layout = LaneLayout(np.bincount(unit_of_task, n_rejected))
+    n_tasks = np.bincount(unit_of_task)
+    # A unit's largest task takes its block's first slot, and so on down.
+    order = np.lexsort([-n_rejected, unit_of_task])
+    rank = np.argsort(order) - (np.cumsum(n_tasks) - n_tasks)[unit_of_task]
+    n_slots = np.zeros(lane_layout.n_blocks, np.int64)
+    np.maximum.at(n_slots, lane_layout.block, n_tasks)
+    block_slots = np.r_[0, np.cumsum(n_slots)]
+    slot = block_slots[lane_layout.block[unit_of_task]] + rank
+    n_rows = np.zeros(block_slots[-1], np.int64)
+    np.maximum.at(n_rows, slot, n_rejected)
+    n_rows[block_slots[1:] - 1] += -np.add.reduceat(n_rows, block_slots[:-1]) % ROW_GROUP
+    slot_rows = np.r_[0, np.cumsum(n_rows)]
+
+    row = np.arange(len(differences)) + np.repeat(slot_rows[slot] - (np.cumsum(n_rejected) - n_rejected), n_rejected)
+    lane = np.repeat(lane_layout.lane[unit_of_task], n_rejected)
+    packed = aligned_zeros((slot_rows[-1], differences.shape[1]), np.float32)
+    offset = aligned_zeros((slot_rows[-1],), np.float32)
+    offset[...] = -np.inf
+    packed[row, :, lane], offset[row, lane] = differences, 0
+    most_rows = int(np.diff(slot_rows[block_slots]).max())
+    return Panel(packed, offset, slot_rows, block_slots, most_rows, packed.nbytes > _CACHE), lane_layout
+
+
+class InitialRows(NamedTuple):
+    """The alternatives of each unit's average offer, and of the tasks in its initial spells."""
+
+    unit: Integers
+    spell: Integers  # 0 for the average offer, and from 1 on the unit's initial spells, of which the longest is first
+    offer: Integers  # within its initial spell
+    position: Integers  # among the unit's alternatives
+    plain: Floats  # (row, term)
+    loyal: Floats  # the same, were the alternative the state
+    offset: Floats
+    marked: Flags
+
+
+def pack_initial_conditions(rows: InitialRows | None, lane_layout: LaneLayout) -> InitialConditions:
+    if rows is None:
+        blank, no_blocks = np.zeros((0, WIDTH), np.float32), np.zeros((0, 3), np.int64)
+        return InitialConditions(np.zeros((0, 0, WIDTH), np.float32), blank, blank, no_blocks, no_blocks)
+    block, lane = lane_layout.block[rows.unit], lane_layout.lane[rows.unit]
+    sizes = np.ones(lane_layout.n_blocks, np.int64)
+    lengths = np.zeros((lane_layout.n_blocks, rows.spell.max() + 1), np.int64)
+    np.maximum.at(sizes, block, rows.position + 1)
+    np.maximum.at(lengths, (block, rows.spell), rows.offer + 1)
+    offers, before = lengths.sum(axis=1), lengths.cumsum(axis=1) - lengths
+    starts = np.r_[0, np.cumsum(2 * sizes * offers)]
+    packed = aligned_zeros((starts[-1], rows.plain.shape[1]), np.float32)
+    offset, marks = aligned_zeros((2, starts[-1]), np.float32)
+    offset[...] = ABSENT
+    at = starts[block] + 2 * sizes[block] * (before[block, rows.spell] + rows.offer) + rows.position
+    marks[at, lane] = rows.marked
+    for row, values in (at, rows.plain), (at + sizes[block], rows.loyal):
+        packed[row, :, lane], offset[row, lane] = values, rows.offset
+    return InitialConditions(
+        packed, offset, marks, np.column_stack([starts[:-1], sizes, offers]), lengths[:, 1:].copy()
+    )

@@ -1,0 +1,1 @@
+"""Regressions, the Tobit, systems of equations and IV."""

@@ -1,0 +1,381 @@
+"""What the regressions, Tobit and SUR share: outcomes that are linear in their terms."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.linalg import block_diag
+
+from econbayes.arrays import Flags, Floats
+from econbayes.data.columns import label_array
+from econbayes.data.io.reading import Source, read_table
+from econbayes.data.rows import Rows
+from econbayes.data.scaling import (
+    dependent_columns,
+    main_columns,
+    mean_square_root,
+    mean_square_root_of_pieces,
+    roots_of_pieces,
+    standardise,
+    triangular_root,
+)
+from econbayes.errors import DataError, ModelError, listing
+from econbayes.inference.fit import Fit
+from econbayes.inference.model import (
+    Arrays,
+    Chain,
+    Layout,
+    Pointwise,
+    Quantity,
+    SmoothPosterior,
+    quantities_of,
+    spread_draws,
+)
+from econbayes.kernels.math.covariance import covariance_prior
+from econbayes.kernels.pooled.linear import Instruments
+from econbayes.models.linear.censored_rows import censoring_of
+from econbayes.models.linear.conjugate import ExactPosterior, IndependentDraws
+from econbayes.models.linear.prior import DataScales, LinearPrior
+from econbayes.models.linear.sampler import LinearChain, LinearTarget, Scaling
+from econbayes.models.recursion import correlated_errors
+from econbayes.models.row_model import Predictor, RowModel
+from econbayes.models.truth import check_covariance, covariance_root, read_truth
+from econbayes.priors.resolved import check_keys
+
+
+class LinearModel(RowModel):
+    """Either each outcome has a design of its own, or all share the only one."""
+
+    _normal_errors = True  # and none censored, so that cross-products say all there is to say
+    collinear_errors = "as when shares add up to one or rows are very few. Remove one of those outcomes"
+
+    def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
+        error_key = "cov" if self.several_outcomes else "variance"
+        stated = check_keys(prior, ["coef", "cov"] if self.several_outcomes else ["coef", "variance", "coef_cov"])
+        self._n_rows = len(self.rows)
+        self._root, typical_root = roots_of_pieces(partial(self._pieces_of, self.rows, self._observed))
+        if self._n_rows <= (most := max(len(design.names) for design in self._designs)):
+            raise DataError(f"{self._n_rows} rows are too few for {most} coefficients and a variance. Use fewer terms.")
+        self._transforms = self._standardise(self._root)  # the sampler's heed far rows, whose leverage is real
+        residuals = self._root @ self._least_squares()[1]
+        self._check_residuals(residuals)
+        origins, units = zip(*map(self._origin_and_unit, self._observed.T, self._design_of), strict=True)
+        transforms = self._transforms if typical_root is self._root else self._standardise(typical_root)
+        scales = DataScales(transforms, list(origins), np.array(units), triangular_root(residuals), self._n_rows)
+        self._prior = self._resolve_prior(stated, error_key, scales, typical_root)
+        if self._prior.errors.flat and self._n_rows < len(self.outcomes) + np.linalg.matrix_rank(
+            self._standard_terms()
+        ):
+            raise ModelError(
+                f"With {self._n_rows} rows, a flat prior on {error_key!r} leaves no posterior. State a proper one."
+            )
+
+    def _standardise(self, root: Floats) -> list[Floats]:
+        pairs = zip(self._designs, self._columns, strict=False)
+        transforms = [standardise(triangular_root(root[:, own]), design.blocks, design.names) for design, own in pairs]
+        return transforms * (len(self.outcomes) // len(transforms))
+
+    def _resolve_prior(
+        self, stated: Mapping[str, object], error_key: str, scales: DataScales, typical_root: Floats
+    ) -> LinearPrior:
+        return LinearPrior.resolve(stated, error_key, self._term_keys(), self.outcomes, scales, self._can_be_exact)
+
+    def _check_residuals(self, residuals: Floats) -> None:
+        sizes = np.linalg.norm(self._root[:, -len(self.outcomes) :], axis=0)
+        for name, residual, size in zip(self.outcomes, np.linalg.norm(residuals, axis=0), sizes, strict=True):
+            if residual <= 1e-13 * size:
+                raise DataError(
+                    f"The terms fit the outcome {name!r} exactly, so there is no error to estimate. Is it among them?"
+                )
+        if (weights := dependent_columns(residuals, 1e-5)) is not None:
+            raise DataError(
+                f"The errors of the outcomes {listing(main_columns(weights, residuals, self.outcomes))} are "
+                f"collinear, {self.collinear_errors}."
+            )
+
+    def _pieces_of(self, rows: Rows, observed: Floats) -> Iterator[Floats]:
+        """All designs' columns and then the outcomes. `_root` is the R with R′R their mean square."""
+        width = sum(len(design.names) for design in self._designs) + observed.shape[1]
+        return (np.hstack([rows.matrix(self._designs, piece), observed[piece]]) for piece in rows.pieces(width))
+
+    def _standard_terms(self) -> Floats:
+        return np.hstack(
+            [self._root[:, own] @ transform for own, transform in zip(self._columns, self._transforms, strict=True)]
+        )
+
+    def _least_squares(self) -> tuple[Floats, Floats]:
+        """Each equation's coefficients in turn, and the matrix that takes a row of the data to its residuals."""
+        n_outcomes, coef = len(self.outcomes), []
+        to_residuals = np.eye(self._root.shape[1])[:, -n_outcomes:].copy()
+        for outcome, (own, transform) in enumerate(zip(self._columns, self._transforms, strict=True)):
+            coef.append(
+                transform @ np.linalg.lstsq(self._root[:, own] @ transform, self._root[:, outcome - n_outcomes])[0]
+            )
+            to_residuals[own, outcome] = -coef[-1]
+        return np.concatenate(coef), to_residuals
+
+    @property
+    def _can_be_exact(self) -> bool:
+        return self._normal_errors and len(self._designs) == 1
+
+    def _exact(self) -> ExactPosterior | None:
+        coef, errors = self._prior.coef, self._prior.errors
+        if not (self._can_be_exact and (coef.conjugate or coef.flat) and not len(errors.rate)):
+            return None
+        return ExactPosterior.solve(self._root, self._n_rows, self._transforms[0], coef, errors)
+
+    @property
+    def default_warmup(self) -> int:  # type: ignore[override]
+        return 0 if self._exact() else 500
+
+    @property
+    def layout(self) -> Layout:
+        errors = {"cov": ("row", "column")} if self.several_outcomes else {"sigma": ()}
+        estimated = {"coef_cov": ("row", "column")} if self._prior.coef_cov else {}
+        labels = label_array(self.outcomes if self.several_outcomes else self.terms)
+        coords = {"term": label_array(self.terms), "row": labels, "column": labels}
+        return Layout(coords, {"coef": ("term",), **errors, **estimated})
+
+    def prior_table(self) -> pd.DataFrame:
+        return self._prior.table(
+            self.terms, [f"sigma[{name}]" for name in self.outcomes] if self.several_outcomes else ["sigma"]
+        )
+
+    def _latent_rows(self) -> tuple[Flags, Floats, float] | None:
+        """Which rows need a latent draw each sweep, their sides if censored, and their df if Student t."""
+        return None
+
+    def _spared_degrees(self, mode: Floats, origin: Floats, transform: Floats, unit: float) -> float:
+        """For a Tobit, given its mode in Olsen's coordinates: the power of 1/σ by which its prior is multiplied."""
+        return 0.0
+
+    def _instruments(self, transform: Floats) -> Instruments | None:
+        """For an IV's sweep, in the standard coordinates that `transform` takes to the user's."""
+        return None
+
+    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+        if exact := self._exact():
+            return [IndependentDraws(exact, seed) for seed in seeds]
+        prior, (origin, to_residuals) = self._prior, self._least_squares()
+        sigma = np.linalg.norm(self._root @ to_residuals, axis=0)
+        sigma[sigma == 0] = 1  # simulated outcomes may all be censored
+        transform = block_diag(*self._transforms) * sigma[self._equation]
+        selector = np.hstack([np.eye(self._root.shape[1])[:, own] for own in self._columns])
+        to_standard = np.hstack([selector @ block_diag(*self._transforms), to_residuals / sigma])
+
+        plain, count = self._root @ to_standard * np.sqrt(self._n_rows), float(self._n_rows)
+        latent, side, df = np.zeros((0, 0)), np.zeros(0), 0.0
+        if special := self._latent_rows():
+            flags, side, df = special
+            standard = np.hstack([self._matrix, self._observed]) @ to_standard
+            latent, plain = standard[flags], standard[~flags]
+        mean, precision = prior.coef.standard(transform, origin)
+        if prior.coef.conjugate:  # such a prior is as many imaginary rows as there are coefficients
+            imaginary = np.linalg.solve(prior.coef.root, np.column_stack([transform, prior.coef.mean - origin])) / sigma
+            plain, count, precision = np.vstack([plain, imaginary]), count + len(mean), 0 * precision
+        none = 0.0, np.zeros((0, 0)), np.zeros(0, np.int64), np.zeros(0)
+        errors = covariance_prior(*prior.errors.standard(np.diag(sigma)))
+        coef_cov = covariance_prior(*(prior.coef_cov.standard(transform) if prior.coef_cov else none))
+        cross, censoring = plain.T @ plain, None
+        if len(side):
+            censoring = censoring_of(latent, side, cross, count - len(side), mean, precision)
+            if spared := self._spared_degrees(censoring.mode, origin, transform, float(sigma[0])):
+                count += spared
+                censoring = censoring_of(latent, side, cross, count - len(side), mean, precision)
+            cross[:-1, :-1] += latent[:, :-1].T @ latent[:, :-1]  # only a censored row's outcome is latent
+            latent = latent[:0]
+        target = LinearTarget(cross, count, self._equation, latent, df, mean, precision, errors, coef_cov)
+        scaling = Scaling(origin[None], np.ascontiguousarray(transform.T), np.diag(sigma))
+        return [LinearChain(target, scaling, seed, censoring, self._instruments(transform)) for seed in seeds]
+
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        exact, n_outcomes = self._exact(), len(self.outcomes)
+        for index, quantity in enumerate(quantities_of(posterior["coef"])):
+            yield quantity._replace(exact=partial(exact.coefficient, index) if exact else None)
+        if not self.several_outcomes:
+            yield Quantity("sigma", posterior["sigma"].values, exact=partial(exact.variance, 0, 0.5) if exact else None)
+            return
+        for index, quantity in enumerate(quantities_of(posterior["cov"])):
+            row, column = divmod(index, n_outcomes)
+            if row <= column:
+                yield quantity._replace(exact=partial(exact.variance, row, 1.0) if exact and row == column else None)
+
+    def smooth_posterior(self) -> SmoothPosterior:
+        if self.several_outcomes or self._prior.coef_cov:
+            return super().smooth_posterior()
+        coef, to_residuals = self._least_squares()
+        sigma = float(np.linalg.norm(self._root @ to_residuals))
+        origin, transform = np.r_[coef, sigma], sigma * block_diag(self._transforms[0], np.eye(1))
+
+        def log_density(z: Floats) -> float:
+            *coef, sigma = origin + transform @ z
+            if sigma <= 0:
+                return -np.inf
+            return self.log_likelihood(
+                {"coef": np.array(coef), "cov": np.full((1, 1), sigma**2)}
+            ) + self._prior.log_density(np.array(coef), sigma)
+
+        return SmoothPosterior([*(f"coef[{term}]" for term in self.terms), "sigma"], origin, transform, log_density)
+
+    @property
+    def has_exact_evidence(self) -> bool:  # type: ignore[override]
+        return bool((exact := self._exact()) and self._prior.stated and np.isfinite(exact.log_marginal_likelihood))
+
+    def log_marginal_likelihood(self) -> float:
+        if not (self.has_exact_evidence and (exact := self._exact())):
+            return super().log_marginal_likelihood()
+        return exact.log_marginal_likelihood
+
+    def with_more(self, data: Source) -> Self:
+        if not self._normal_errors:
+            return super().with_more(data)
+        codings = [*self._responses, *self._designs]
+        rows = Rows(read_table(data), [column for coding in codings for column in coding.formula.columns])
+        rows = rows.without(rows.incomplete(codings, self._remedy_for_missing))
+        rows.report_dropped()
+        result, root = copy.copy(self), mean_square_root_of_pieces(self._pieces_of(rows, rows.matrix(self._responses)))
+        result._n_rows = self._n_rows + len(rows)
+        result._root = triangular_root(
+            np.vstack([self._root * self._n_rows**0.5, root * len(rows) ** 0.5]) / result._n_rows**0.5
+        )
+        for cached in "_observed", "_matrix":
+            result.__dict__.pop(cached, None)
+        if self._rows is not None:
+            frame = pd.concat([self._rows.frame, rows.frame])
+            result._rows = Rows(frame, frame.columns, self._rows.dropped + rows.dropped)
+        return result
+
+    def _noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        return rng.standard_normal(shape)
+
+    def _outcomes_at(
+        self, rows: Rows, piece: slice, means: Floats, roots: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The expected outcomes and new ones, given the linear means and each draw's root of the errors' covariance."""
+        return means, means + np.einsum("dij,rjd->rid", roots, self._noise(rng, means.shape))
+
+    def _predictor(
+        self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> Predictor:
+        draws = spread_draws(fit.posterior, count)
+        roots = covariance_root(draws["cov"]) if self.several_outcomes else draws["sigma"][:, None, None]
+        return lambda piece: self._outcomes_at(
+            rows, piece, self._means(rows.matrix(self._designs, piece), draws["coef"]), roots, rng
+        )
+
+    def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:
+        if not (exact := self._exact()):
+            return super()._summarise(fit, rows, unit_data, prob)
+        parts = []
+        for piece in rows.pieces(len(self.terms)):
+            centre, spread, with_noise = exact.linear(rows.matrix(self._designs, piece), prob)
+            parts.append(
+                np.stack([centre, centre - spread, centre + spread, centre - with_noise, centre + with_noise], axis=1)
+            )
+        return np.concatenate(parts)
+
+    def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
+        prior, fixed = self._prior.stand_in or self._prior, read_truth(given, self.layout)
+        if (fixed.get("sigma", np.ones(1)) <= 0).any():
+            raise ModelError("The true sigma must be positive.")
+        fixed |= {"cov": fixed.pop("sigma").reshape(1, 1) ** 2} if "sigma" in fixed else {}
+        scales = prior.errors.draw_scales(rng)
+        result = {
+            "cov": check_covariance(fixed["cov"]) if "cov" in fixed else prior.errors.draw(rng, scales),
+            "scales": scales,
+        }
+        if prior.coef_cov:
+            result["coef_scales"] = prior.coef_cov.draw_scales(rng)
+            result["coef_cov"] = (
+                check_covariance(fixed["coef_cov"])
+                if "coef_cov" in fixed
+                else prior.coef_cov.draw(rng, result["coef_scales"])
+            )
+        if "coef" in fixed:
+            return result | {"coef": fixed["coef"]}
+        if prior.coef_cov:
+            return result | {"coef": covariance_root(result["coef_cov"]) @ rng.standard_normal(len(self.terms))}
+        if prior.instruments:
+            return result | {"coef": prior.instruments.draw(prior.coef, rng)}
+        gap = prior.coef.draw(rng) - prior.coef.mean
+        if prior.coef.conjugate:
+            gap = (covariance_root(result["cov"]) @ gap.reshape(len(self.outcomes), -1)).ravel()
+        return result | {"coef": prior.coef.mean + gap}
+
+    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
+        return self.layout.label({**parameters, "sigma": np.sqrt(parameters["cov"][0, 0])}, self.layout.posterior)
+
+    def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
+        coef, root, whole = parameters["coef"][None], covariance_root(parameters["cov"][None]), slice(0, len(self.rows))
+        if recursion := self._recursion:
+            return recursion.solve(self.rows, whole, coef, correlated_errors(root, len(self.rows), rng))[..., 0]
+        return self._outcomes_at(self.rows, whole, self._means(self._matrix, coef), root, rng)[1][..., 0]
+
+    def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
+        result = super().with_simulated_outcomes(parameters, rng)
+        result.__dict__.pop("_root", None)
+        return result
+
+    @cached_property
+    def _root(self) -> Floats:
+        """Of simulated outcomes. That of the data is set when they are read."""
+        return mean_square_root(np.hstack([self._matrix, self._observed]))
+
+    def _covariances(self, draws: Arrays) -> Floats:
+        return draws["cov"] if "cov" in draws else draws["sigma"][:, None, None] ** 2
+
+    def log_likelihoods(self, draws: Arrays) -> Pointwise:
+        roots = np.linalg.cholesky(self._covariances(draws))
+        whiteners, log_sd = np.linalg.inv(roots), np.log(np.diagonal(roots, axis1=1, axis2=2)).T
+        for piece in self.rows.pieces(len(roots) * len(self.outcomes)):
+            residuals = self._observed[piece, :, None] - self._means(self._matrix[piece], draws["coef"])
+            yield piece, self._log_densities(np.einsum("dij,rjd->rid", whiteners, residuals), log_sd, piece).sum(axis=1)
+
+    def log_likelihood(self, parameters: Arrays) -> float:
+        draws = {name: parameters[name][None] for name in ("coef", "cov")}
+        return float(sum(own.sum() for _, own in self.log_likelihoods(draws)))
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        prior, cov = self._prior, self._covariances(draws)
+        errors = {"cov" if self.several_outcomes else "variance": prior.errors.log_density_of_sds(cov)}
+        if prior.coef_cov:
+            return errors | {"coef_cov": prior.coef_cov.log_density_of_sds(draws["coef_cov"])}
+        return {"coef": prior.coef.log_density(draws["coef"], cov)} | errors
+
+    def log_prior_density(self, draws: Arrays) -> Floats:
+        density = self._prior.coef.log_density(draws["coef"], cov := self._covariances(draws))
+        return density + self._prior.errors.log_density(cov) + (0 if "cov" in draws else np.log(2 * draws["sigma"]))
+
+    @property
+    def unstated_priors(self) -> list[str]:
+        if self._prior.coef_cov:
+            raise ModelError("With a prior on 'coef_cov' there is no marginal likelihood that we can compute.")
+        parts: dict[str, Any] = {
+            "coef": self._prior.coef,
+            "cov" if self.several_outcomes else "variance": self._prior.errors,
+        }
+        return [key for key, own in parts.items() if own.flat or not own.stated]
+
+    def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
+        """Of some rows' outcomes, from their standardised residuals (row, outcome, draw)."""
+        return np.asarray(-(standard**2 + np.log(2 * np.pi)) / 2 - log_sd)
+
+    def to_record(self) -> dict[str, Any]:
+        own = {
+            "root": self._root.tolist(),
+            "n_rows": self._n_rows,
+            "transforms": [own.tolist() for own in self._transforms],
+        }
+        return super().to_record() | own | {"prior": self._prior.to_record()}
+
+    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
+        super().restore(record, tables, coords)
+        self._root, self._n_rows = np.array(record["root"]), record["n_rows"]
+        self._transforms, self._prior = (
+            list(map(np.array, record["transforms"])),
+            LinearPrior.from_record(record["prior"]),
+        )

@@ -1,0 +1,1 @@
+"""How coefficients vary between units, and their prior."""

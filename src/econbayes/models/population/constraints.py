@@ -1,0 +1,189 @@
+"""Sign and order constraints, as a change of coefficients.
+
+Each constraint says that a combination of coefficients is positive: ±βₖ, or the step from one level to the next.
+That combination takes the place of one coefficient, and its log is what the population makes normal.
+In an interaction there is such a combination for each level of the other attributes.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from econbayes.arrays import Floats, Integers
+from econbayes.data.choice.attributes import Attribute
+from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.choice.design import ChoiceCoding
+from econbayes.data.columns import label_text
+from econbayes.data.formulas.coding import Block
+from econbayes.data.numerals import amounts
+from econbayes.errors import ModelError, listing, suggestion
+from econbayes.models.population.slopes import Combinations, Interactions, find_levels
+
+Signs = Mapping[str, str] | None
+Orders = Mapping[str, Sequence[object]] | None
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """β = g(λ) · steps, where g exponentiates the entries of the latent λ at `positions`."""
+
+    positions: Integers
+    steps: Floats
+    names: list[str]  # of what is positive, for each position
+    rules: list[str]  # the same, as inequalities
+
+    def natural(self, latent: Floats) -> Floats:
+        values = np.array(latent, dtype=float)
+        values[..., self.positions] = np.exp(np.minimum(values[..., self.positions], 300))
+        return np.asarray(values @ self.steps)
+
+    def latent(self, natural: Floats) -> Floats:
+        values = natural @ np.linalg.inv(self.steps)
+        values[..., self.positions] = np.log(np.maximum(values[..., self.positions], 1e-30))
+        return np.asarray(values)
+
+    def blocks(self, blocks: Sequence[Block]) -> list[Block]:
+        """For standardising: a constrained column is scaled by itself, since no mixing of columns keeps its sign."""
+        result = []
+        for block in blocks:
+            bound = [column for column in block.columns if column in self.positions]
+            free = [column for column in block.columns if column not in bound]
+            for column in bound:
+                # The base level's slope is as much an interaction as the others' are.
+                mixed = [other for other in blocks if self.steps[column, other.columns].any()]
+                ingredients = block.ingredients.union(*(other.ingredients for other in mixed))
+                is_main_effect = all(other.is_main_effect for other in [block, *mixed])
+                result.append(
+                    replace(
+                        block,
+                        columns=[column],
+                        balance=np.eye(1),
+                        ingredients=ingredients,
+                        is_main_effect=is_main_effect,
+                    )
+                )
+            if free:
+                result.append(replace(block, columns=free, balance=np.eye(len(free))) if bound else block)
+        return result
+
+    def check_common(self, common: Sequence[int], terms: Sequence[str]) -> None:
+        for k in common:
+            if varying := [own for own in np.flatnonzero(self.steps[:, k]).tolist() if own not in common]:
+                raise ModelError(
+                    f"A constraint ties the common term {terms[k]!r} to {terms[varying[0]]!r}, which varies by unit, "
+                    "so it cannot hold for every unit. Make both common, or neither."
+                )
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "positions": self.positions.tolist(),
+            "steps": self.steps.tolist(),
+            "names": self.names,
+            "rules": self.rules,
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(np.array(record["positions"]), np.array(record["steps"]), record["names"], record["rules"])
+
+
+def find_constraints(
+    signs: Signs,
+    orders: Orders,
+    coding: ChoiceCoding,
+    choices: ChoiceData,
+    attributes: Sequence[Attribute],
+    exempt: Collection[str] = (),
+) -> Constraints:
+    """An attribute's constraint reaches every term that uses it, but for the `exempt` ones."""
+    if not all(isinstance(own, Mapping | None) for own in (signs, orders)):
+        raise ModelError('Constraints are mappings, as in signs={"price": "-"} or order={"size": ["S", "M", "L"]}.')
+    terms, interactions = coding.names, Interactions(coding, choices, exempt)
+    finder, rows = _Finder(terms, interactions, attributes), Combinations()
+    for key, sign in (signs or {}).items():
+        if sign not in ("+", "-"):
+            raise ModelError(f'The sign of {key!r} must be "+" or "-", not {sign!r}.')
+        rows |= finder.sign(key, sign)
+    for key, levels in (orders or {}).items():
+        rows |= finder.order(key, levels)
+    rows = interactions.with_slopes(rows)
+    # Each combination replaces the coefficient that weighs most in it, of those that keep the change invertible.
+    change, positions = np.eye(len(terms)), list[int]()
+    for (_, rule), row in rows.items():
+        weights = np.linalg.solve(change.T, row)
+        weights[positions] = 0
+        if np.abs(weights).max() < 1e-9:
+            raise ModelError(f"The constraint {rule} repeats or contradicts the others. Give each factor one order.")
+        positions.append(int(np.argmax(np.abs(weights) + 1e-6 * np.sign(weights))))
+        change[positions[-1]] = row
+    return Constraints(
+        np.array(positions), np.linalg.inv(change).T.round(12).astype(float), *map(list, zip(*rows, strict=True))
+    )
+
+
+class _Finder:
+    """For an attribute with one term of its own. Any other is left to `interactions`."""
+
+    def __init__(self, terms: list[str], interactions: Interactions, attributes: Sequence[Attribute]) -> None:
+        self._terms, self._blocks, self._attributes = terms, interactions.blocks, {own.name: own for own in attributes}
+        self._interactions = interactions
+
+    def _main_effect(self, key: str) -> tuple[Attribute | None, list[int]]:
+        """The attribute, and the columns of the term that is named, or of those that use only that attribute."""
+        unspaced = str(key).replace(" ", "")
+        own = [block for block in self._blocks if block.term.replace(" ", "") == unspaced]
+        own = own or [block for block in self._blocks if key in block.ingredients and block.is_main_effect]
+        if not own:
+            known = [*self._terms, *(name for name in self._attributes if self._has_main_effect(name))]
+            raise ModelError(f"A constraint names {key!r}, which is no term of the formula. {suggestion(key, known)}")
+        attribute = next((self._attributes[name] for name in own[0].ingredients if name in self._attributes), None)
+        return attribute if own[0].is_main_effect else None, [column for block in own for column in block.columns]
+
+    def _has_main_effect(self, name: str) -> bool:
+        return any(name in block.ingredients and block.is_main_effect for block in self._blocks)
+
+    def sign(self, key: str, sign: str) -> Combinations:
+        if spread := self._interactions.find(key):
+            self._interactions.add_sign(key, sign, *spread)
+            return {}
+        attribute, columns = (None, [self._terms.index(key)]) if key in self._terms else self._main_effect(key)
+        is_factor = attribute is not None and self._terms[columns[0]].endswith("]")
+        values = pd.Series(amounts(attribute.levels if attribute else [None]))
+        if len(columns) == 1 and not is_factor:
+            name, row = self._terms[columns[0]], np.eye(len(self._terms))[columns[0]]
+            if attribute is not None and key == attribute.name:  # utility goes with the attribute, whatever its term
+                steps = np.sign(np.diff(np.array(attribute.rows)[np.argsort(values), columns[0]]))
+                if steps.min() < 0 < steps.max():
+                    raise ModelError(f"{name!r} both rises and falls with {key!r}. Give the sign of that term itself.")
+                sign = sign if steps.max() > 0 else {"+": "-", "-": "+"}[sign]
+            return {(name, f"{name} > 0"): row} if sign == "+" else {(f"-{name}", f"{name} < 0"): -row}
+        if attribute is None or values.isna().any() or len(values) > len(columns) + 1:
+            raise ModelError(
+                f"{key!r} has no one sign: its coefficients are {listing(self._terms[column] for column in columns)}. "
+                "Name some of those, or list a factor's levels from worst to best in order=."
+            )
+        rising = [attribute.levels[at] for at in np.argsort(values)]
+        return self.order(key, rising if sign == "+" else rising[::-1])
+
+    def order(self, key: str, levels: Sequence[object]) -> Combinations:
+        spread = self._interactions.find(key)
+        attribute, columns = (None, []) if spread else self._main_effect(key)
+        if (attribute is None and not spread) or isinstance(levels, str) or len(levels) < 2:
+            raise ModelError(f"An order needs a factor, and a list of two or more of its levels, worst first: {key!r}.")
+        if spread:
+            self._interactions.add_order(key, levels, *spread)
+        if attribute is None:
+            return {}
+        found = find_levels(attribute.name, levels, attribute.levels)
+        rows, names = np.array(attribute.rows), [f"{attribute.name}[{label_text(own)}]" for own in attribute.levels]
+        own = np.isin(np.arange(len(self._terms)), columns)
+        return {
+            (f"{names[high]} - {names[low]}", f"{names[high]} > {names[low]}"): ((rows[high] - rows[low]) * own).round(
+                12
+            )
+            for low, high in pairwise(found)
+        }

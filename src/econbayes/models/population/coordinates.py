@@ -1,0 +1,125 @@
+"""The population layer in standard coordinates, as the kernels need it, and the way back to the user's."""
+
+from typing import Any
+
+import numpy as np
+
+from econbayes.arrays import Array, Floats
+from econbayes.inference.model import Arrays
+from econbayes.kernels.hierarchical.population import Population, PopulationPrior
+from econbayes.kernels.hierarchical.recording import QUANTILES, PopulationDraws, UserMapping
+from econbayes.kernels.math.covariance import covariance_prior, typical_scales
+from econbayes.kernels.math.random import new_streams
+from econbayes.models.population.normal import PopulationModel
+
+
+class Coordinates:
+    """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
+
+    unit_dtype: type[np.floating[Any]] = np.float64  # in which the units' draws leave their shards
+
+    def __init__(self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats) -> None:
+        self.model, self.size = model, len(model.varying)
+        self.order = np.r_[model.varying, model.common]
+        self.to_terms = np.ascontiguousarray(transform[:, self.order].T)  # acts on rows of coefficients
+        self._from_terms = np.linalg.inv(self.to_terms)
+        self._varying = np.ascontiguousarray(transform[np.ix_(model.varying, model.varying)])
+        whitened, root = np.linalg.qr(covariates / np.sqrt(len(covariates)))
+        self.to_covariates: Floats = np.ascontiguousarray(np.linalg.inv(root), dtype=float)
+        self.regressors = np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
+        self.mapping = UserMapping(origin.astype(float), self.to_terms, self.to_covariates, *model.exponentials())
+        self.prior = self._standard_prior(transform)
+
+    def _standard_prior(self, transform: Floats) -> PopulationPrior:
+        model, size, n_terms = self.model, self.size, len(transform)
+        mean, precision = model.coef.standard(self.to_terms.T, self.mapping.origin)
+        own = np.ascontiguousarray(precision[:size, :size])
+        # The shared coefficients are a matrix with γ at the end of row 0, and Δ at the start of the others.
+        entries = np.arange((1 + len(model.covariates)) * n_terms).reshape(-1, n_terms)
+        shared_mean, shared_precision = np.zeros(entries.size), np.zeros((entries.size, entries.size))
+        common, effects = entries[0, size:], entries[1:, :size].ravel()
+        shared_mean[common], shared_precision[np.ix_(common, common)] = mean[size:], precision[size:, size:]
+        if model.covariates:
+            effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying).astype(float))
+            shared_mean[effects], shared_precision[np.ix_(effects, effects)] = effect_prior
+        cov = covariance_prior(*model.coef_cov.standard(self._varying))
+        return PopulationPrior(
+            concentration=model.concentration.astype(float),
+            mean_precision=model.spread.precision(self._varying) if model.spread else own * (not model.coef.conjugate),
+            conjugacy=model.conjugacy,
+            spread_df=float(model.spread.df) if model.spread else 0.0,
+            spread_group=(model.spread or model.coef_cov).group.astype(np.int64),
+            centre_mean=mean[:size].copy(),
+            centre_precision=own if model.spread else np.zeros((0, 0)),
+            cov=cov,
+            inverse_basis=np.ascontiguousarray(np.linalg.inv(cov.basis), dtype=float),
+            shared_mean=shared_mean,
+            shared_precision=shared_precision,
+        )
+
+    def start(self, seed: np.random.SeedSequence) -> Population:
+        """Scattered more widely than an ordinary posterior."""
+        own, scatter = seed.spawn(2)
+        rng, size, n_components = np.random.default_rng(scatter), self.size, self.model.components
+        n_terms = len(self.order)
+        centre = rng.uniform(-0.5, 0.5, n_terms)
+        mean = centre[:size] + rng.normal(0, 0.4, (n_components, size))
+        sd = np.exp(rng.uniform(-1.2, 0.2, size))
+        shared = np.zeros((1 + len(self.model.covariates), n_terms))
+        shared[0, size:] = centre[size:]
+        return Population(
+            weights=np.full(n_components, 1 / n_components),
+            mean=mean,
+            precision=np.tile(np.diag(sd**-2.0), (n_components, 1, 1)),
+            centre=centre[:size].copy() if self.model.spread else self.prior.centre_mean.copy(),
+            spreads=np.ones(size),
+            scales=typical_scales(self.prior.cov),
+            shared=shared,
+            stream=new_streams(own, 1)[0],
+        )
+
+    def to_standard(self, coef: Floats) -> Floats:
+        return (coef - self.mapping.origin) @ self._from_terms
+
+    def place(self, parameters: Arrays, population: Population) -> None:
+        size, varying = self.size, self.model.varying
+        mean = self.to_standard(parameters["component_mean"])
+        population.weights[:], population.scales[:] = parameters["weights"], parameters["scales"]
+        population.spreads[:] = parameters["spreads"]
+        population.mean[:], population.shared[0, size:] = mean[:, :size], mean[0, size:]
+        population.shared[1:] = np.linalg.solve(self.to_covariates, parameters["covariate_effect"] @ self._from_terms)
+        if self.model.spread:  # otherwise the centre is the prior's fixed mean
+            centre = parameters["component_mean"][0].copy()
+            centre[varying] = parameters["centre"]
+            population.centre[:] = self.to_standard(centre)[:size]
+        cov = parameters["component_cov"][:, varying][:, :, varying]
+        population.precision[:] = self._varying.T @ np.linalg.inv(cov) @ self._varying
+
+    def parameters(self, population: Population, coef: Floats, label: Array) -> dict[str, Array]:
+        own, shared = self.to_terms[: self.size], population.shared @ self.to_terms
+        shared[0] += self.mapping.origin
+        centre = population.centre @ own + shared[0] if self.model.spread else self.model.coef.mean
+        return {
+            "weights": population.weights.copy(),
+            "component_mean": population.mean @ own + shared[0],
+            "component_cov": own.T @ np.linalg.inv(population.precision) @ own,
+            "covariate_effect": self.to_covariates @ shared[1:],
+            "centre": centre[self.model.varying],
+            "spreads": population.spreads.copy(),
+            "scales": population.scales.copy(),
+            "unit_component": label,
+            "unit_coef": coef @ self.to_terms + self.mapping.origin,
+        }
+
+    def blank_draws(self, count: int) -> PopulationDraws:
+        terms, components = len(self.order), self.model.components
+        return PopulationDraws(
+            coef=np.zeros((count, terms)),
+            coef_sd=np.zeros((count, terms)),
+            coef_cov=np.zeros((count, terms, terms)),
+            coef_quantile=np.zeros((count, len(QUANTILES), terms)),
+            covariate_effect=np.zeros((count, len(self.model.covariates), terms)),
+            weights=np.zeros((count, components)),
+            component_mean=np.zeros((count, components, terms)),
+            component_cov=np.zeros((count, components, terms, terms)),
+        )
