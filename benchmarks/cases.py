@@ -112,7 +112,7 @@ def hierarchical_logits(read):
     six = eb.HierarchicalLogit(
         "alt + log(price)", margarine(read, [0, 1, 2, 3, 4, 6]), 1, "log(Income) + Fam_Size", people, prior=prior
     )
-    inputs = choice_inputs(six) | {"Z": six.covariate_matrix}
+    inputs = choice_inputs(six) | {"Z": six.hierarchy.covariate_matrix}
     yield Case("Hierarchical logit, margarine", case.peer, six, inputs, 120_000, 6000, 50, population)
 
 

@@ -11,7 +11,7 @@ from arviz_stats.base import array_stats
 
 import econbayes as eb
 from econbayes.inference.diagnostics.verdict import diagnose
-from econbayes.inference.model import Quantity
+from econbayes.inference.sampler import Quantity
 
 DRAWS = 50_000
 

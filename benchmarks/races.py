@@ -25,7 +25,7 @@ from cases import all_cases
 from matplotlib.figure import Figure
 
 from econbayes.inference.diagnostics.verdict import diagnose
-from econbayes.inference.model import Quantity
+from econbayes.inference.sampler import Quantity
 
 HERE = Path(__file__).parent
 DRAWS = 10_000

@@ -24,9 +24,9 @@ import pandas as pd
 
 import econbayes as eb
 from econbayes.inference import driver
-from econbayes.inference.diagnostics.joint_test import run_sweeps
 from econbayes.inference.executors.dask import DaskExecutor
 from econbayes.inference.executors.threads import ThreadExecutor
+from econbayes.inference.sampler import Start, run_sweeps
 
 FORMULA = "brand + price + a + b + c + d + e"
 MEAN = np.array([0.5, -0.5, 0.25, 0.0, -1.0, 0.6, 0.4, 0.2, -0.3, 0.8])
@@ -129,7 +129,7 @@ def one_parallel(model, n_units):
     from distributed import Client
 
     executor, seeds = ThreadExecutor(1), np.random.SeedSequence(1).spawn(2)
-    first, second = model.start_chains_on(executor, seeds, 50)
+    first, second = model.start_chains(Start(seeds, 50, executor))
     run_sweeps(first, 50)
     second.restore(first.state())
 
@@ -149,8 +149,8 @@ def one_parallel(model, n_units):
         config.set(QUIET),
         Client(n_workers=2, threads_per_worker=1, dashboard_address=None, silence_logs=50) as client,
     ):
-        (workers := DaskExecutor(client)).make_room(0, model.footprint.n_shards)
-        (remote,) = model.start_chains_on(workers, seeds[:1], 50)
+        (workers := DaskExecutor(client)).make_room(0, model.sampler().footprint.n_shards)
+        (remote,) = model.start_chains(Start(seeds[:1], 50, workers))
         remote.restore(first.state())
         run_sweeps(remote, 1)  # may compile
         take_turns(n_units, alone | {"two workers": partial(run_sweeps, remote)})

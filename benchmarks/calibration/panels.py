@@ -1,4 +1,4 @@
-"""The hierarchical regression, and loyalty in choice panels."""
+"""The hierarchical regression, the hierarchical probit, and loyalty in choice panels."""
 
 import numpy as np
 import pandas as pd
@@ -93,6 +93,30 @@ def panel_variances_df(rng):
     )
     summary = model.fit(**run(rng)).summary()
     return {name: check(summary.loc[name], truth) for name, truth in (("sigma", 0.5), ("sigma_df", 4))}
+
+
+def probit_panel(rng, units, rows, intercept, sds):
+    """P(y = 1) = Φ(a + b·x − 0.5·treated), where (a, b) are about (intercept, 0.6)."""
+    unit, varying = np.repeat(np.arange(units), rng.integers(rows[0], rows[1] + 1, units)), 1 + bool(sds[1])
+    frame = pd.DataFrame({"id": unit, "x": rng.normal(size=len(unit)), "treated": rng.integers(2, size=units)[unit]})
+    coef = rng.normal([intercept, 0.6], sds, (units, 2))[unit]
+    frame["y"] = coef[:, 0] + coef[:, 1] * frame["x"] - 0.5 * frame["treated"] > rng.normal(size=len(unit))
+    model = eb.HierarchicalProbit("y ~ x + treated", frame, "id", common=["treated", "x"][: 3 - varying])
+    summary = model.fit(**run(rng)).summary()
+    return {
+        "coef": check(rows_of(summary, "coef["), [intercept, 0.6, -0.5]),
+        "coef_sd": check(rows_of(summary, "coef_sd["), sds[:varying]),
+    }
+
+
+@study("HierarchicalProbit", "random intercepts, a rare outcome, 300 units of 2 to 6 rows", 60)
+def probit_intercepts(rng):
+    return probit_panel(rng, 300, (2, 6), -1.5, (1, 0))
+
+
+@study("HierarchicalProbit", "random slopes, 60 units of 4 to 20 rows", 60)
+def probit_slopes(rng):
+    return probit_panel(rng, 60, (4, 20), 0.3, (0.7, 0.4))
 
 
 def shopping(rng, units, trips, loyalty, *, spread=1.0, blank=None):

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+NO_DATA = "This needs the data, and the fit was saved with data=False. It can still predict for data that you pass."
+
 
 class Error(Exception):
     """The base of all errors that a user's input can cause."""

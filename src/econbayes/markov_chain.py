@@ -56,7 +56,7 @@ class MarkovChain:
         source, target = np.nonzero(self.matrix)
         closed = np.setdiff1d(self._class_of, self._class_of[source[self._class_of[source] != self._class_of[target]]])
         if len(closed) > 1:
-            groups = listing(self.states[self._class_of == own].tolist() for own in closed)
+            groups = listing(self.states[self._class_of == closed_class].tolist() for closed_class in closed)
             raise ModelError(
                 f"The chain has no one {lack}: it never leaves any of {groups}. Study each group on its own."
             )

@@ -14,7 +14,7 @@ _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 def memory_limit() -> int:
     """In bytes."""
-    return min(own for own in (psutil.virtual_memory().total, _slurm_limit(), *_cgroup_limits()) if own)
+    return min(limit for limit in (psutil.virtual_memory().total, _slurm_limit(), *_cgroup_limits()) if limit)
 
 
 def _cgroup_limits() -> Iterator[int]:
@@ -23,7 +23,7 @@ def _cgroup_limits() -> Iterator[int]:
     with suppress(OSError):
         lines = [line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines()]
         groups += [PurePosixPath(path) for _, kinds, path in lines if not kinds or "memory" in kinds.split(",")]
-    for group in {str(own).lstrip("/") for one in groups for own in (one, *one.parents)}:
+    for group in {str(ancestor).lstrip("/") for one in groups for ancestor in (one, *one.parents)}:
         for file in _CGROUPS / group / "memory.max", _CGROUPS / "memory" / group / "memory.limit_in_bytes":
             with suppress(OSError, ValueError):  # there is no such file, or it says "max"
                 yield int(file.read_text())
@@ -32,7 +32,7 @@ def _cgroup_limits() -> Iterator[int]:
 def _slurm_limit() -> int:
     """Slurm may enforce it without cgroups. It is 0 if there is none."""
     names = "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"
-    node, cpu, cpus = (int(own) if (own := os.environ.get(name, "")).isdecimal() else 0 for name in names)
+    node, cpu, cpus = (int(text) if (text := os.environ.get(name, "")).isdecimal() else 0 for name in names)
     return 2**20 * (node or cpu * cpus)
 
 

@@ -86,9 +86,9 @@ def importance(
             By default, only if self-normalised: the plain estimate is wanted for having no bias.
     """
     points = _draw(proposal, draws, seed)
-    own = proposal.logpmf if hasattr(proposal, "logpmf") else proposal.logpdf
+    log_proposal = proposal.logpmf if hasattr(proposal, "logpmf") else proposal.logpdf
     # SciPy's Dirichlet alone takes its points by column.
-    raw = _apply(log_density, points, "log density", log=True) - own(
+    raw = _apply(log_density, points, "log density", log=True) - log_proposal(
         points.T if "dirichlet_frozen" in type(proposal).__name__ else points
     )
     inside = raw > -np.inf

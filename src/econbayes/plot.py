@@ -17,13 +17,14 @@ from scipy import stats
 
 from econbayes.analysis import mixtures
 from econbayes.analysis.decisions import Target, select
+from econbayes.analysis.fits import hierarchy_of
 from econbayes.arguments import generator, whole_number
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Model, Quantity, quantities_of
+from econbayes.inference.sampler import Quantity, quantities_of
 from econbayes.inference.summaries import interval_of
-from econbayes.models.population.hierarchy import HierarchicalModel
+from econbayes.models.model import Model
 
 __all__ = [
     "autocorrelation",
@@ -86,7 +87,7 @@ def _legend(figure: Figure, panel: Any) -> None:
 def _by_chain(fit: Fit, of: Target, across: str, up: str, line: Any, level: float | None = None) -> Figure:
     """A panel for each quantity, with the lines that `line(draws)` gives for its chains."""
     quantities = _pick(fit, of, 9)
-    figure, panels = _panels(fit, [own.name for own in quantities], across, up)
+    figure, panels = _panels(fit, [quantity.name for quantity in quantities], across, up)
     for panel, quantity in zip(panels, quantities, strict=True):
         x, lines, style = line(quantity.draws)
         for chain, y in enumerate(lines):
@@ -113,8 +114,8 @@ def rank(fit: Fit, of: Target = None) -> Figure:
     def line(draws: Floats) -> Any:
         order = np.lexsort([generator(0).random(draws.size), draws.ravel()])  # ties fall at random
         shares, edges = (np.argsort(order).reshape(draws.shape) + 0.5) / draws.size, np.linspace(0, 1, 21)
-        heights = [np.histogram(own, edges, density=True)[0] for own in shares]
-        return edges, [np.r_[own, own[-1]] for own in heights], {"drawstyle": "steps-post", "linewidth": 1}
+        heights = [np.histogram(share, edges, density=True)[0] for share in shares]
+        return edges, [np.r_[height, height[-1]] for height in heights], {"drawstyle": "steps-post", "linewidth": 1}
 
     return _by_chain(fit, of, "Rank among all draws", "Relative frequency", line, level=1)
 
@@ -150,17 +151,16 @@ def prior_posterior(fit: Fit, of: Target = None, prior: Mapping[str, Any] | None
         for name in set(prior) & set(fit.posterior):
             if np.ndim(prior[str(name)]) < 1 or np.shape(prior[str(name)])[1:] != fit.posterior[name].shape[2:]:
                 raise ModelError(f"prior[{name!r}] must be an array of draws of that block, with the draw first.")
-        own = {
+        by_name = {
             name: (fit.posterior[name].dims, np.asarray(values)[None])
             for name, values in prior.items()
             if name in fit.posterior
         }
         draws = xr.Dataset(
-            own, {dim: labels for dim, labels in fit.posterior.coords.items() if dim not in ("chain", "draw")}
+            by_name, {dim: labels for dim, labels in fit.posterior.coords.items() if dim not in ("chain", "draw")}
         )
     elif isinstance(fit.model, Model):
-        rng, model = generator(seed), fit.model
-        model = model.without_units() if isinstance(model, HierarchicalModel) else model
+        rng, model = generator(seed), fit.model.without_units()
         parts = [model.label_parameters(model.draw_parameters(rng, {})) for _ in range(_PRIOR_DRAWS)]
         names = [name for name in parts[0].data_vars if name in fit.posterior]
         draws = xr.Dataset(
@@ -172,12 +172,14 @@ def prior_posterior(fit: Fit, of: Target = None, prior: Mapping[str, Any] | None
     before = {
         quantity.name: quantity.draws.ravel() for variable in draws.values() for quantity in quantities_of(variable)
     }
-    quantities = [own for own in _pick(fit, of, 10**6) if own.name in before][: 9 if of is None else None]
+    quantities = [quantity for quantity in _pick(fit, of, 10**6) if quantity.name in before][
+        : 9 if of is None else None
+    ]
     if not quantities:
         raise ModelError(
             f"The prior is known only for the parameters {', '.join(map(str, draws))}. Name some of those in of=."
         )
-    figure, panels = _panels(fit, [own.name for own in quantities], "Value", "Density")
+    figure, panels = _panels(fit, [quantity.name for quantity in quantities], "Value", "Density")
     for panel, quantity in zip(panels, quantities, strict=True):
         low, high = np.quantile(quantity.draws, [0.001, 0.999])
         reach = (high - low) or 1
@@ -200,13 +202,21 @@ def forest(fit: Fit, of: Target = None, prob: float = 0.95) -> Figure:
     rows = np.arange(len(quantities))
     for share, width in (prob, 1.2), (0.5, 3.5):
         panel.hlines(
-            rows, *np.transpose([interval_of(own, share, False) for own in quantities]), color=_MAIN, linewidth=width
+            rows,
+            *np.transpose([interval_of(quantity, share, False) for quantity in quantities]),
+            color=_MAIN,
+            linewidth=width,
         )
     panel.plot(
-        [np.median(own.draws) for own in quantities], rows, "o", color="white", markeredgecolor=_MAIN, markersize=5
+        [np.median(quantity.draws) for quantity in quantities],
+        rows,
+        "o",
+        color="white",
+        markeredgecolor=_MAIN,
+        markersize=5,
     )
     panel.axvline(0, color="0.3", linewidth=0.6, linestyle="--")
-    panel.set_yticks(rows, [_text(own.name) for own in quantities])
+    panel.set_yticks(rows, [_text(quantity.name) for quantity in quantities])
     panel.set_ylim(len(rows) - 0.5, -0.5)
     panel.set_xlabel(f"Median, with 50% and {100 * prob:g}% intervals", fontsize=9)
     return figure
@@ -215,7 +225,7 @@ def forest(fit: Fit, of: Target = None, prob: float = 0.95) -> Figure:
 def pairs(fit: Fit, of: Target = None) -> Figure:
     """Each quantity's histogram, and its draws against each other's."""
     quantities = _pick(fit, of, 4, most=10)
-    size, draws = len(quantities), [own.draws.ravel() for own in quantities]
+    size, draws = len(quantities), [quantity.draws.ravel() for quantity in quantities]
     figure, axes = _figure(fit, size, size, (1.7 * size + 1,) * 2)
     step = math.ceil(len(draws[0]) / 2000)
     for (row, column), panel in np.ndenumerate(axes):
@@ -269,8 +279,8 @@ def predictive_check(fit: Fit, observed: Any = None, replicas: Any = None, draws
 
 def density(fit: Fit, columns: str | Sequence[str] | None = None, prob: float = 0.95) -> Figure:
     """A population's density of each coefficient, or a `NormalMixture`'s of each column over its data, with bands."""
-    if isinstance(model := getattr(fit, "model", None), HierarchicalModel):
-        known, data = [model.population.terms[k] for k in model.population.varying][:12], None
+    if hierarchy := hierarchy_of(fit):
+        known, data = [hierarchy.population.terms[k] for k in hierarchy.population.varying][:12], None
     else:
         model = mixtures.mixture_of(fit)
         known, data = model.outcomes[:9], model.observed() if model.has_data else None
@@ -301,10 +311,12 @@ def curves(table: pd.DataFrame) -> Figure:
         raise ModelError("This needs the table of Market.demand_curve or Market.price_path.")
     figure, ((panel,),) = _figure(None, 1, 1, (6.5, 3.6))
     others = [level for level, name in enumerate(table.index.names) if name != axis]
-    for key, own in table.groupby(level=others if others[1:] else others[0], sort=False) if others else [("", table)]:
-        x, label = own.index.get_level_values(axis), ", ".join(map(str, key if isinstance(key, tuple) else [key]))
-        (line,) = panel.plot(x, 100 * own["mean"], marker="o", markersize=3, label=_text(f" {label}"))
-        panel.fill_between(x, 100 * own["lower"], 100 * own["upper"], color=line.get_color(), alpha=0.2, linewidth=0)
+    for key, curve in table.groupby(level=others if others[1:] else others[0], sort=False) if others else [("", table)]:
+        x, label = curve.index.get_level_values(axis), ", ".join(map(str, key if isinstance(key, tuple) else [key]))
+        (line,) = panel.plot(x, 100 * curve["mean"], marker="o", markersize=3, label=_text(f" {label}"))
+        panel.fill_between(
+            x, 100 * curve["lower"], 100 * curve["upper"], color=line.get_color(), alpha=0.2, linewidth=0
+        )
     panel.axhline(0, color="0.3", linewidth=0.6, linestyle="--")
     panel.set_xlabel(_text(axis), fontsize=9)
     panel.set_ylabel("Change in share, in points" if "before" in table else "Share, in percent", fontsize=9)

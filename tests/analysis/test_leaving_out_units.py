@@ -3,7 +3,7 @@ import pytest
 from scipy import special, stats
 
 import econbayes as eb
-from econbayes.inference.model import distinct_draws, spread_draws
+from econbayes.inference.sampler import distinct_draws, spread_draws
 
 import support
 
@@ -59,10 +59,13 @@ def test_a_hierarchical_regressions_units_are_integrated_out(variances):
     model = eb.HierarchicalRegression("y ~ x + z", frame, "id", 2, "age", common="z", variances=variances)
     fit = model.fit(seed=1, draws=100)
     draws, logs = distinct_draws(fit.posterior, 100), population_logs(fit)
-    parts, draw = model.population.components_of(draws), 7
+    parts, draw = model.hierarchy.population.components_of(draws), 7
     df, levels = draws["sigma_df"][draw] if variances == "unit" else 1e12, (np.arange(400) + 0.5) / 400
     for unit, own in frame.groupby("id"):
-        x, shift = np.c_[np.ones(len(own)), own[["x", "z"]]], model.covariate_matrix[unit] @ parts.effects[draw]
+        x, shift = (
+            np.c_[np.ones(len(own)), own[["x", "z"]]],
+            model.hierarchy.covariate_matrix[unit] @ parts.effects[draw],
+        )
         densities = [
             weight
             * stats.multivariate_normal.pdf(own["y"], x @ (mean + shift), x @ cov @ x.T + variance * np.eye(len(x)))

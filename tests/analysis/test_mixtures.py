@@ -5,7 +5,7 @@ from scipy import stats
 
 import econbayes as eb
 from econbayes import priors
-from econbayes.inference.model import flat_draws
+from econbayes.inference.sampler import flat_draws
 from econbayes.models.mixture.relabelling import match_components
 
 import support

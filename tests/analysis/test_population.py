@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 import econbayes as eb
 from econbayes.analysis.choice.new_units import score_new_units
-from econbayes.inference.model import spread_draws
+from econbayes.inference.sampler import spread_draws
 
 import support
 
@@ -92,7 +92,7 @@ def test_a_new_units_score_is_its_likelihood_averaged_over_the_population(fit):
     tasks = model.tasks_to_predict(
         support.choices(support.panel(units=3, tasks=60, seed=5).assign(id=lambda f: -1 - f["id"]))
     )
-    coef = model.population.components_of(spread_draws(fit.posterior, 60_000)).draw(rng, np.zeros(0))
+    coef = model.hierarchy.population.components_of(spread_draws(fit.posterior, 60_000)).draw(rng, np.zeros(0))
     expected = [logsumexp(tasks.log_scores(coef, unit)) - np.log(len(coef)) for unit in range(3)]
     np.testing.assert_allclose(score_new_units(fit, model, tasks, None), expected, atol=support.ERRORS / 200**0.5)
 

@@ -29,7 +29,7 @@ def prior_covariances(formula, frame, outside):
     rows = model.tasks.matrix - model.tasks.matrix[model.choices.task_starts][model.choices.task_of_row]
     rows = rows[np.argsort(model.choices.rows)]
     rows = np.diff(rows, axis=0)[np.diff(frame["task"]) == 0][:60]
-    population = model.population
+    population = model.hierarchy.population
     roots = [population.coef.root] + [
         population.coef_cov.root[:, population.coef_cov.group == g] for g in range(len(population.coef_cov.rate))
     ]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from econbayes.inference.diagnostics.verdict import diagnose, judge
-from econbayes.inference.model import Quantity
+from econbayes.inference.sampler import Quantity
 
 NOISE = np.random.default_rng(0).normal(size=(4, 1000))
 

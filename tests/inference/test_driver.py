@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import econbayes as eb
 from econbayes.inference import driver
 from econbayes.inference.diagnostics.verdict import diagnose, judge
-from econbayes.inference.model import Layout, Quantity
+from econbayes.inference.executors.threads import ThreadExecutor
+from econbayes.inference.sampler import Layout, Quantity, Start
 from econbayes.inference.trace import Trace
 
 import support
@@ -43,7 +44,7 @@ def test_an_unseeded_fit_records_its_seed(model):
 @pytest.mark.parametrize("pooled", [False, True])
 def test_the_state_determines_all_later_draws(model, pooled):
     model = eb.MultinomialLogit("x + price", model.choices) if pooled else model
-    first, second = model.start_chains(np.random.SeedSequence(1).spawn(2), 20)
+    first, second = model.start_chains(Start(np.random.SeedSequence(1).spawn(2), 20, ThreadExecutor()))
     skip, keep = np.zeros(30, bool), np.ones(30, bool)
     first.advance(skip, skip)
     second.restore(first.state())

@@ -4,8 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import pytest
+from numba.core import base, caching, codegen
+from numba.np import arrayobj
+
 import econbayes
 
+LIBRARY = codegen.JITCPUCodegen("test").create_library("test")
 CALLER = """
 from econbayes.kernels.jit.compiling import entry_point, watch_compiler
 from econbayes.kernels.math.hmc import kick_share
@@ -34,14 +40,41 @@ def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
     )
     assert run(tmp_path) == ["0.5", "True"]
     assert run(tmp_path) == ["0.5", "False"]
-    callee = tmp_path / "econbayes/kernels/hamiltonian.py"
+    callee = tmp_path / "econbayes/kernels/math/hmc.py"
     callee.write_text(callee.read_text().replace("return 0.5 if", "return 0.25 if"))
     assert run(tmp_path) == ["0.25", "True"]
-    moved = tmp_path / "econbayes/kernels/interweaving.py"
+    moved = tmp_path / "econbayes/kernels/hierarchical/interweaving.py"
     moved.write_text(moved.read_text().replace("InterweavingTuning", "Renamed") + "InterweavingTuning = Renamed\n")
     assert run(tmp_path) == ["0.25", "True"]
     moved.write_text(moved.read_text().replace("Renamed", "Again"))
     assert run(tmp_path) == ["0.25", "True"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "names"),
+    [
+        (codegen.JITCodeLibrary, ["_optimize_functions", "_get_module_for_linking", "finalize"]),
+        (base.BaseContext, ["get_executable", "get_preferred_array_alignment", "subtarget"]),
+        (arrayobj, ["_empty_nd_impl"]),
+        (LIBRARY, ["_finalized", "_final_module", "_linking_libraries", "_codegen"]),
+        (LIBRARY._codegen, ["_data_layout"]),
+        (numba.njit(run), ["_cache", "compile"]),
+        (caching.FunctionCache(run)._cache_file, ["_version", "_source_stamp"]),
+    ],
+)
+def test_numba_still_has_the_private_names_that_we_use_or_override(owner, names):
+    assert [name for name in names if not hasattr(owner, name)] == []
+
+
+def test_a_fit_is_the_same_without_link_only_compiling(tmp_path):
+    script = "import support, econbayes as eb; print(eb.Probit('probit ~ x', support.outcomes()).fit(seed=1).summary())"
+    switched = {"ECONBAYES_LINK_ONLY": "0", "NUMBA_CACHE_DIR": str(tmp_path)}
+    plain, linked = (
+        subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1], env=os.environ | more)
+        for more in (switched, {})
+    )
+    assert plain == linked
+    assert list(tmp_path.rglob("*.nbc"))
 
 
 def test_it_runs_where_no_folder_is_writable(tmp_path):

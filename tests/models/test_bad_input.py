@@ -152,6 +152,11 @@ def test_a_saved_fit_that_is_cut_short_or_edited_is_refused(build, tmp_path):
         text = np.asarray(file.attrs["econbayes"]).item()
         text = text.decode() if isinstance(text, bytes) else text
         file.attrs["econbayes"] = text.replace('"formula": "', """"formula": "__import__('os').getcwd() + """)
+    with pytest.raises(eb.DataError, match="checksum"):
+        eb.load(path)
+    with h5py.File(path, "r+") as file:  # as in a file of format 1, which has no checksum of its record
+        del file.attrs["econbayes_checksum"]
+        file.attrs["econbayes_format"] = 1
     with pytest.raises(eb.ModelError, match="__import__"):
         eb.load(path)
 

@@ -44,9 +44,9 @@ def test_the_populations_summaries_are_those_of_its_units(frame, components):
     model = eb.HierarchicalLogit("effects(brand) + price", choices, components, signs={"price": "-"}, order=ORDER)
     fit = model.fit(seed=1, draws=1, warmup=200, chains=1)
     draw = fit.posterior.isel(chain=0)
-    own = model.population.components_of({name: values.values for name, values in draw.items()})
+    own = model.hierarchy.population.components_of({name: values.values for name, values in draw.items()})
     units, draw = (
-        model.population.natural(own.spread(np.random.default_rng(0), np.zeros((2**17, 0))))[0],
+        model.hierarchy.population.natural(own.spread(np.random.default_rng(0), np.zeros((2**17, 0))))[0],
         draw.isel(draw=0),
     )
     sd = units.std(axis=0)
@@ -151,7 +151,7 @@ def test_a_constraint_that_cannot_be_guaranteed_is_refused(crossed, formula, opt
 def test_the_terms_that_test_inertia_are_free_of_a_sign(crossed):
     model = eb.HierarchicalLogit("price + last_choice()", support.choices(crossed), signs={"last_choice()": "+"})
     wider = model.with_terms("price + last_choice() + last_choice():x", model.choices, ["last_choice():x"])
-    assert wider.population.constraints.rules == ["last_choice() > 0"]
+    assert wider.hierarchy.population.constraints.rules == ["last_choice() > 0"]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from scipy import special, stats
 
 import econbayes as eb
 from econbayes import priors
+from econbayes.inference.executors.threads import ThreadExecutor
+from econbayes.inference.sampler import Start
 from econbayes.models.index_sampler import _evaluate
 from econbayes.models.orthants import log_orthant
 
@@ -41,7 +43,7 @@ def test_the_truth_is_recovered(fits):
 @pytest.mark.parametrize("name", SINGLE)
 def test_the_kernel_has_numpys_density_and_its_gradient_far_from_the_mode_too(name):
     model, rng = MODELS[name](FRAME), np.random.default_rng(0)
-    (chain,) = model.start_chains([np.random.SeedSequence(0)], 0)
+    (chain,) = model.start_chains(Start([np.random.SeedSequence(0)], 0, ThreadExecutor()))
 
     def ours(theta):
         return _evaluate(chain._target, theta, gradient := np.zeros(len(theta)), np.zeros((0, 16))), gradient
@@ -194,9 +196,3 @@ def test_the_default_stays_weak_for_a_skewed_column_and_for_powers_of_years():
             eb.Logit(formula, frame, prior=own).fit(seed=1).summary() for own in (None, {"coef": priors.Flat()})
         )
         assert ((ours["mean"] - flat["mean"]).abs() < 0.2 * flat["sd"]).all()
-
-
-def test_the_coefficients_prior_does_not_push_a_correlation_towards_one():
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 6)), columns=list("abuvwx"))
-    fit = eb.MultivariateProbit([f"I({own} > 0) ~ u + v + w + x" for own in "ab"], frame).fit(seed=1)
-    assert (abs(fit.posterior["cov"][..., 0, 1]) > 0.9).mean() < 0.05

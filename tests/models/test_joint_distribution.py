@@ -6,12 +6,12 @@ import pytest
 
 import econbayes as eb
 from econbayes import priors
-from econbayes.inference.diagnostics.joint_test import joint_test, run_sweeps
-from econbayes.kernels.hierarchical import interweaving, population, relocation
-from econbayes.kernels.hierarchical.operations import ask
-from econbayes.kernels.hierarchical.shard import Operation
+from econbayes.inference.sampler import run_sweeps
+from econbayes.kernels.hierarchical import interweaving, population, relocation, unit_moves
+from econbayes.kernels.hierarchical.units import sum_moments
 
 import support
+from joint import joint_test
 
 SIZES = [1500, pytest.param(10_000, marks=pytest.mark.slow)]
 MOVES = ["jump", "units", "labels", "gibbs", "components", "scales", "shared"]
@@ -120,15 +120,16 @@ def hierarchical_statistics(parameters):
 
 @numba.njit(error_model="numpy")
 def repeat_move(move, shard, state, prior, tuning):
+    unit_moves.evaluate_stale_units(shard)
     for _ in range(8):
         if move == 0:
-            ask(shard, state, Operation.JUMP, 0.0)
+            unit_moves.jump_units(shard, state, False)
         elif move == 1:
-            ask(shard, state, Operation.MOVE, 0.0)
+            unit_moves.move_units(shard, state, 0.0)
         elif move == 2:
             relocation.relocate_components(shard, state, prior)
         elif move == 3:
-            moments = ask(shard, state, Operation.MOMENTS, 0.0)
+            moments = sum_moments(shard, state)
             population.draw_weights(state, prior, moments)
             population.draw_means(state, prior, moments, 0.8)
             population.draw_covariate_effects(state, prior, moments, 0.8)
@@ -175,8 +176,9 @@ def test_pooled_logit_keeps_the_joint_distribution(formula, prior, replications)
 
 def test_the_harness_catches_broken_samplers():
     def weaken(shard):
-        tasks = shard.panel.tasks._replace(differences=shard.panel.tasks.differences * np.float32(0.8))
-        return shard._replace(panel=shard.panel._replace(tasks=tasks))
+        data = shard.panel.data
+        tasks = data.tasks._replace(differences=data.tasks.differences * np.float32(0.8))
+        return shard._replace(panel=shard.panel._replace(data=data._replace(tasks=tasks)))
 
     broken = {
         "one degree of freedom too many": only(
@@ -229,11 +231,12 @@ OTHERS = {
         "id ~ z", ROWS, prior=COEF | {"cutpoints": priors.Normal([0, 1, 1.5], sd=[1, 2, 1])}
     ),
     "multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x", "I(z > 2) ~ 1"], ROWS, prior=COEF | COV),
-    "default multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x + z", "I(z > 2) ~ 1"], ROWS),
+    "default multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x + age", "I(z > 2) ~ 1"], ROWS),
     "default multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b"),
     "multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b", prior=COEF | COV),
     "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),
     "conjugate mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 2, prior={"mean": EXACT["coef"]} | COV),
+    "hierarchical probit": lambda: eb.HierarchicalProbit("yes ~ x + z", ROWS, "id", covariates="age", common="z"),
     "default hierarchical regression": lambda: eb.HierarchicalRegression("y ~ x + z", ROWS, "id", common="z"),
     "hierarchical regression with a stated shared variance": lambda: eb.HierarchicalRegression(
         "y ~ x", ROWS, "id", prior=COEF | WISHART | VARIANCE

@@ -15,12 +15,13 @@ from econbayes.cli import main
 from econbayes.data import stored_panel
 from econbayes.data.io import parquet
 from econbayes.inference import driver
-from econbayes.inference.diagnostics.joint_test import joint_test, run_sweeps
 from econbayes.inference.executors import dask as cluster
+from econbayes.inference.sampler import run_sweeps
 from econbayes.inference.summaries import filled_out, interval
 from econbayes.models.choice.model import ChoiceModel
 
 import support
+from joint import joint_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::econbayes.ConvergenceWarning")
 
@@ -83,7 +84,7 @@ def assert_alike(first, second):
 @pytest.mark.parametrize("is_file", [False, True])
 def test_one_seed_gives_the_same_draws_on_one_thread_two_threads_and_two_workers(build, is_file, client, tmp_path):
     model = build(as_parquet(FRAME.sample(frac=1, random_state=0), tmp_path / "a.parquet") if is_file else FRAME)
-    assert (model.footprint.n_shards, model.reads_in_pieces) == (4, is_file)
+    assert (model.sampler().footprint.n_shards, model.reads_in_pieces) == (4, is_file)
     one, *others = (model.fit(**RUN | own) for own in ({"threads": 1}, {"threads": 4}, {"cluster": client}))
     for other in others:
         assert other.to_datatree().equals(one.to_datatree())
@@ -92,7 +93,7 @@ def test_one_seed_gives_the_same_draws_on_one_thread_two_threads_and_two_workers
 
 def test_a_single_shard_gives_the_same_draws_on_a_worker(client):
     model = logit(FRAME[FRAME["id"] < 25])
-    assert model.footprint.n_shards == 1
+    assert model.sampler().footprint.n_shards == 1
     assert model.fit(cluster=client, **RUN).to_datatree().equals(model.fit(**RUN).to_datatree())
 
 
@@ -101,7 +102,7 @@ def test_a_sweep_over_several_shards_keeps_the_joint_distribution(replications, 
     monkeypatch.setattr(parquet, "_MOST_UNITS_AT_ONCE", 3)
     choices = support.choices(support.design(units=6, tasks=(1, 4), alternatives=(2, 3)), chosen=None)
     model = eb.HierarchicalLogit("x + price", choices, 2, "income")
-    assert model.footprint.n_shards == 2
+    assert model.sampler().footprint.n_shards == 2
 
     def statistics(parameters):
         own = {name: parameters[name] for name in ("weights", "component_mean", "covariate_effect", "scales")}
@@ -173,7 +174,7 @@ def test_missing_values_are_named_or_dropped_as_in_memory(build, tmp_path):
     with pytest.warns(eb.DataWarning, match="Dropped") as caught:
         pieces, whole = (build(source, missing="drop") for source in (path, frame))
     assert [str(own.message) for own in caught] == [str(caught[0].message)] * 2
-    assert pieces.unit_ids.tolist() == whole.unit_ids.tolist() == [*range(30, 90), *range(91, 120)]
+    assert pieces.hierarchy.unit_ids.tolist() == whole.hierarchy.unit_ids.tolist() == [*range(30, 90), *range(91, 120)]
     pd.testing.assert_frame_equal(pieces.prior_table(), whole.prior_table(), rtol=1e-9)
     assert pieces.fit(**RUN).unit_posterior.sizes["unit"] == 89
 

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 import econbayes as eb
+from econbayes.inference.executors.threads import ThreadExecutor
+from econbayes.inference.sampler import Start
 from econbayes.kernels.hierarchical.unit_moves import evaluate_units
 from econbayes.models.choice.loyalty import Offer
 
@@ -64,7 +66,10 @@ def test_the_kernel_has_numpys_likelihood_and_its_gradient(first_trip, outside):
     frame["chosen"] *= (frame["task"] == 0) | ((frame["id"] + frame["task"]) % 4 > 0)
     choices = support.choices(frame, outside=outside, missing="drop")
     model = eb.HierarchicalLogit("brand + price + last_choice() * x", choices, first_trip=first_trip)
-    rng, (chain,) = np.random.default_rng(0), model.start_chains([np.random.SeedSequence(0)], 0)
+    rng, (chain,) = (
+        np.random.default_rng(0),
+        model.start_chains(Start([np.random.SeedSequence(0)], 0, ThreadExecutor())),
+    )
     parameters = model.draw_parameters(rng, {}) | {"unit_coef": (coef := rng.normal(size=(20, len(model.terms))))}
     chain.place(parameters)
     evaluate(shard := support.shard_of(chain))
@@ -125,7 +130,7 @@ def test_a_released_fit_still_lets_a_dropped_trip_set_the_state(tmp_path):
     fit = eb.load(Path(__file__).parents[1] / "saved" / "format_1_loyalty_with_gaps.nc")
     fit.save(tmp_path / "again.nc")
     model = eb.load(tmp_path / "again.nc").model
-    (chain,) = model.start_chains([np.random.SeedSequence(0)], 0)
+    (chain,) = model.start_chains(Start([np.random.SeedSequence(0)], 0, ThreadExecutor()))
     chain.restore({name: own[0] for name, own in fit._state.items()})
     evaluate(shard := support.shard_of(chain))
     np.testing.assert_allclose(shard.likelihood.value, fit._state["likelihood_value"][0], rtol=1e-6, atol=1e-9)
@@ -180,7 +185,9 @@ def test_a_simulation_rebuilds_the_state():
 
 def test_the_papers_prior_goes_by_name():
     choices = support.choices(support.loyal_panel(units=10))
-    population = eb.HierarchicalLogit("brand + price", choices, 5, common="price", prior="dube-hitsch-rossi").population
+    population = eb.HierarchicalLogit(
+        "brand + price", choices, 5, common="price", prior="dube-hitsch-rossi"
+    ).hierarchy.population
     assert (population.conjugacy, population.coef_cov.df, *population.concentration) == (1 / 16, 5, *[0.1] * 5)
     np.testing.assert_allclose(population.coef_cov.root**2, 5 * np.eye(2))
     with pytest.raises(eb.ModelError, match="'dube-hitsch-rossi'"):

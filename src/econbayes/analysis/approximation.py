@@ -11,10 +11,10 @@ from scipy import stats
 from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
-from econbayes.inference.model import Model
 from econbayes.mcmc.blocks import Blocks, Bounds, read_data
 from econbayes.mcmc.mode import curvature_root, find_mode, rescale
 from econbayes.mcmc.tuned_steps import RandomWalk
+from econbayes.models.model import Model
 
 
 @dataclass(frozen=True)

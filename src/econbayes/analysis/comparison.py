@@ -15,7 +15,8 @@ from econbayes.arguments import check_option
 from econbayes.arrays import Floats, Integers
 from econbayes.errors import DataError, DataWarning, ModelError, warn
 from econbayes.inference.fit import FEW_DRAWS, Fit
-from econbayes.inference.model import Model, distinct_draws
+from econbayes.inference.sampler import distinct_draws
+from econbayes.models.model import Model
 
 Fits = Mapping[Any, Fit] | Sequence[Fit] | Fit
 _PARETO_LIMIT = 0.7
@@ -96,8 +97,8 @@ def _align(models: Mapping[Any, Model]) -> dict[Any, Integers]:
                 theirs = theirs.sel(outcome=ours["outcome"])
             labels = theirs.get_index("row")
             order = labels.get_indexer(ours.get_index("row")) if labels.is_unique else np.arange(len(ours))
-            matches = (own for own in (order, np.arange(len(ours))) if own.min() >= 0)
-            if (found := next((own for own in matches if np.allclose(theirs[own], ours, 1e-7, 0)), None)) is None:
+            matches = (ordering for ordering in (order, np.arange(len(ours))) if ordering.min() >= 0)
+            if (found := next((match for match in matches if np.allclose(theirs[match], ours, 1e-7, 0)), None)) is None:
                 fault = "their outcomes differ, as y and log(y) do, or are in other rows"
             orders[name] = order if found is None else found
         if fault:
@@ -109,13 +110,13 @@ def _align(models: Mapping[Any, Model]) -> dict[Any, Integers]:
 
 def _units_to_leave_out(models: Mapping[Any, Model], orders: Mapping[Any, Integers]) -> Integers | None:
     """For the first model's rows, codes of the smallest groups that split no model's unit. None if no unit repeats."""
-    units = [own[orders[name]] for name, model in models.items() if (own := model.observed_units()) is not None]
+    units = [labels[orders[name]] for name, model in models.items() if (labels := model.observed_units()) is not None]
     if not units:
         return None
-    starts = np.cumsum([0, *(own.max() + 1 for own in units)])
+    starts = np.cumsum([0, *(unit.max() + 1 for unit in units)])
     links = (
         np.tile(units[0], len(units)),
-        np.concatenate([own + start for own, start in zip(units, starts, strict=False)]),
+        np.concatenate([unit_numbers + start for unit_numbers, start in zip(units, starts, strict=False)]),
     )
     graph = sparse.coo_array((np.ones(len(links[0])), links), shape=(starts[-1], starts[-1]))
     groups = np.unique(connected_components(graph, directed=False)[1][units[0]], return_inverse=True)[1]
@@ -131,17 +132,19 @@ def _leave_out_rows(fit: Fit, model: Model) -> Floats:
     """The results of `_importance_sample` for each row of `observed`. NaN in rejected alternatives."""
     source = fit.unit_posterior if fit.has_units else fit.posterior
     result = np.full((4, len(model.observed())), np.nan)
-    for rows, own in model.log_likelihoods(distinct_draws(source, model.pointwise_draws)):
-        result[:, rows] = _importance_sample(own)
+    for rows, pointwise in model.log_likelihoods(distinct_draws(source, model.pointwise_draws)):
+        result[:, rows] = _importance_sample(pointwise)
     return result
 
 
 def _leave_out_units(fit: Fit, model: Model, groups: Integers) -> Floats:
     """The same for each group of rows."""
     count, logs = groups.max() + 1, None
-    for rows, own in model.population_log_likelihoods(fit, min(model.pointwise_draws, max(_MOST_VALUES // count, 100))):
-        logs = np.zeros((count, own.shape[1])) if logs is None else logs
-        np.add.at(logs, groups[rows], own)
+    for rows, pointwise in model.population_log_likelihoods(
+        fit, min(model.pointwise_draws, max(_MOST_VALUES // count, 100))
+    ):
+        logs = np.zeros((count, pointwise.shape[1])) if logs is None else logs
+        np.add.at(logs, groups[rows], pointwise)
     assert logs is not None
     elpd, parameters, shapes, sways = _importance_sample(logs)
     # A unit with many rows has weights too wild to sample by. But its log likelihood is then nearly normal over the

@@ -13,7 +13,7 @@ from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Quantity, quantities_of
+from econbayes.inference.sampler import Quantity, quantities_of
 from econbayes.inference.summaries import interval_of
 
 Target = str | Sequence[str] | Callable[[xr.Dataset], Any] | None
@@ -53,7 +53,11 @@ def interval(fit: Fit, of: Target = None, prob: float = 0.95, hdi: bool = False)
     """
     quantities, single = select(fit, of)
     ends = [interval_of(quantity, prob, hdi) for quantity in quantities]
-    return ends[0] if single else pd.DataFrame(ends, index=[own.name for own in quantities], columns=["lower", "upper"])
+    return (
+        ends[0]
+        if single
+        else pd.DataFrame(ends, index=[quantity.name for quantity in quantities], columns=["lower", "upper"])
+    )
 
 
 def probability(fit: Fit, statement: Callable[[xr.Dataset], Any]) -> Any:
@@ -83,11 +87,13 @@ def select(fit: Fit, of: Target) -> tuple[list[Quantity], bool]:
     rows = {quantity.name: quantity for quantity in fit.model.quantities(fit.posterior)}
     if of is None:
         return list(rows.values()), False
-    if named := [own for name, own in rows.items() if name.replace(" ", "") == str(of).replace(" ", "")]:
+    if named := [row for name, row in rows.items() if name.replace(" ", "") == str(of).replace(" ", "")]:
         return [rows.get(str(of), named[0])], True
     variable = str(of).partition("[")[0]
     entries = (
-        [rows.get(own.name, own) for own in quantities_of(fit.posterior[variable])] if variable in fit.posterior else []
+        [rows.get(entry.name, entry) for entry in quantities_of(fit.posterior[variable])]
+        if variable in fit.posterior
+        else []
     )
     if chosen := [entry for entry in entries if of in (variable, entry.name)]:
         return chosen, chosen[0].name == of

@@ -16,7 +16,7 @@ from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Quantity, distinct_draws
+from econbayes.inference.sampler import Arrays, Quantity, distinct_draws
 from econbayes.inference.summaries import led_by_medians
 from econbayes.models.row_model import RowModel
 from econbayes.models.truth import read_truth
@@ -69,7 +69,10 @@ def margins(
     draws = distinct_draws(fit.posterior, count)
     if parameters is not None:
         fixed = read_truth(parameters, model.layout)
-        draws = {name: fixed[name][None] if name in fixed else own.mean(axis=0)[None] for name, own in draws.items()}
+        draws = {
+            name: fixed[name][None] if name in fixed else parameter.mean(axis=0)[None]
+            for name, parameter in draws.items()
+        }
     effects, (levels, points) = _Effects(model, draws, kind), _points(model, at)
     tables, quantities = {}, []
     for key, rows in points:
@@ -79,7 +82,7 @@ def margins(
         if categories := model.response_labels:
             index = pd.MultiIndex.from_product([index, categories], names=[index.name, "category"])
         tables[key] = summary_of(stacked := np.concatenate(values), index, prob)
-        quantities += [Quantity("", own) for own in stacked]
+        quantities += [Quantity("", effect) for effect in stacked]
     return led_by_medians(pd.concat(tables, names=levels) if levels else tables[()], quantities)
 
 
@@ -87,18 +90,18 @@ def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[lis
     """The names of the index's levels, and for each key the rows to average over."""
     columns = list(dict.fromkeys(model.index_columns))
     if isinstance(at, str) and at in ("mean", "means", "median"):
-        rows, factors = model.rows, {name for own in model.index_codings for name in own.categorical}
+        rows, factors = model.rows, {name for coding in model.index_codings for name in coding.categorical}
         numbers = {name: as_numbers(rows.frame[name], rows.locate) for name in columns if name not in factors}
         centre: Any = np.median if at == "median" else np.mean
-        held = {name: centre(own) for name, own in numbers.items() if not np.isin(own, [0, 1]).all()}
+        held = {name: centre(column) for name, column in numbers.items() if not np.isin(column, [0, 1]).all()}
         return [], iter([((), Rows(rows.frame.assign(**held), columns))])
     if at is None or isinstance(at, Mapping):
         if unknown := [name for name in at or {} if name not in columns]:
             raise ModelError(
                 f"at= names {unknown[0]!r}, which the model does not use. {suggestion(unknown[0], columns)}"
             )
-        grids = {name: list(own) if np.ndim(own) else [own] for name, own in (at or {}).items()}
-        if not 0 < np.prod([len(own) for own in grids.values()], dtype=float) <= _MOST_POINTS:
+        grids = {name: list(points) if np.ndim(points) else [points] for name, points in (at or {}).items()}
+        if not 0 < np.prod([len(grid) for grid in grids.values()], dtype=float) <= _MOST_POINTS:
             raise ModelError(f"at= must give from 1 to {_MOST_POINTS:,} combinations of values.")
         keys = list(itertools.product(*grids.values()))
         frames = (model.rows.frame.assign(**dict(zip(grids, key, strict=True))) for key in keys)
@@ -121,7 +124,9 @@ class _Effects:
 
     def of(self, name: str, rows: Rows) -> Iterator[tuple[str, Floats]]:
         fitted, coding = self._model.rows, self._codings[0]
-        uses = {text: own for text, own in coding.formula.expressions.items() if name in own.columns}
+        uses = {
+            text: expression for text, expression in coding.formula.expressions.items() if name in expression.columns
+        }
         factors = [text for text in uses if text in coding.levels]
         if factors or name in coding.categorical:
             if factors:
@@ -135,10 +140,10 @@ class _Effects:
                 if level != base:
                     yield f"{name}: {label_text(level)} vs {label_text(base)}", self._mean(rows, name, level) - before
             return
-        seen, values = (as_numbers(own.frame[name], own.locate) for own in (fitted, rows))
+        seen, values = (as_numbers(source.frame[name], source.locate) for source in (fitted, rows))
         if np.isin(seen, (0, 1)).all():
             yield f"{name}: 1 vs 0", self._mean(rows, name, 1.0) - self._mean(rows, name, 0.0)
-        elif any(own.has_jumps for own in uses.values()) or not self._is_smooth(rows, name, values, seen):
+        elif any(expression.has_jumps for expression in uses.values()) or not self._is_smooth(rows, name, values, seen):
             yield f"{name}: +1", self._mean(rows, name, values + 1) - self._mean(rows, name, values)
         else:
             yield name, self._slope(rows, name, *_neighbours(values, seen, _STEP))
@@ -150,7 +155,7 @@ class _Effects:
         row, slopes = Rows(rows.frame.iloc[[int(np.argmax(values == 0))]], rows.frame.columns), []
         for step in _STEP, 16 * _STEP:
             upper, lower = _neighbours(np.zeros(1), seen, step)
-            above, below = (self._changed(row, name, own).matrix(self._codings) for own in (upper, lower))
+            above, below = (self._changed(row, name, end).matrix(self._codings) for end in (upper, lower))
             slopes.append(np.abs(above - below) / (upper - lower))
         return not (slopes[0] > 1.2 * slopes[1] + 1e-9 * slopes[1].max()).any()
 
@@ -166,12 +171,12 @@ class _Effects:
     def _mean(self, rows: Rows, name: str, values: Any) -> Floats:
         rows = self._changed(rows, name, values)
         parts = (self._response(rows.matrix(self._codings, at) @ self._coef.T, rows, at) for at in self._pieces(rows))
-        return np.asarray(sum(own.sum(axis=1) for own in parts) / len(rows))
+        return np.asarray(sum(part.sum(axis=1) for part in parts) / len(rows))
 
     def _slope(self, rows: Rows, name: str, upper: Floats, lower: Floats) -> Floats:
-        ends, total = [self._changed(rows, name, own) for own in (upper, lower)], np.zeros(1)
+        ends, total = [self._changed(rows, name, end) for end in (upper, lower)], np.zeros(1)
         for at in self._pieces(rows):
-            above, below = (own.matrix(self._codings, at) for own in ends)
+            above, below = (end.matrix(self._codings, at) for end in ends)
             # The index is split, so that a large level does not round away a small change.
             middle, half = (above + below) / 2 @ self._coef.T, (above - below) / 2 @ self._coef.T
             change = self._response(middle + half, rows, at) - self._response(middle - half, rows, at)

@@ -12,8 +12,8 @@ from econbayes.arrays import Floats
 from econbayes.data.scaling import mean_square_root
 from econbayes.errors import ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Model
 from econbayes.inference.unbounded import Unbounded
+from econbayes.models.model import Model
 
 _MOST_PARAMETERS = 200
 _MOST_DRAWS = 4000  # on each side of the bridge
@@ -52,8 +52,11 @@ def _bridge(fit: Fit, model: Model) -> Evidence:
     """The first half of each chain shapes a Student t, and the second half is bridged to it."""
     from arviz_stats.base import array_stats
 
-    draws, chains = {str(name): own.values for name, own in fit.posterior.items()}, fit.posterior.sizes["chain"]
-    flat = {name: own.reshape(-1, *own.shape[2:]) for name, own in draws.items()}
+    draws, chains = (
+        {str(name): variable.values for name, variable in fit.posterior.items()},
+        fit.posterior.sizes["chain"],
+    )
+    flat = {name: variable.reshape(-1, *variable.shape[2:]) for name, variable in draws.items()}
     space = Unbounded(flat)
     vectors = space.vectors(flat).reshape(chains, fit.posterior.sizes["draw"], -1)
     first, second = np.array_split(vectors, 2, axis=1)
@@ -71,8 +74,8 @@ def _bridge(fit: Fit, model: Model) -> Evidence:
     def log_ratios(points: Floats) -> Floats:
         parameters, jacobian = space.draws(points)
         density = model.log_prior_density(parameters) + jacobian + np.linalg.slogdet(root)[1]
-        for _, own in model.log_likelihoods(parameters):
-            density += own.sum(axis=0)
+        for _, pointwise in model.log_likelihoods(parameters):
+            density += pointwise.sum(axis=0)
         return np.asarray(density - proposal.logpdf(np.linalg.solve(root.T, (points - centre).T).T))
 
     at_ours, at_theirs = log_ratios(ours), log_ratios(theirs)

@@ -11,6 +11,8 @@ from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
 from econbayes.models.choice.model import ChoiceModel
+from econbayes.models.model import Model
+from econbayes.models.population.hierarchy import Hierarchy
 
 Kind = TypeVar("Kind")
 
@@ -27,6 +29,17 @@ def model_of(fit: Fit, kind: type[Kind], what: str) -> Kind:
 
 def choice_model_of(fit: Fit) -> ChoiceModel:
     return model_of(fit, ChoiceModel, "a choice model")  # type: ignore[type-abstract]
+
+
+def hierarchy_of(fit: Fit) -> Hierarchy | None:
+    return fit.model.hierarchy if isinstance(fit, Fit) and isinstance(fit.model, Model) else None
+
+
+def required_hierarchy(fit: Fit) -> Hierarchy:
+    model = model_of(fit, object, "a hierarchical model")
+    if not (hierarchy := hierarchy_of(fit)):
+        raise ModelError(f"This needs the fit of a hierarchical model, not of a {type(model).__name__}.")
+    return hierarchy
 
 
 def named(fits: Any) -> dict[Any, Any]:

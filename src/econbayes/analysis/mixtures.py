@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from econbayes.analysis.fits import model_of
+from econbayes.analysis.fits import hierarchy_of, model_of, required_hierarchy
 from econbayes.arrays import Floats
 from econbayes.data.columns import as_numbers
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import PREDICTIVE_DRAWS, spread_draws
+from econbayes.inference.sampler import spread_draws
 from econbayes.inference.summaries import interval
 from econbayes.models.mixture.model import NormalMixture, log_weighted_densities
-from econbayes.models.population.hierarchy import HierarchicalModel
+from econbayes.models.model import PREDICTIVE_DRAWS
 
 _GRID = 200
 # A component with next to no spread would put a spike in the mean curve. So a mixture population is smoothed by a
@@ -34,7 +34,7 @@ def density(fit: Fit, at: Source | str | None = None, prob: float = 0.95) -> pd.
     For a hierarchical model it is the population's density of one coefficient, at the mean of the covariates. `at` is
     that term's name, or a table with one column of that name.
     """
-    if isinstance(getattr(fit, "model", None), HierarchicalModel):
+    if hierarchy_of(fit):
         return _population_density(fit, at, prob)
     model = mixture_of(fit)
     at = model.outcomes[0] if at is None and len(model.outcomes) == 1 else at
@@ -45,16 +45,16 @@ def density(fit: Fit, at: Source | str | None = None, prob: float = 0.95) -> pd.
     ):
         raise ModelError(f"at must be a DataFrame of points, or one column's name. {suggestion(at, model.outcomes)}")
     if isinstance(at, str) and at in model.outcomes:
-        own = fit.posterior.sel(outcome=at).median(["chain", "draw"])
-        reach = 3.5 * np.sqrt(own["component_cov"].sel(row=at, column=at))
-        ends = float((own["component_mean"] - reach).min()), float((own["component_mean"] + reach).max())
+        medians = fit.posterior.sel(outcome=at).median(["chain", "draw"])
+        reach = 3.5 * np.sqrt(medians["component_cov"].sel(row=at, column=at))
+        ends = float((medians["component_mean"] - reach).min()), float((medians["component_mean"] + reach).max())
         at = pd.DataFrame({at: np.linspace(*ends, _GRID)})
     rows = _points(model, read_table(at))
     return _with_band(rows.frame, (np.exp(piece).sum(axis=-1) for piece in _log_weighted(fit, model, rows)), prob)
 
 
 def _population_density(fit: Fit, at: Source | str | None, prob: float) -> pd.DataFrame:
-    population = model_of(fit, HierarchicalModel, "a hierarchical model").population  # type: ignore[type-abstract]
+    population = required_hierarchy(fit).population
     varying = [population.terms[k] for k in population.varying]
     table = None if at is None or isinstance(at, str) else read_table(at)
     term = at if table is None else table.columns[0] if table.shape[1] == 1 else list(table.columns)
@@ -71,7 +71,7 @@ def _population_density(fit: Fit, at: Source | str | None, prob: float) -> pd.Da
 
 
 def _with_band(points: pd.DataFrame, curves: Iterable[Floats], prob: float) -> pd.DataFrame:
-    values = np.vstack([np.column_stack([own.mean(axis=1), *interval(own, prob)]) for own in curves])
+    values = np.vstack([np.column_stack([curve.mean(axis=1), *interval(curve, prob)]) for curve in curves])
     return pd.concat([points, pd.DataFrame(values, index=points.index, columns=["mean", "lower", "upper"])], axis=1)
 
 

@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from econbayes.analysis.fits import model_of
+from econbayes.analysis.fits import required_hierarchy
 from econbayes.arguments import whole_number
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import spread_draws
-from econbayes.models.population.hierarchy import HierarchicalModel
+from econbayes.inference.sampler import spread_draws
 
 _VALUES = 2**24
 _MOST_DRAWS = 300
@@ -23,14 +22,14 @@ def segments(fit: Fit, count: int | None = None) -> pd.DataFrame:
     Segments are numbered from 1, largest first. Several components may make up one. By default there are as many as
     the fit holds well apart, which may be one; `count` asks for a number.
     """
-    model = model_of(fit, HierarchicalModel, "a hierarchical model")  # type: ignore[type-abstract]
-    population, n_units = model.population, len(model.unit_ids)
+    hierarchy = required_hierarchy(fit)
+    population, n_units = hierarchy.population, len(hierarchy.unit_ids)
     if population.components == 1:
         raise ModelError("One normal has no segments. Fit the model with components=5.")
     n_draws = int(np.clip(_VALUES // (n_units * population.components * len(population.terms)), 2, _MOST_DRAWS))
     latent = population.latent(spread_draws(fit.unit_posterior[["coef"]], n_draws)["coef"].astype(float))
     components = population.components_of(spread_draws(fit.posterior.sel(draw=fit.unit_posterior["draw"]), n_draws))
-    member = softmax(components.log_weighted(latent, model.covariate_matrix), axis=-1)  # (draw, unit, component)
+    member = softmax(components.log_weighted(latent, hierarchy.covariate_matrix), axis=-1)  # (draw, unit, component)
     sizes = member.sum(axis=1, keepdims=True) + 1e-300
 
     # features · features′ is the chance of going from one unit to another by way of a component that they share.
@@ -44,7 +43,7 @@ def segments(fit: Fit, count: int | None = None) -> pd.DataFrame:
     together = member @ (member.transpose(0, 2, 1) @ (segment[:, None] == order) / sizes.transpose(0, 2, 1))
     segment = np.argsort(order)[segment]
     columns = {"segment": segment + 1, "probability": together.mean(axis=0)[np.arange(n_units), segment]}
-    return pd.DataFrame(columns, index=pd.Index(model.unit_ids, name="unit"))
+    return pd.DataFrame(columns, index=pd.Index(hierarchy.unit_ids, name="unit"))
 
 
 def _cluster(points: Floats, count: int, rng: np.random.Generator) -> np.ndarray:

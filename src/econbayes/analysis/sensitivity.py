@@ -7,7 +7,7 @@ from econbayes.analysis.decisions import Target, select
 from econbayes.errors import ModelError, suggestion
 from econbayes.inference.diagnostics.prior_sensitivity import influence
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import flat_draws
+from econbayes.inference.sampler import flat_draws
 
 _POWERS = 0.99, 1.01
 
@@ -28,7 +28,7 @@ def sensitivity(fit: Fit, of: Target = None, prior: str | None = None) -> pd.Dat
     from arviz_stats.base import array_stats
 
     fit = fit.unclustered()
-    quantities = [own for own in select(fit, of)[0] if of is not None or own.monitored]
+    quantities = [quantity for quantity in select(fit, of)[0] if of is not None or quantity.monitored]
     if not (parts := fit.model.log_priors(flat_draws(fit.posterior))):
         raise ModelError("Your own sampler has no prior that we know of, so its sensitivity cannot be measured.")
     if prior is not None and prior not in parts:
@@ -39,6 +39,6 @@ def sensitivity(fit: Fit, of: Target = None, prior: str | None = None) -> pd.Dat
         np.exp((power - 1) * (log_prior - np.median(log_prior))).reshape(quantities[0].draws.shape) for power in _POWERS
     )
     with np.errstate(all="ignore"):
-        distances = [array_stats.power_scale_sense(own.draws, lower, upper, *_POWERS) for own in quantities]
+        distances = [array_stats.power_scale_sense(quantity.draws, lower, upper, *_POWERS) for quantity in quantities]
     table.insert(0, "sensitivity", np.nan_to_num(np.array(distances, dtype=float)))
     return table

@@ -68,8 +68,8 @@ def _paths(name: str, value: object) -> Iterator[tuple[str, Path]]:
         for field in vars(value).items():
             yield from _paths(*field)
     elif isinstance(value, list | tuple):
-        for own in value:
-            yield from _paths(name, own)
+        for item in value:
+            yield from _paths(name, item)
     elif isinstance(value, Path):
         yield name, value
 

@@ -77,7 +77,11 @@ class ChoiceOptions:
         if self.alternatives:
             pairs = [part.partition("=") for part in self.alternatives.split(",")]
             given["alternatives"] = {code: name or code for code, _, name in pairs}
-        needed = [name for name, own in takes.items() if own.default is own.empty and name not in ("data", "roles")]
+        needed = [
+            name
+            for name, parameter in takes.items()
+            if parameter.default is parameter.empty and name not in ("data", "roles")
+        ]
         if lacking := [name for name in needed if name not in given]:
             raise UsageError(f"The layout {layout} needs {' and '.join(f'--{name}' for name in lacking)}.")
         if extra := [name for name in given if name not in takes]:

@@ -47,7 +47,7 @@ def _plain(value: Any) -> Any:
         rows = zip(keys, value.itertuples(index=False, name=None), strict=True)
         return [_plain(dict(zip([*levels, *value.columns], (*key, *row), strict=True))) for key, row in rows]
     if isinstance(value, Mapping):
-        return {str(name): _plain(own) for name, own in value.items()}
+        return {str(name): _plain(item) for name, item in value.items()}
     value = value.item() if isinstance(value, np.generic) else value
     if value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
         return None

@@ -169,7 +169,7 @@ def inertia(
         seed: Of the shuffle, the simulations and the fits.
     """
     findings = eb.inertia(eb.load(file), price=price, discount=discount, display=display, seed=seed)
-    converged = not findings["reading"].str.startswith("NOT CONVERGED").any()
+    converged = findings.attrs["converged"]
     output.show(lambda: findings, converged=converged, table=findings)
     return 0 if converged else NOT_CONVERGED
 

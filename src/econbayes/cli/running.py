@@ -13,7 +13,7 @@ from econbayes.errors import Error, Interrupted
 
 if TYPE_CHECKING:
     from econbayes.inference.fit import Fit
-    from econbayes.inference.model import Model
+    from econbayes.models.model import Model
 
 BAD_INPUT, BAD_USAGE, NOT_CONVERGED = 1, 2, 3
 

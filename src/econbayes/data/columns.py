@@ -37,7 +37,7 @@ def _names(frame: pd.DataFrame) -> list[Any]:
 
 def _matches(names: Sequence[object], name: object) -> list[int]:
     """Another letter case will do, unless some column has this very one."""
-    texts, wanted = [label_text(own) for own in names], label_text(name)
+    texts, wanted = [label_text(name) for name in names], label_text(name)
     exact = [at for at, text in enumerate(texts) if text == wanted]
     return exact or [at for at, text in enumerate(texts) if text.casefold() == wanted.casefold()]
 
@@ -52,9 +52,10 @@ def require_one_spelling(frame: pd.DataFrame, names: Iterable[str]) -> None:
     """Lest `p` pass for an absent `P`, or a column lose its role under another name."""
     first: dict[str, str] = {}
     for name in map(label_text, names):
-        if first.setdefault(own := spelling(frame, name), name) != name:
+        if first.setdefault(spelled := spelling(frame, name), name) != name:
             raise DataError(
-                f"Both {first[own]!r} and {name!r} would be the column {own!r}. Spell it one way, or add the other."
+                f"Both {first[spelled]!r} and {name!r} would be the column {spelled!r}. "
+                "Spell it one way, or add the other."
             )
 
 
@@ -66,7 +67,9 @@ def find_column(frame: pd.DataFrame, name: str, purpose: str) -> "pd.Series[Any]
     if not matches and name in (LAST_CHOICE, LAST_CHOICE[:-2]):
         raise ModelError(f"Write {LAST_CHOICE}, with its brackets, and only in the formula of a logit for choices.")
     if not matches:
-        is_odd = len(names) == 1 or sum(isinstance(own, str) and bool(NUMBER_LIKE.fullmatch(own)) for own in names) > 1
+        is_odd = (
+            len(names) == 1 or sum(isinstance(name, str) and bool(NUMBER_LIKE.fullmatch(name)) for name in names) > 1
+        )
         hint = " If a file's header or separator was misjudged, give --header or --separator, or header= or separator=."
         raise DataError(f"The data have no column {name!r} ({purpose}). {suggestion(name, names)}{hint * is_odd}")
     if len(matches) > 1:

@@ -56,8 +56,8 @@ class UnitRows:
                 "unit_data is joined on the unit column, which the data lack. Add it, "
                 "or put the covariates in the data."
             )
-        own = as_labels(find_column(table, self.unit, "the unit, in unit_data"))
-        position = np.append(positions_of(own.categories, self.ids), -1)[own.codes]
+        listed_units = as_labels(find_column(table, self.unit, "the unit, in unit_data"))
+        position = np.append(positions_of(listed_units.categories, self.ids), -1)[listed_units.codes]
         counts = np.bincount(position[position >= 0], minlength=len(self.ids))
         for faulty, fault in (counts == (-1 if allow_absent else 0), "no row"), (counts > 1, "several rows"):
             if faulty.any():

@@ -24,12 +24,12 @@ def may_be_thousands(texts: Iterable[str]) -> bool:
 def may_be_ticks(texts: "pd.Series[str]") -> bool:
     """Whether they could be the boxes that each person ticked, as "1,3" is among "1" and "2"."""
     lists = [list(map(int, text.split(","))) for text in texts] if all(map(_TICKS.fullmatch, texts)) else []
-    return {len(own) > 1 for own in lists} == {True, False} and all(own == sorted(set(own)) for own in lists)
+    return {len(list) > 1 for list in lists} == {True, False} and all(list == sorted(set(list)) for list in lists)
 
 
 def amounts(labels: Iterable[object]) -> Floats:
     """A factor's levels as numbers, such as 0.99 for "$0.99". NaN for any that is none, or could be two."""
-    texts = pd.Series([str(own * 1 if isinstance(own, bool) else own) for own in labels], dtype=object)
+    texts = pd.Series([str(label * 1 if isinstance(label, bool) else label) for label in labels], dtype=object)
     point, comma = (read_numerals(texts, mark) for mark in DECIMAL_MARKS)
     if (lead := np.isnan(comma).sum() - np.isnan(point).sum()) or not texts.str.contains(",").any():
         return point if lead >= 0 else comma

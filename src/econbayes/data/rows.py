@@ -27,8 +27,8 @@ class Rows:
     def __init__(self, frame: pd.DataFrame, columns: Iterable[str], dropped: int = 0, unit: str | None = None) -> None:
         require_one_spelling(frame, columns := list(columns))
         found = [find_column(frame, name, "used by the model") for name in columns]
-        own = {column.name: column.array for column in found}
-        self.frame, self.dropped = pd.DataFrame(own, index=frame.index, copy=False), dropped
+        arrays = {column.name: column.array for column in found}
+        self.frame, self.dropped = pd.DataFrame(arrays, index=frame.index, copy=False), dropped
         self._unit = unit
 
     def __len__(self) -> int:
@@ -45,8 +45,8 @@ class Rows:
     def incomplete(self, formulas: Iterable[Formula | Coding], remedy: str | None) -> Flags:
         """The rows that lack a value of these formulas'. Given a `remedy`, any such row is an error."""
         missing = np.zeros(len(self), dtype=bool)
-        for own in formulas:
-            formula, known = (own.formula, own) if isinstance(own, Coding) else (own, None)
+        for side in formulas:
+            formula, known = (side.formula, side) if isinstance(side, Coding) else (side, None)
             missing |= find_missing(read_columns(formula, self.frame, self.locate, known=known), self.locate, remedy)
         return missing
 
@@ -100,7 +100,7 @@ class Rows:
         def locate(position: int) -> str:
             return self.locate(rows.start + position)
 
-        parts = [own.matrix(read_columns(own.formula, frame, locate, known=own), locate) for own in codings]
+        parts = [coding.matrix(read_columns(coding.formula, frame, locate, known=coding), locate) for coding in codings]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def pieces(self, width: int) -> Iterator[slice]:

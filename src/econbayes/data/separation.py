@@ -43,8 +43,8 @@ def find_separation_in_pieces(sample: Floats, pieces: Callable[[], Iterable[Floa
             if sizes[-1] > _TOLERANCE * sizes[0]:
                 return None
             direction = axes[-1]
-        worst = [own[np.argsort(own @ direction)[:_ROWS_AT_ONCE]] for own in pieces()]
-        violated = np.vstack([own[own @ direction < -_TOLERANCE] for own in worst])
+        worst = [piece[np.argsort(piece @ direction)[:_ROWS_AT_ONCE]] for piece in pieces()]
+        violated = np.vstack([piece[piece @ direction < -_TOLERANCE] for piece in worst])
         if not len(violated):
             return direction
         sample = np.vstack([sample, violated])

@@ -79,6 +79,10 @@ class StoredPanel(ABC, Generic[Part]):
     def census(self) -> pd.DataFrame:
         return self.table.census(self.unit)
 
+    def refuse_blank_ids(self, remedy: str) -> None:
+        if count := self.census["rows"][self.census["piece"] < 0].sum():
+            raise DataError(f"Column {self.unit!r} (unit) is empty in {count:,} rows. {remedy}")
+
     def part(self, frame: pd.DataFrame) -> Part:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # what is dropped is reported once
             part = self._check(frame)
@@ -112,18 +116,23 @@ class StoredPanel(ABC, Generic[Part]):
 
     def unit_rows(self, names: Sequence[str]) -> UnitRows:
         """One row for each unit, with those of the named columns that the table has."""
-        own, tables = [name for name in names if has_column(self.table.header, name)], []
-        if self.ids is not None and not own:
+        in_table, tables = [name for name in names if has_column(self.table.header, name)], []
+        if self.ids is not None and not in_table:
             tables.append(pd.DataFrame(index=self.ids))
         else:
-            tables += [self.units_of(part).gather(own, None) for _, part in self.parts(more=own)]
+            tables += [self.units_of(part).gather(in_table, None) for _, part in self.parts(more=in_table)]
         table = pd.concat(tables) if tables else pd.DataFrame()
         return UnitRows(table, np.arange(len(table)), np.arange(len(table)), table.index, self.unit)
 
     def survey(self) -> Iterator[Part]:
         """One pass, which fills in the attributes. The caller may look at each part on the way."""
-        stateful = [own for formula in self.formulas for own in formula.expressions.values() if own.learns]
-        read, rng = list(dict.fromkeys(name for own in stateful for name in own.columns)), np.random.default_rng(0)
+        stateful = [
+            expression for formula in self.formulas for expression in formula.expressions.values() if expression.learns
+        ]
+        read, rng = (
+            list(dict.fromkeys(name for expression in stateful for name in expression.columns)),
+            np.random.default_rng(0),
+        )
         share = min(_SAMPLE_UNITS / len(self.census), _SAMPLE_ROWS / self.table.n_rows)
         witnesses, ids, samples, values, counts = _Witnesses(self.group), [], [], [], []
         for number, part in self.parts():
@@ -146,9 +155,11 @@ class StoredPanel(ABC, Generic[Part]):
         self.sample = pd.concat(samples, ignore_index=True)
         if read:
             columns = pd.concat(values, ignore_index=True)
-            by_name = {name: own if own.dtype == float else own.astype("category") for name, own in columns.items()}
+            by_name = {
+                name: column if column.dtype == float else column.astype("category") for name, column in columns.items()
+            }
             for expression in stateful:
-                expression.evaluate({str(name): own for name, own in by_name.items()}, self.state)
+                expression.evaluate({str(name): column for name, column in by_name.items()}, self.state)
 
     def to_record(self) -> dict[str, Any]:
         return {"table": self.table.to_record(), "sizes": list(self.sizes.items()), "counts": self.counts}

@@ -12,7 +12,7 @@ import numpy as np
 from econbayes.arrays import Array
 from econbayes.errors import DataError
 from econbayes.files import FileKind, Target
-from econbayes.inference.model import Arrays, Fittable
+from econbayes.inference.sampler import Arrays
 
 FORMAT_VERSION = 1
 _HEADER = "econbayes_checkpoint.json"
@@ -40,12 +40,10 @@ class Snapshot(NamedTuple):
 
 
 class Checkpoint:
-    def __init__(self, path: Target, model: Fittable) -> None:
+    def __init__(self, path: Target, identity: Mapping[str, Any]) -> None:
         self.path, self._target = path, _CHECKPOINT.check(path)
         self.done: list[int] = []  # as the file has it
-        sampled = {key: own for key, own in model.to_record().items() if key != "clustered"}  # which comes afterwards
-        described = {"model": type(model).__name__, "specification": sampled, "data": model.fingerprint()}
-        self._identity = json.loads(json.dumps(described))
+        self._identity = json.loads(json.dumps(identity))
 
     def write(self, snapshot: Snapshot) -> None:
         header = {"format": FORMAT_VERSION, "identity": self._identity, "position": snapshot.position._asdict()}
@@ -105,7 +103,9 @@ def _alike(first: Any, second: Any, size: float = 0.0) -> bool:
         compared = first.keys() - {"path", "attributes"}  # those only describe the data, and no chain depends on them
         return first.keys() == second.keys() and all(_alike(first[key], second[key]) for key in compared)
     if isinstance(first, list) and isinstance(second, list):
-        size = max((abs(own) for own in first if isinstance(own, float) and math.isfinite(own)), default=0.0)
+        size = max(
+            (abs(number) for number in first if isinstance(number, float) and math.isfinite(number)), default=0.0
+        )
         return len(first) == len(second) and all(_alike(*pair, size) for pair in zip(first, second, strict=True))
     if isinstance(first, float) and isinstance(second, float):
         return bool(np.isclose(first, second, rtol=1e-8, atol=1e-12 * size, equal_nan=True))

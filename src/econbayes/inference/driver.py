@@ -5,28 +5,26 @@ Every decision counts sweeps and never seconds, so a seed fixes the result.
 
 import math
 import time
+from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from econbayes.errors import (
     ClusterError,
-    ConvergenceWarning,
     DataError,
     DataWarning,
     Interrupted,
     ModelError,
-    PriorWarning,
     warn,
 )
 from econbayes.inference.checkpoints import Checkpoint, Position, Snapshot
-from econbayes.inference.diagnostics.prior_sensitivity import prior_caution
 from econbayes.inference.diagnostics.verdict import Verdict, diagnose, find_modes, judge, shortfall
 from econbayes.inference.executors.threads import Executor
-from econbayes.inference.fit import PLAIN, Fit, Run
-from econbayes.inference.model import Arrays, Fittable, flat_draws
 from econbayes.inference.progress import COMPILING, Progress, open_progress
+from econbayes.inference.sampler import Arrays, Sampler, Start
 from econbayes.inference.settings import MOST_STATE, Resources, Settings, plan_room
 from econbayes.inference.trace import Trace
 from econbayes.inference.workers import Workers
@@ -36,23 +34,26 @@ _CHECKPOINT_SECONDS = 5.0  # at least, between two
 _CHECKPOINT_SHARE = 0.03  # of the time, at most
 
 
-def run(model: Fittable, settings: Settings, resources: Resources, earlier: Snapshot | None = None) -> Fit:
+class Results(NamedTuple):
+    settings: Settings  # with the checkpoint's seed, if it went on from one
+    groups: dict[str, xr.Dataset]
+    verdict: Verdict
+    sweeps: int
+    seconds: float
+    state: Arrays
+    was_interrupted: bool
+
+
+def run(sampler: Sampler, settings: Settings, resources: Resources, earlier: Snapshot | None = None) -> Results:
     """Go on from the checkpoint if there is one, and otherwise from `earlier` or from the start."""
-    checkpoint = None if resources.checkpoint is None else Checkpoint(resources.checkpoint, model)
+    checkpoint = None if resources.checkpoint is None else Checkpoint(resources.checkpoint, sampler.identity())
     if checkpoint and (saved := checkpoint.read()):
         settings = _continuing(settings, saved.position, str(checkpoint.path))
         earlier = earlier if earlier and min(earlier.position.done) > min(saved.position.done) else saved
-    threads, executor = resources.engage(settings.chains, model.footprint is not None)
-    try:
-        sampling = _Sampling(model, settings, threads, executor, checkpoint)
-        fit = sampling.watch(open_progress(resources.progress), earlier)
-    finally:
-        executor.close()
-    if not fit.converged:
-        warn(fit.verdict, ConvergenceWarning)
-    for caution in [] if model.standing_cautions else sampling.news:  # one warning is enough; the verdict has all
-        warn(caution, PriorWarning if caution.startswith("The prior") else DataWarning)
-    return fit
+    threads, executor = resources.engage(settings.chains, sampler.footprint is not None)
+    with closing(executor):
+        sampling = _Sampling(sampler, settings, threads, executor, checkpoint)
+        return sampling.watch(open_progress(resources.progress), earlier)
 
 
 def _continuing(settings: Settings, position: Position, path: str) -> Settings:
@@ -70,18 +71,17 @@ class _Sampling:
     """One call of `fit`."""
 
     def __init__(
-        self, model: Fittable, settings: Settings, threads: int, executor: Executor, checkpoint: Checkpoint | None
+        self, sampler: Sampler, settings: Settings, threads: int, executor: Executor, checkpoint: Checkpoint | None
     ) -> None:
-        self.model, self.settings, self.layout = model, settings, model.layout
+        self.sampler, self.settings, self.layout = sampler, settings, sampler.layout
         self.workers = Workers(self._advance, settings.chains, threads)
-        self.news: list[str] = []  # the cautions that only the draws revealed
         self._executor, self._checkpoint = executor, checkpoint
         self._seconds, self._between_saves = 0.0, _CHECKPOINT_SECONDS if checkpoint else math.inf
         self._compiling = self._announced = False
-        self._target = settings.draws or min(model.first_check, settings.max_sweeps)
+        self._target = settings.draws or min(sampler.first_check, settings.max_sweeps)
 
         layout, chains = self.layout, settings.chains
-        self._room = room = plan_room(layout, model.footprint, settings, executor)
+        self._room = room = plan_room(layout, sampler.footprint, settings, executor)
         self._traces = {
             "posterior": Trace(layout, layout.posterior, chains, room.draws),
             "sample_stats": Trace(layout, layout.stats, chains, room.draws),
@@ -101,7 +101,7 @@ class _Sampling:
     def _is_saved(self) -> bool:
         return bool(self._checkpoint and self._checkpoint.done)
 
-    def watch(self, screen: Progress, earlier: Snapshot | None) -> Fit:
+    def watch(self, screen: Progress, earlier: Snapshot | None) -> Results:
         def note_compiling() -> None:
             self._compiling = True
 
@@ -114,7 +114,7 @@ class _Sampling:
             self._save()
             return self._result(verdict)
         except KeyboardInterrupt:
-            raise Interrupted(self._interrupt()) from None
+            return self._interrupt()
         except ClusterError as error:
             resumes = f"The same call goes on from the checkpoint {str(self._checkpoint and self._checkpoint.path)!r}."
             advice = (
@@ -128,7 +128,7 @@ class _Sampling:
     def _start(self, earlier: Snapshot | None) -> None:
         settings, started = self.settings, time.perf_counter()
         seeds = np.random.SeedSequence(settings.seed).spawn(settings.chains)
-        self.chains = self.model.start_chains_on(self._executor, seeds, settings.warmup)
+        self.chains = self.sampler.start_chains(Start(seeds, settings.warmup, self._executor))
         if earlier:
             position = earlier.position
             try:
@@ -153,13 +153,19 @@ class _Sampling:
                 trace.make_room(self._furthest, self._target)
             self._run_to(self._target, stage, screen)
             draws = self._traces["posterior"].dataset(self.sweeps)
-            monitored = [own for own in self.model.quantities(draws) if own.monitored]
-            monitored += [own for own in self.model.mode_markers(draws) if find_modes(own.draws)]
+            monitored = [quantity for quantity in self.sampler.quantities(draws) if quantity.monitored]
+            monitored += [marker for marker in self.sampler.mode_markers(draws) if find_modes(marker.draws)]
             table = diagnose(monitored)
             needed = shortfall(table, settings.ess).max()
             if needed <= 1 or settings.draws or self._target >= settings.max_sweeps:
                 longer = "leave draws unset, so that it runs until converged" if settings.draws else "raise max_sweeps"
-                return judge(table, {own.name: own.draws for own in monitored}, settings.ess, longer, self.model.remedy)
+                return judge(
+                    table,
+                    {quantity.name: quantity.draws for quantity in monitored},
+                    settings.ess,
+                    longer,
+                    self.sampler.remedy,
+                )
             self._target = min(math.ceil(self._target * min(max(1.1 * needed, 1.25), 2.5)), settings.max_sweeps)
             size = table[["ess_bulk", "ess_tail"]].to_numpy().min()
             stage = f"Sampling (R-hat {table['r_hat'].max():.3f}, ESS {size:,.0f})"
@@ -183,42 +189,33 @@ class _Sampling:
             warn(f"{error} The run goes on, and the last checkpoint is intact.", DataWarning)
         self._between_saves = max(_CHECKPOINT_SECONDS, (time.perf_counter() - started) / _CHECKPOINT_SHARE)
 
-    def _interrupt(self) -> Fit | None:
+    def _interrupt(self) -> Results:
         can_wait = self.sweeps > 0 or (self._is_saved and min(self.workers.done) > 0)
         self.workers.stop(wait=can_wait)
         if can_wait and not self.workers.has_failed:
             self._save()
         if self.sweeps <= 0:
-            return None
+            raise Interrupted(None) from None
         text = f"NOT CONVERGED: do not rely on these results. The run was interrupted after {self.sweeps:,} sweeps."
-        return self._result(Verdict(False, text))
+        return self._result(Verdict(False, text), was_interrupted=True)
 
-    def _result(self, verdict: Verdict) -> Fit:
+    def _result(self, verdict: Verdict, was_interrupted: bool = False) -> Results:
         settings, sweeps, layout = self.settings, self.sweeps, self.layout
         present = {"posterior": True, "sample_stats": layout.stats, "unit_posterior": layout.units}
         groups = {group: trace.dataset(sweeps) for group, trace in self._traces.items() if present[group]}
-        groups["posterior"] = self.model.finish(groups["posterior"])
         if layout.units:
             groups["unit_moments"] = self._unit_moments()
-        cautions = list(self.model.standing_cautions)
-        if verdict.converged:
-            draws, quantities = flat_draws(groups["posterior"]), self.model.quantities(groups["posterior"])
-            self.news = prior_caution([own for own in quantities if own.monitored], self.model.log_priors(draws))
-            self.news += self.model.cautions(draws)
-        if (wider := self.model.widen(groups["posterior"], np.random.default_rng(settings.seed))) is not None:
-            groups |= {"posterior": wider, PLAIN: groups["posterior"]}
-        lengths = settings.warmup, sweeps, settings.ess, self._seconds
-        run = Run(settings.seed, *lengths, verdict.converged, verdict.text, cautions + self.news, settings.unit_memory)
-        return Fit(self.model, run, groups, self._final_state())
+        return Results(settings, groups, verdict, sweeps, self._seconds, self._final_state(), was_interrupted)
 
     def _final_state(self) -> Arrays:
         """None where the chains were stopped at different sweeps, or where it would swell the fit."""
-        footprint, count = self.model.footprint, len(self.chains)
+        footprint, count = self.sampler.footprint, len(self.chains)
         if self.sweeps < self._furthest or (footprint and count * footprint.state > MOST_STATE):
             return {}
         states = [chain.state() for chain in self.chains]
         return {
-            name: np.stack([own[name] for own in states]) if count > 1 else states[0][name][None] for name in states[0]
+            name: np.stack([state[name] for state in states]) if count > 1 else states[0][name][None]
+            for name in states[0]
         }
 
     def _unit_moments(self) -> xr.Dataset:
@@ -227,9 +224,9 @@ class _Sampling:
         for chain in self.chains[1:]:
             for name, sums in chain.unit_sums().items():
                 moments[name] += sums
-        for own in moments.values():
-            own /= count
-            own[1] = np.sqrt(np.maximum(own[1] - own[0] ** 2, 0) * count / max(count - 1, 1))
+        for moment in moments.values():
+            moment /= count
+            moment[1] = np.sqrt(np.maximum(moment[1] - moment[0] ** 2, 0) * count / max(count - 1, 1))
         return self.layout.label(moments, self.layout.units, moment=np.array(["mean", "sd"], dtype=object))
 
     def _run_to(self, sweeps: int, stage: str, screen: Progress) -> None:

@@ -13,7 +13,7 @@ from scipy import special
 
 from econbayes.arrays import Floats, Integers
 from econbayes.data.scaling import mean_square_root
-from econbayes.inference.model import Arrays, flat_draws
+from econbayes.inference.sampler import Arrays, flat_draws
 from econbayes.inference.unbounded import Unbounded
 
 Locate = Callable[[Floats], Arrays]  # the parameters at points (point, direction), in coordinates of variance 1
@@ -81,4 +81,4 @@ def widened(
         return space.draws(centre + points @ root @ np.eye(len(centre))[free])[0]
 
     wider = locate(sandwich(locate, len(root)).stretch(np.linalg.solve(root.T, gaps.T).T, rng))
-    return posterior.copy(data={name: own.reshape(posterior[name].shape) for name, own in wider.items()})
+    return posterior.copy(data={name: widened.reshape(posterior[name].shape) for name, widened in wider.items()})

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Self
 from econbayes.arguments import whole_number
 from econbayes.errors import ModelError
 from econbayes.files import Target
+from econbayes.inference.executors.dask import DaskExecutor
 from econbayes.inference.executors.threads import Executor, ThreadExecutor
-from econbayes.inference.model import Footprint, Layout
+from econbayes.inference.sampler import Footprint, Layout
 from econbayes.inference.trace import bytes_per_draw
 from econbayes.memory import gigabytes, require_memory
 
@@ -84,9 +85,7 @@ class Resources(NamedTuple):
                 "intervals, the model's own argument clustered= is meant."
             )
         if not has_shards:
-            raise ModelError("Only a HierarchicalLogit or a HierarchicalRegression can use a cluster. Leave it out.")
-        from econbayes.inference.executors.dask import DaskExecutor
-
+            raise ModelError("Only a hierarchical model can use a cluster. Leave it out.")
         return chains, DaskExecutor(self.cluster)
 
 

@@ -16,7 +16,7 @@ import xarray as xr
 from econbayes.data.columns import as_labels, label_array
 from econbayes.errors import DataError
 from econbayes.files import FileKind
-from econbayes.inference.model import Arrays
+from econbayes.inference.sampler import Arrays
 
 FORMAT_VERSION = 2
 _CHECKSUM = "econbayes_checksum"

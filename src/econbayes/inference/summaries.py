@@ -15,7 +15,7 @@ from scipy import special
 from econbayes.arguments import check_share
 from econbayes.arrays import Array, Floats
 from econbayes.inference.diagnostics.verdict import diagnose
-from econbayes.inference.model import Quantity
+from econbayes.inference.sampler import Quantity
 
 _DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
 FILLED = 4000
@@ -142,12 +142,16 @@ def has_long_tails(quantity: Quantity) -> bool:
 def led_by_medians(table: pd.DataFrame, quantities: Sequence[Quantity]) -> pd.DataFrame:
     """If any row's quantity has long tails, the table gains a first column of medians."""
     if any(map(has_long_tails, quantities)):
-        table.insert(0, "median", [own.exact().median() if own.exact else np.median(own.draws) for own in quantities])
+        table.insert(
+            0,
+            "median",
+            [quantity.exact().median() if quantity.exact else np.median(quantity.draws) for quantity in quantities],
+        )
     return table
 
 
 def summarise(quantities: Sequence[Quantity], prob: float, hdi: bool) -> pd.DataFrame:
-    rows = {own.name: (*_moments(own), *interval_of(own, prob, hdi)) for own in quantities}
+    rows = {quantity.name: (*_moments(quantity), *interval_of(quantity, prob, hdi)) for quantity in quantities}
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper"], dtype=float)
     return led_by_medians(table, quantities).join(diagnose(quantities).round({"ess_bulk": 0, "ess_tail": 0}))
 
@@ -155,13 +159,13 @@ def summarise(quantities: Sequence[Quantity], prob: float, hdi: bool) -> pd.Data
 def summarise_units(draws: xr.Dataset, moments: xr.Dataset, prob: float, hdi: bool, as_normal: bool) -> pd.DataFrame:
     """A row for each unit and term. A unit's `sigma`, if it has one, follows its terms."""
     parts = []
-    for name, own in draws.items():
+    for name, variable in draws.items():
         if as_normal:
             check_share("prob", prob)
             mean, sd = moments[name].values
             ends = mean + np.multiply.outer(special.ndtri([(1 - prob) / 2, (1 + prob) / 2]), sd)
         else:
-            ends = interval(np.moveaxis(own.values.reshape(-1, *own.shape[2:]), 0, -1), prob, hdi)
+            ends = interval(np.moveaxis(variable.values.reshape(-1, *variable.shape[2:]), 0, -1), prob, hdi)
         parts.append(np.concatenate([moments[name].values, ends]).reshape(4, draws.sizes["unit"], -1))
     terms = [*draws["term"].values, *(name for name in draws if name != "coef")]
     index = pd.MultiIndex.from_product([draws["unit"].values, terms], names=["unit", "term"])

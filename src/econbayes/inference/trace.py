@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from econbayes.arrays import Flags
-from econbayes.inference.model import Arrays, Dims, Layout
+from econbayes.inference.sampler import Arrays, Dims, Layout
 
 
 def bytes_per_draw(layout: Layout, dims: Dims, dtype: Any = np.float64) -> int:
-    return int(np.dtype(dtype).itemsize) * sum(math.prod(layout.shape(own)) for own in dims.values())
+    return int(np.dtype(dtype).itemsize) * sum(math.prod(layout.shape(axes)) for axes in dims.values())
 
 
 class Trace:
@@ -19,7 +19,7 @@ class Trace:
 
     def __init__(self, layout: Layout, dims: Dims, chains: int, capacity: int, dtype: Any = np.float64) -> None:
         self._layout, self._dims, self._chains, self._capacity = layout, dims, chains, capacity
-        self._arrays = {name: np.zeros((chains, capacity, *layout.shape(own)), dtype) for name, own in dims.items()}
+        self._arrays = {name: np.zeros((chains, capacity, *layout.shape(axes)), dtype) for name, axes in dims.items()}
         self.thin = 1
 
     def make_room(self, done: int, total: int) -> None:

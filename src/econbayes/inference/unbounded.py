@@ -3,25 +3,25 @@
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.inference.model import Arrays
+from econbayes.inference.sampler import Arrays
 
 
 class Unbounded:
     """A scalar is positive, `cov` is a covariance, and `cutpoints` rise."""
 
     def __init__(self, draws: Arrays) -> None:
-        self._shapes = {name: own.shape[1:] for name, own in draws.items()}
+        self._shapes = {name: variable.shape[1:] for name, variable in draws.items()}
 
     def vectors(self, draws: Arrays) -> Floats:
         parts = []
-        for name, own in draws.items():
+        for name, part in draws.items():
             if name == "cov":
-                root, diagonal = np.linalg.cholesky(own), np.arange(own.shape[1])
+                root, diagonal = np.linalg.cholesky(part), np.arange(part.shape[1])
                 root[:, diagonal, diagonal] = np.log(root[:, diagonal, diagonal])
-                own = root[:, *np.tril_indices(len(diagonal))]
+                part = root[:, *np.tril_indices(len(diagonal))]
             elif name == "cutpoints":
-                own = np.column_stack([own[:, 0], np.log(np.diff(own))])
-            parts.append(np.log(own)[:, None] if own.ndim == 1 else own)
+                part = np.column_stack([part[:, 0], np.log(np.diff(part))])
+            parts.append(np.log(part)[:, None] if part.ndim == 1 else part)
         return np.hstack(parts)
 
     def draws(self, vectors: Floats) -> tuple[Arrays, Floats]:
@@ -29,18 +29,18 @@ class Unbounded:
         draws, jacobian, start = {}, np.zeros(len(vectors)), 0
         for name, shape in self._shapes.items():
             size = shape[0] * (shape[0] + 1) // 2 if name == "cov" else int(np.prod(shape))
-            own, start = vectors[:, start : start + size], start + size
+            part, start = vectors[:, start : start + size], start + size
             if name == "cov":
-                root, diagonal = np.zeros((len(own), *shape)), np.arange(shape[0])
-                root[:, *np.tril_indices(shape[0])] = own
+                root, diagonal = np.zeros((len(part), *shape)), np.arange(shape[0])
+                root[:, *np.tril_indices(shape[0])] = part
                 jacobian += root[:, diagonal, diagonal] @ (shape[0] + 1 - diagonal) + shape[0] * np.log(2)
                 root[:, diagonal, diagonal] = np.exp(root[:, diagonal, diagonal])
-                own = root @ root.mT
+                part = root @ root.mT
             elif name == "cutpoints":
-                jacobian += own[:, 1:].sum(axis=1)
-                own = np.column_stack([own[:, 0], np.exp(own[:, 1:])]).cumsum(axis=1)
+                jacobian += part[:, 1:].sum(axis=1)
+                part = np.column_stack([part[:, 0], np.exp(part[:, 1:])]).cumsum(axis=1)
             elif not shape:
-                jacobian += own[:, 0]
-                own = np.exp(own[:, 0])
-            draws[name] = own
+                jacobian += part[:, 0]
+                part = np.exp(part[:, 0])
+            draws[name] = part
         return draws, jacobian

@@ -75,11 +75,11 @@ class Blocks:
 
     def flatten(self, values: Mapping[str, Any], what: str = "The start") -> Floats:
         state = np.empty(len(self.lower))
-        for name, own in self.slices.items():
+        for name, place in self.slices.items():
             if name not in values:
                 raise ModelError(f"{what} lacks the block {name!r}.")
-            state[own] = self.flat_value(name, values[name], what)
-            if not ((self.lower[own] < state[own]) & (state[own] < self.upper[own])).all():
+            state[place] = self.flat_value(name, values[name], what)
+            if not ((self.lower[place] < state[place]) & (state[place] < self.upper[place])).all():
                 raise ModelError(
                     f"{what} puts {name!r} at {values[name]}, which is not finite and strictly inside its bounds."
                 )
@@ -96,8 +96,8 @@ class Blocks:
     def split(self, states: Floats) -> dict[str, Array]:
         """Along the last axis."""
         return {
-            name: states[..., own].reshape((*states.shape[:-1], *self.shapes[name]))
-            for name, own in self.slices.items()
+            name: states[..., place].reshape((*states.shape[:-1], *self.shapes[name]))
+            for name, place in self.slices.items()
         }
 
     def show(self, state: Floats) -> str:
@@ -129,9 +129,9 @@ class Blocks:
         return scope["call"]  # type: ignore[no-any-return]
 
     def _source(self, name: str, vector: str) -> str:
-        own, shape = self.slices[name], self.shapes[name]
+        place, shape = self.slices[name], self.shapes[name]
         if not shape:
-            return f"{'int' if name in self.whole else ''}({vector}[{own.start}])"
+            return f"{'int' if name in self.whole else ''}({vector}[{place.start}])"
         # Always a copy, so that a function cannot change the state behind the sampler's back.
-        copy = f"{vector}[{own.start}:{own.stop}].{'astype(np.int64)' if name in self.whole else 'copy()'}"
+        copy = f"{vector}[{place.start}:{place.stop}].{'astype(np.int64)' if name in self.whole else 'copy()'}"
         return copy if len(shape) == 1 else f"{copy}.reshape({shape})"

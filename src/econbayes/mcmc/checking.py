@@ -9,7 +9,8 @@ import pandas as pd
 
 from econbayes.arguments import generator, whole_number
 from econbayes.errors import ModelError, listing
-from econbayes.inference.diagnostics.joint_test import compare, critical_z, run_sweeps
+from econbayes.inference.diagnostics.joint_test import compare, critical_z
+from econbayes.inference.sampler import run_sweeps
 from econbayes.mcmc.blocks import arguments_of, read_data
 from econbayes.mcmc.gibbs import Gibbs, GibbsChain
 from econbayes.mcmc.tuned_steps import Independence
@@ -74,7 +75,10 @@ def joint_test(
         chain = GibbsChain(sampler, sampler.first_state.copy(), values, tunings, rng, 0)
         chain.place(truth)
         summaries = {
-            f"{own.__name__} of {name}": own(drawn[name]) for name in drawn if name in data for own in (np.mean, np.std)
+            f"{statistic.__name__} of {name}": statistic(drawn[name])
+            for name in drawn
+            if name in data
+            for statistic in (np.mean, np.std)
         }
         before.append({name: chain.parameters()[name] for name in sampler.kept} | summaries)
         run_sweeps(chain, sweeps)
@@ -82,12 +86,12 @@ def joint_test(
 
     table = compare(before, after).sort_values("z", key=np.abs, ascending=False)
     worst, limit = str(table.index[0]), critical_z(table)
-    own = table[table.index.str.partition("[").get_level_values(0).isin(sampler.kept)]
+    of_blocks = table[table.index.str.partition("[").get_level_values(0).isin(sampler.kept)]
     z, size = table["z"].iloc[0], len(table)
     if abs(z) > limit:
         shift = f"the sweeps shift {worst} by {z:.1f} standard errors, where chance allows {limit:.1f}"
         return JointTest(False, f"FAILED: {shift}. A step, the prior or the simulator is wrong.", table)
-    if own["moved"].min() < _LEAST_MOVED:
-        idle = f"{own['moved'].idxmin()!s} hardly moved, so nothing was tested"
+    if of_blocks["moved"].min() < _LEAST_MOVED:
+        idle = f"{of_blocks['moved'].idxmin()!s} hardly moved, so nothing was tested"
         return JointTest(False, f"FAILED: {idle}. Use more sweeps, or a tighter prior.", table)
     return JointTest(True, f"Passed: none of {size:,} statistics shifts by over {limit:.1f} standard errors.", table)

@@ -16,7 +16,8 @@ from numba.extending import is_jitted
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import label_array
 from econbayes.errors import ModelError, listing
-from econbayes.inference.model import Arrays, Chain, Draws, Fittable, Layout, Quantity, quantities_of
+from econbayes.inference.fit import Fittable
+from econbayes.inference.sampler import Arrays, Chain, Draws, Layout, Quantity, Start, quantities_of
 from econbayes.mcmc.blocks import Blocks, Bounds, arguments_of, read_data
 from econbayes.mcmc.steps import BAD_DENSITY, BAD_DRAW, Compiler, Draw, Function, Step, Tuning
 
@@ -66,7 +67,7 @@ class Gibbs(Fittable):
         if idle := [name for name in first if not any(name in step.blocks for step in self.steps)]:
             raise ModelError(f"No step updates the blocks {listing(idle)}. Add one, or pass them as data.")
         self.kept = [self.blocks.check(name) for name in ([keep] if isinstance(keep, str) else keep or first)]
-        self._title = f"Gibbs: {', '.join(map(repr, self.steps))}"
+        self._steps_text = ", ".join(map(repr, self.steps))
         self._layout = self._lay_out(labels or {})
 
     def _lay_out(self, labels: Mapping[str, Sequence[Any]]) -> Layout:
@@ -75,13 +76,13 @@ class Gibbs(Fittable):
         coords = {
             dim: np.arange(size) for name in self.kept for dim, size in zip(dims[name], shapes[name], strict=True)
         }
-        for name, own in labels.items():
-            if shapes[self.blocks.check(name)] != (len(own),) or len(set(own)) < len(own):
+        for name, block_labels in labels.items():
+            if shapes[self.blocks.check(name)] != (len(block_labels),) or len(set(block_labels)) < len(block_labels):
                 raise ModelError(
                     f"The block {name!r} has shape {shapes[name]}. Labels need a vector, "
                     "and a different name for each entry."
                 )
-            coords[f"{name}_dim_0"] = label_array(list(own))
+            coords[f"{name}_dim_0"] = label_array(list(block_labels))
         rates = {"acceptance_rate": ("step",)} if not all(isinstance(step, Draw) for step in self.steps) else {}
         return Layout(coords | {"step": np.arange(len(self.steps))}, dims, rates)
 
@@ -89,18 +90,18 @@ class Gibbs(Fittable):
     def layout(self) -> Layout:
         return self._layout
 
-    def title(self) -> str:
-        return self._title
+    def facts(self) -> dict[str, str]:
+        return {"Gibbs": self._steps_text}
 
     def __repr__(self) -> str:
-        return self._title
+        return self.title()
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         for variable in posterior.values():
-            own = list(quantities_of(variable))
+            entries = list(quantities_of(variable))
             # An entry that is fixed by construction, as on a correlation's diagonal, says nothing of convergence.
-            moving = [quantity for quantity in own if np.ptp(quantity.draws)]
-            yield from moving or own
+            moving = [quantity for quantity in entries if np.ptp(quantity.draws)]
+            yield from moving or entries
 
     @cached_property
     def _run(self) -> Function:
@@ -138,13 +139,13 @@ class Gibbs(Fittable):
     def tune(self, state: Floats, data: tuple[Any, ...]) -> list[Tuning]:
         return [step.tune(self.blocks, state, data) for step in self.steps]
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence["GibbsChain"]:
+    def start_chains(self, start: Start) -> Sequence["GibbsChain"]:
         if not self.steps:
             raise ModelError(
                 "A saved fit holds no code, so this sampler cannot run. Build it again with your functions."
             )
         chains, shared = [], None if callable(self._start) else self.tune(self.first_state, self.data)
-        for rng in map(np.random.default_rng, seeds):
+        for rng in map(np.random.default_rng, start.seeds):
             state = self.blocks.flatten(self._start(rng)) if callable(self._start) else self.first_state.copy()
             for step in [] if shared else self.steps:
                 step.check(self.blocks, state, self.data)
@@ -154,11 +155,11 @@ class Gibbs(Fittable):
                     shared and len(self.steps) == 1
                 ):  # among others, a step's mode is that of a start which may be far off
                     step.scatter(self.blocks, state, self.data, tuning, rng)
-            chains.append(GibbsChain(self, state, self.data, tunings, rng, warmup))
+            chains.append(GibbsChain(self, state, self.data, tunings, rng, start.warmup))
         return chains
 
     def to_record(self) -> dict[str, Any]:
-        return {"title": self._title, "posterior": self._layout.posterior}
+        return {"title": self.title(), "posterior": self._layout.posterior}
 
     def fingerprint(self) -> str:
         """Of the data, the bounds and the functions' own code. What else those read is beyond our sight."""
@@ -166,18 +167,18 @@ class Gibbs(Fittable):
         for value in self.data:
             is_table = isinstance(value, np.ndarray) and value.dtype != object
             digest.update(value.tobytes() if is_table else repr(value).encode())
-        for function in (own for step in self.steps for own in step.functions):
+        for function in (function for step in self.steps for function in step.functions):
             if code := getattr(function, "__code__", None):
                 numbers = [
-                    own
-                    for own in code.co_consts + (getattr(function, "__defaults__", None) or ())
-                    if isinstance(own, int | float)
+                    constant
+                    for constant in code.co_consts + (getattr(function, "__defaults__", None) or ())
+                    if isinstance(constant, int | float)
                 ]
                 digest.update(code.co_code + repr((code.co_names, numbers)).encode())
         return digest.hexdigest()
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
-        self.steps, self._title = [], record["title"]
+        self.steps, self._steps_text = [], record["title"].removeprefix("Gibbs: ")
         self._layout = Layout(coords, {name: tuple(dims) for name, dims in record["posterior"].items()})
 
 
@@ -252,18 +253,18 @@ class GibbsChain(Chain):
         words = np.array([*halves, generator["has_uint32"], generator["uinteger"]], np.uint64)
         tuned = {
             f"step_{index}_{name}": array
-            for index, own in enumerate(self._tunings)
-            for name, array in own._asdict().items()
+            for index, tuning in enumerate(self._tunings)
+            for name, array in tuning._asdict().items()
         }
         return {"blocks": self._state, "generator": words, "sweeps": np.array([self._sweeps]), **tuned}
 
     def restore(self, state: Arrays) -> None:
         super().restore(state)
         words, self._sweeps = [int(word) for word in state["generator"]], int(state["sweeps"][0])
-        own = {"state": words[0] << 64 | words[1], "inc": words[2] << 64 | words[3]}
+        counter = {"state": words[0] << 64 | words[1], "inc": words[2] << 64 | words[3]}
         self._rng.bit_generator.state = {
             "bit_generator": "PCG64",
-            "state": own,
+            "state": counter,
             "has_uint32": words[4],
             "uinteger": words[5],
         }

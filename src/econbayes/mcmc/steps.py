@@ -103,8 +103,8 @@ class Draw(Step):
         self._check_draw(blocks.bind(self.functions[0]), blocks, state, data)
 
     def build(self, blocks: Blocks, jit: Compiler, alone: bool) -> Function:
-        draw, own = jit(blocks.bind(self.functions[0])), blocks.slices[self.blocks[0]]
-        first, end, lower, upper = own.start, own.stop, blocks.lower[own].copy(), blocks.upper[own].copy()
+        draw, place = jit(blocks.bind(self.functions[0])), blocks.slices[self.blocks[0]]
+        first, end, lower, upper = place.start, place.stop, blocks.lower[place].copy(), blocks.upper[place].copy()
 
         def step(rng: Any, state: Floats, data: Any, other: Floats, tuning: Tuning, sweep: int, warmup: int) -> float:
             code = _store(draw(rng, state, data, state), state[first:end], lower, upper)
@@ -145,8 +145,8 @@ class MetropolisHastings(Step):
             if symmetric
             else blocks.bind(self.functions[2], self.blocks[0], False)
         )
-        own = blocks.slices[self.blocks[0]]
-        first, end, lower, upper = own.start, own.stop, blocks.lower[own].copy(), blocks.upper[own].copy()
+        place = blocks.slices[self.blocks[0]]
+        first, end, lower, upper = place.start, place.stop, blocks.lower[place].copy(), blocks.upper[place].copy()
 
         def step(rng: Any, state: Floats, data: Any, other: Floats, tuning: Tuning, sweep: int, warmup: int) -> float:
             other[:] = state

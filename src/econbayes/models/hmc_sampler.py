@@ -7,7 +7,7 @@ import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.data.scaling import linear_map
-from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.inference.sampler import Arrays, Chain, Draws, Start
 from econbayes.kernels.jit.compiling import boolean, entry_point, kernel_by_type
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.hmc import (
@@ -23,15 +23,14 @@ from econbayes.kernels.math.hmc import (
 )
 from econbayes.kernels.math.linalg import copy_matrix, inner
 from econbayes.kernels.math.random import Stream, draw_uniform, fill_normal, new_streams
-from econbayes.kernels.pooled import logit as pooled
-from econbayes.kernels.pooled import single_index
+from econbayes.kernels.pooled import logit, single_index
 from econbayes.models.laplace import Laplace
 
 _MOST_LEAPFROGS = 32.0
 
-Target = pooled.PooledTarget | single_index.IndexTarget
+Target = logit.PooledTarget | single_index.IndexTarget
 _evaluate: Callable[..., float] = kernel_by_type(
-    {pooled.PooledTarget: pooled.evaluate, single_index.IndexTarget: single_index.evaluate}
+    {logit.PooledTarget: logit.evaluate, single_index.IndexTarget: single_index.evaluate}
 )
 
 
@@ -94,7 +93,7 @@ class Conversion(NamedTuple):
         """Of the coefficients alone."""
         return cls(
             lambda draws: {"coef": linear_map(draws[:, : len(transform)], transform)},
-            lambda own: np.linalg.solve(transform, own["coef"]),
+            lambda parameters: np.linalg.solve(transform, parameters["coef"]),
         )
 
 
@@ -119,29 +118,29 @@ class HmcChain(Chain):
         return Draws(self._coordinates.to_user(draws), {"acceptance_rate": rates}, {})
 
     def state(self) -> Arrays:
-        return self._state._asdict() | {"sweeps": self._sweeps}
+        names = "coef", "force", "density", "step", "stream"  # which are part of the saved format
+        return dict(zip(names, self._state, strict=True)) | {"sweeps": self._sweeps}
 
     def place(self, parameters: Arrays) -> None:
         self._state.coef[0], self._state.density[0] = self._coordinates.from_user(parameters), np.nan
 
     def parameters(self) -> Arrays:
-        return {name: own[0] for name, own in self._coordinates.to_user(self._state.coef).items()}
+        return {name: draws[0] for name, draws in self._coordinates.to_user(self._state.coef).items()}
 
 
 def hmc_chains(
     targets: Sequence[Target],
     density: Callable[[Floats], float],
     laplace: Laplace,
-    coordinates: Conversion,
-    seeds: Sequence[np.random.SeedSequence],
-    warmup: int,
+    conversion: Conversion,
+    start: Start,
 ) -> list[HmcChain]:
     """Each starts about two sds from the mode, or nearer where the posterior falls off a cliff."""
     chains, floor = [], density(laplace.mode) - 10 * len(laplace.mode)
-    for target, seed in zip(targets, seeds, strict=True):
-        own, scatter = seed.spawn(2)
+    for target, seed in zip(targets, start.seeds, strict=True):
+        stream_seed, scatter = seed.spawn(2)
         noise = 2 * np.linalg.solve(laplace.metric.T, np.random.default_rng(scatter).standard_normal(len(laplace.mode)))
         while noise.any() and not density(laplace.mode + noise) > floor:
             noise /= 2
-        chains.append(HmcChain(target, laplace, coordinates, laplace.mode + noise, own, warmup))
+        chains.append(HmcChain(target, laplace, conversion, laplace.mode + noise, stream_seed, start.warmup))
     return chains

@@ -1,52 +1,70 @@
-"""What the binary, ordered and count models share: a discrete outcome that depends on one index, x′β + offset."""
+"""A family with pooled coefficients: an outcome that depends on one index, x′β + offset."""
 
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
-from econbayes.data.columns import has_column, label_array
+from econbayes.data.columns import has_column
 from econbayes.data.formulas.coding import Coding, term_keys
-from econbayes.data.formulas.formula import Formula
-from econbayes.data.io.reading import Source
+from econbayes.data.formulas.formula import Formula, split_equation
+from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import main_columns, mean_square_root, standardise, without_far_values
 from econbayes.data.separation import find_separation, report_separation
+from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Layout, Pointwise, Quantity, quantities_of, spread_draws
+from econbayes.inference.sampler import Arrays, Chain, Start, spread_draws
+from econbayes.models.family import Family
 from econbayes.models.hmc_sampler import Conversion
 from econbayes.models.index_sampler import index_chains
+from econbayes.models.model import Pointwise
+from econbayes.models.parameters import Parameters, Pooled
 from econbayes.models.row_model import Predictor, RowModel
-from econbayes.models.truth import read_truth
-from econbayes.priors.resolved import ResolvedNormal, resolve_normal
+from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 _MOST_WIDENING = 100
+_LARGEST_OFFSET = 50.0  # in its range
 
 
 class IndexModel(RowModel):
-    """In each method, `index` is (row, draw) and `draws` holds the posterior's variables with the draw first."""
+    """It takes Hamiltonian steps whose metric is the posterior's curvature at its mode."""
 
     default_warmup = 300
-    is_discrete = True
-    family: ClassVar[int]
-    coef_sd: ClassVar[float]  # of the default prior, in standard coordinates
+    family: Family
     _coef: ResolvedNormal
     _offset: Coding | None = None
+
+    def __init__(
+        self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
+    ) -> None:
+        self._learn_pooled(formula, data, check_keys(prior, ["coef"]), missing)
+
+    def _learn_pooled(
+        self, formula: str, data: Source, stated: Mapping[str, object], missing: Missing, offset: str | None = None
+    ) -> None:
+        if not isinstance(offset, str | None):
+            raise ModelError('An offset is the name of a column, or an expression such as "log(years)".')
+        left, right = split_equation(formula)
+        self._learn_index(left, right, self.family.with_numbers(left, read_table(data)), missing, offset)
+        if (span := np.ptp(self._offsets)) > _LARGEST_OFFSET:
+            raise ModelError(f'An offset is on the log scale, and this one spans {span:g}. Write "log({offset})".')
+        design, intercept = self._designs[0], self.family.intercept(self._observed, self._offsets)
+        default = ResolvedNormal(np.eye(len(design.names))[0] * intercept * design.intercept, self._default_root())
+        prior = resolve_normal("coef", stated.get("coef"), default, term_keys(design.blocks, design.names))
+        self._coef = prior.without_conjugacy(type(self).__name__)
+        if (margins := self.family.margins(self._matrix @ self._transform, self._observed)) is not None:
+            self._check_separation(margins)
 
     def _learn_index(
         self, left: Formula, right: Formula, frame: pd.DataFrame, missing: Missing, offset: str | None = None
     ) -> None:
-        shift = (
-            []
-            if offset is None
-            else [Formula(f"0 + `{offset}`" if has_column(frame, offset) else f"0 + {{{offset}}}", "offset")]
-        )
+        term = f"`{offset}`" if offset and has_column(frame, offset) else f"{{{offset}}}"
+        shift = [] if offset is None else [Formula(f"0 + {term}", "offset")]
         rows = self._read([left], [right, *shift], frame, missing)
         self._offset = rows.learn_outcomes(shift[0], "offset") if shift else None
         self._learn([left], [right], rows)
@@ -55,46 +73,30 @@ class IndexModel(RowModel):
 
     def _default_root(self) -> Floats:
         """Where a long tail makes a column's sd large, its quartiles set the scale and its median the centre."""
-        design, root = self._designs[0], self.coef_sd * self._transform
+        design, root = self._designs[0], self.family.coef_sd * self._transform
         for block in design.blocks:
             at = block.columns[0]
-            if len(block.columns) == 1 and len(np.unique(own := self._matrix[:, at])) > 2:
+            if len(block.columns) == 1 and len(np.unique(column := self._matrix[:, at])) > 2:
                 lower, median, upper = np.quantile(self._matrix @ self._transform[:, at], [0.25, 0.5, 0.75])
-                if upper > lower and own.std():
+                if upper > lower and column.std():
                     spread = np.clip(upper - lower, 1 / _MOST_WIDENING, 1)
-                    root[0, at] -= design.intercept * (1 - spread) * median * self.coef_sd
+                    root[0, at] -= design.intercept * (1 - spread) * median * self.family.coef_sd
                     root[:, at] /= spread
         return np.asarray(root)
 
-    def _resolve_coef(self, stated: object, intercept: float = 0.0) -> ResolvedNormal:
-        design = self._designs[0]
-        default = ResolvedNormal(np.eye(len(design.names))[0] * intercept * design.intercept, self._default_root())
-        prior = resolve_normal("coef", stated, default, term_keys(design.blocks, design.names))
-        return prior.without_conjugacy(type(self).__name__)
-
-    def _check_separation(self, margins: Floats, how: str) -> None:
-        """A row of `margins` is what raises the probability of an observed outcome. It may end with cutpoints."""
+    def _check_separation(self, margins: Floats) -> None:
+        """A row of `margins` may end with cutpoints."""
         if (direction := find_separation(margins)) is not None:
-            names = main_columns(
-                self._transform @ direction[: len(self._transform)], self._root, self._designs[0].names
-            )
-            self.standing_cautions = report_separation(
-                [name for name in names if name in self.terms], how, self._coef.flat
-            )
+            names = main_columns(self._transform @ direction[: len(self._root)], self._root, self._designs[0].names)
+            names = [name for name in names if name in self.terms]
+            self.standing_cautions = report_separation(names, self.family.separation, self._coef.flat)
 
     @property
-    def layout(self) -> Layout:
-        return Layout({"term": label_array(self.terms)}, {"coef": ("term",)}, {"acceptance_rate": ()})
+    def parameters(self) -> list[Parameters]:
+        return [Pooled(self.terms, self._coef)]
 
-    def title(self) -> str:
-        return super().title() + (f"\nOffset: {self._offset.names[0]}" if self._offset else "")
-
-    def prior_table(self) -> pd.DataFrame:
-        return pd.DataFrame({"mean": self._coef.mean, "sd": self._coef.sd}, [f"coef[{term}]" for term in self.terms])
-
-    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        for name in self.layout.posterior:
-            yield from quantities_of(posterior[name])
+    def facts(self) -> dict[str, str]:
+        return super().facts() | ({"Offset": self._offset.names[0]} if self._offset else {})
 
     @cached_property
     def _offsets(self) -> Floats:
@@ -102,20 +104,13 @@ class IndexModel(RowModel):
 
     def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
         """The columns, prior and start of `index_chains`, and the way to the user's parameters."""
-        transform = self._transform
-        coordinates = Conversion.linear(transform)
-        return (
-            self._matrix @ transform,
-            (*self._coef.standard(transform), np.zeros(3)),
-            np.zeros(len(transform)),
-            coordinates,
-        )
+        columns, prior = self._matrix @ self._transform, (*self._coef.standard(self._transform), np.zeros(3))
+        level = np.full(len(columns), self.family.intercept(self._observed, self._offsets))
+        return columns, prior, np.linalg.solve(columns.T @ columns, level @ columns), Conversion.linear(self._transform)
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        columns, prior, start, coordinates = self._sampler_setup()
-        return index_chains(
-            self.family, columns, self._offsets, self._observed[:, 0], prior, start, coordinates, seeds, warmup
-        )
+    def start_chains(self, start: Start) -> Sequence[Chain]:
+        columns, prior, guess, conversion = self._sampler_setup()
+        return index_chains(self.family, columns, self._offsets, self._observed[:, 0], prior, guess, conversion, start)
 
     @property
     def index_codings(self) -> list[Coding]:
@@ -131,13 +126,6 @@ class IndexModel(RowModel):
         coef = self.index_coefficients(draws)[:, : self._matrix.shape[1]]
         return np.asarray(self._matrix[piece] @ coef.T + self._offsets[piece, None])
 
-    @abstractmethod
-    def _log_mass(self, outcome: Floats, index: Floats, draws: Arrays) -> Floats:
-        """`outcome` is (row, 1)."""
-
-    @abstractmethod
-    def _draw(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> Floats: ...
-
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         return self.index_columns
 
@@ -151,40 +139,25 @@ class IndexModel(RowModel):
 
         def predictor(piece: slice) -> tuple[Floats, Floats]:
             index = self._index(draws, rows, piece)
-            return self.response(index, draws, rows, piece, None).swapaxes(0, 1), self._draw(index, draws, rng)[:, None]
+            return self.family.mean(index, draws)[:, None], self.family.draw(index, draws, rng)[:, None]
 
         return predictor
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
-        draws = {name: own[None] for name, own in parameters.items()}
-        return self._draw(self._own_index(draws), draws, rng)
+        draws = {name: value[None] for name, value in parameters.items()}
+        return self.family.draw(self._own_index(draws), draws, rng)
 
     def log_likelihoods(self, draws: Arrays) -> Pointwise:
         for piece in self.rows.pieces(len(draws["coef"])):
-            yield piece, self._log_mass(self._observed[piece], self._own_index(draws, piece), draws)
-
-    def log_likelihood(self, parameters: Arrays) -> float:
-        return float(
-            sum(own.sum() for _, own in self.log_likelihoods({name: own[None] for name, own in parameters.items()}))
-        )
-
-    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        return {"coef": self._coef.log_density(draws["coef"])}
+            yield piece, self.family.log_density(self._observed[piece], self._own_index(draws, piece), draws)
 
     @property
     def unstated_priors(self) -> list[str]:
         return ["coef"] * (not self._coef.stated)
 
-    def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        fixed = read_truth(given, self.layout)
-        return fixed if "coef" in fixed else fixed | {"coef": self._coef.draw(rng)}
-
-    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        return self.layout.label(parameters, self.layout.posterior)
-
     def to_record(self) -> dict[str, Any]:
-        own = {"coef": self._coef.to_record(), "offset": self._offset and self._offset.to_record()}
-        return super().to_record() | own | {"transform": self._transform.tolist()}
+        more = {"coef": self._coef.to_record(), "offset": self._offset and self._offset.to_record()}
+        return super().to_record() | more | {"transform": self._transform.tolist()}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)

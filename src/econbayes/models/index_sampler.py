@@ -1,13 +1,13 @@
 """The chains of a single-index model: its rows in lanes, and the mode and curvature that give their metric."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from econbayes.arrays import Floats, Integers
+from econbayes.inference.sampler import Start
 from econbayes.kernels.jit.compiling import boolean, entry_point
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
-from econbayes.kernels.pooled.single_index import NEGATIVE_BINOMIAL, POISSON, IndexTarget, index_posterior
+from econbayes.kernels.pooled.single_index import IndexTarget, index_posterior
+from econbayes.models.family import Family
 from econbayes.models.hmc_sampler import Conversion, HmcChain, hmc_chains
 from econbayes.models.laplace import find_mode
 
@@ -28,23 +28,23 @@ def _places(category: Integers) -> tuple[Integers, Integers, Integers]:
 
 
 def index_chains(
-    family: int,
+    family: Family,
     columns: Floats,
     offset: Floats,
     outcome: Floats,
     prior: tuple[Floats, Floats, Floats],
-    start: Floats,
-    coordinates: Conversion,
-    seeds: Sequence[np.random.SeedSequence],
-    warmup: int,
+    guess: Floats,
+    conversion: Conversion,
+    start: Start,
 ) -> list[HmcChain]:
     """All is in standard coordinates. `prior` has the three arrays that `IndexTarget` takes."""
-    is_count, size = family in (POISSON, NEGATIVE_BINOMIAL), columns.shape[1]
-    group, lane, category = _places((outcome * (not is_count)).astype(np.int64))
+    size = columns.shape[1]
+    group, lane, category = _places((outcome * family.is_categorical).astype(np.int64))
     packed, by_row = aligned_zeros((len(category), size), np.float32), aligned_zeros((3, len(category)))
+    by_row[2] = category[:, None]
     packed[group, :, lane], by_row[:, group, lane] = columns, [offset, np.ones(len(offset)), outcome]
-    tally = np.column_stack(np.unique(outcome[: len(outcome) * (family == NEGATIVE_BINOMIAL)], return_counts=True))
-    target = IndexTarget(family, packed, by_row[0], by_row[1], by_row[2], category, *prior, tally.astype(float))
+    tally = np.column_stack(np.unique(outcome[: len(outcome) * (len(guess) > len(prior[0]))], return_counts=True))
+    target = IndexTarget(family.kernel, packed, by_row[0], by_row[1], by_row[2], *prior, tally.astype(float))
 
     def evaluate(theta: Floats, shift: float = 0.0) -> tuple[float, Floats, Floats]:
         gradient, by_lane = np.zeros(len(theta)), np.zeros_like(target.offset)
@@ -61,4 +61,4 @@ def index_chains(
     def density(theta: Floats) -> float:
         return evaluate(theta)[0]
 
-    return hmc_chains([target] * len(seeds), density, find_mode(density, slopes, start), coordinates, seeds, warmup)
+    return hmc_chains([target] * len(start.seeds), density, find_mode(density, slopes, guess), conversion, start)

@@ -36,9 +36,9 @@ def log_orthant(means: Floats, cov: Floats) -> Floats:
     root, points = np.linalg.cholesky(cov)[..., None], _even_points(max(size - 1, 1))
     result, step = np.empty((n_rows, n_draws)), max(1, _VALUES_AT_ONCE // (n_draws * POINTS))
     for start in range(0, n_rows, step):
-        own, chance, noises = means[start : start + step, ..., None], np.ones(1), list[Floats]()
+        centres, chance, noises = means[start : start + step, ..., None], np.ones(1), list[Floats]()
         for j in range(size):
-            centre = own[:, :, j] + sum(root[:, j, k] * noise for k, noise in enumerate(noises))
+            centre = centres[:, :, j] + sum(root[:, j, k] * noise for k, noise in enumerate(noises))
             above = np.maximum(special.ndtr(centre / root[:, j, j]), 1e-290)
             chance = chance * above
             if j < size - 1:

@@ -27,14 +27,18 @@ class Recursion:
     """
 
     def __init__(self, responses: Sequence[Coding], designs: Sequence[Coding], ties: Mapping[str, Floats]) -> None:
-        self._designs, self._outcomes, self._ties = designs, [own.names[0] for own in responses], ties
-        self.columns = {own.names[0]: at for at, own in enumerate(responses) if own.names == own.formula.columns}
+        self._designs, self._outcomes, self._ties = designs, [response.names[0] for response in responses], ties
+        self.columns = {
+            response.names[0]: at for at, response in enumerate(responses) if response.names == response.formula.columns
+        }
         feeds: dict[int, set[int]] = {at: set() for at in range(len(designs))}
         self._transforms: set[int] = set()  # the equations with a term such as I(y**2) or y:x
-        for at, formula in enumerate(own.formula for own in designs):
+        for at, formula in enumerate(design.formula for design in designs):
             for term, factors in formula.terms.items():
                 read = {name for text in factors for name in formula.expressions[text].columns}
-                sources = {k for k, own in enumerate(responses) if k != at and set(own.formula.columns) <= read}
+                sources = {
+                    k for k, response in enumerate(responses) if k != at and set(response.formula.columns) <= read
+                }
                 if term in self._outcomes:
                     sources = {self._outcomes.index(term)}
                 elif term in ties:
@@ -70,7 +74,10 @@ class Recursion:
 
     def solve(self, rows: Rows, piece: slice, coef: Floats, errors: Floats, binary: bool = False) -> Floats:
         """x′β + e (row, outcome, draw), where x has the new outcomes. A `binary` one is 1 where that is positive."""
-        latent, parts = errors.copy(), np.split(coef, np.cumsum([len(own.names) for own in self._designs]), axis=1)
+        latent, parts = (
+            errors.copy(),
+            np.split(coef, np.cumsum([len(design.names) for design in self._designs]), axis=1),
+        )
         for at in self.order:
             matrices = self.matrices(at, rows, piece, (latent > 0).astype(float) if binary else latent)
             latent[:, at] += np.einsum("drk,dk->rd", matrices, parts[at])

@@ -18,11 +18,13 @@ from econbayes.data.formulas.coding import Coding
 from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import DROP_ROWS, Rows
-from econbayes.errors import DataError, ModelError, listing
-from econbayes.inference.fit import Fit
-from econbayes.inference.model import NO_DATA, PREDICTIVE_DRAWS, Arrays, Model, spread_draws
+from econbayes.errors import NO_DATA, DataError, ModelError, listing
+from econbayes.inference.fit import Fit, TableColumn
+from econbayes.inference.sampler import Arrays, spread_draws
 from econbayes.inference.summaries import interval
 from econbayes.memory import require_memory
+from econbayes.models.family import Family
+from econbayes.models.model import PREDICTIVE_DRAWS, Model
 from econbayes.models.recursion import Recursion, correlated_errors
 from econbayes.models.truth import covariance_root
 from econbayes.priors.resolved import Keys
@@ -42,7 +44,7 @@ class RowModel(Model):
     """A model of one or several numeric outcomes, with a design matrix for each of its formulas."""
 
     several_outcomes = False  # whether results have an `outcome` dimension
-    is_discrete = False
+    family: Family | None = None  # where the outcome depends on one index
     response_kinds: Sequence[str] = ()
     _responses: list[Coding]
     _designs: list[Coding]
@@ -79,8 +81,8 @@ class RowModel(Model):
     def _learn(self, left: Sequence[Formula], right: Sequence[Formula], rows: Rows) -> None:
         self._rows, state = rows, self._stored.state if self._stored else None
         self._responses, self._designs = (
-            [rows.learn_outcomes(own, state=state) for own in left],
-            [rows.learn(own, state) for own in right],
+            [rows.learn_outcomes(side, state=state) for side in left],
+            [rows.learn(side, state) for side in right],
         )
         if len(set(self.outcomes)) < len(self.outcomes):
             raise ModelError(f"An outcome is repeated among {listing(self.outcomes)}. Give each one equation.")
@@ -89,6 +91,8 @@ class RowModel(Model):
 
     def _check_outcomes(self) -> None:
         for name, values in zip(self.outcomes, self._observed.T, strict=True):
+            if self.family:
+                self.family.check(name, values, self.rows.locate)
             if values.min() == values.max():
                 raise DataError(
                     f"The outcome {name!r} is {values[0]:g} in every row, so there is nothing to explain. "
@@ -98,6 +102,10 @@ class RowModel(Model):
     @property
     def outcomes(self) -> list[str]:
         return [name for coding in self._responses for name in coding.names]
+
+    @property
+    def is_discrete(self) -> bool:
+        return bool(self.family and self.family.is_discrete)
 
     @property
     def measure(self) -> str:  # type: ignore[override]
@@ -120,7 +128,7 @@ class RowModel(Model):
 
     @cached_property
     def _matrix(self) -> Floats:
-        width = sum(len(own.names) for own in self._designs)
+        width = sum(len(design.names) for design in self._designs)
         job = f"A design of {len(self.rows):,} rows and {width} columns"
         require_memory(_BYTES_A_VALUE * len(self.rows) * width, job, "Use fewer terms, or a sample of the rows.")
         return self.rows.matrix(self._designs)
@@ -152,12 +160,16 @@ class RowModel(Model):
         terms = self._names(
             [[block.term for block in design.blocks for _ in block.columns] for design in self._design_of]
         )
-        return [own + whole for own, whole in zip(columns, terms, strict=True)]
+        return [by_column + whole for by_column, whole in zip(columns, terms, strict=True)]
 
     def _means(self, matrix: Floats, coef: Floats) -> Floats:
         """(row, outcome, draw), from coefficients (draw, term)."""
         return np.stack(
-            [matrix[:, own] @ coef[:, self._equation == outcome].T for outcome, own in enumerate(self._columns)], axis=1
+            [
+                matrix[:, columns] @ coef[:, self._equation == outcome].T
+                for outcome, columns in enumerate(self._columns)
+            ],
+            axis=1,
         )
 
     @property
@@ -181,7 +193,7 @@ class RowModel(Model):
 
     def response(self, index: Floats, draws: Arrays, rows: Rows, piece: slice, kind: str | None) -> Floats:
         """From (row, draw) to (output, row, draw)."""
-        return index[None]
+        return (self.family.mean(index, draws) if self.family else index).reshape(-1, *index.shape)
 
     def _origin_and_unit(self, values: Floats, design: Coding) -> tuple[Floats, float]:
         """The coefficients that predict an outcome's mean, if there is an intercept, and the spread about them."""
@@ -189,10 +201,15 @@ class RowModel(Model):
         origin[0] = values.mean() if design.intercept else 0.0
         return origin, float(np.sqrt(np.mean((values - origin[0]) ** 2)))
 
-    def title(self) -> str:
-        sides = [[coding.formula.text.strip() for coding in own] for own in (self._responses, self._designs)]
+    def facts(self) -> dict[str, str]:
+        sides = [[coding.formula.text.strip() for coding in codings] for codings in (self._responses, self._designs)]
         formulas = "; ".join(map(" ~ ".join, zip(*sides, strict=True))) if self._designs else ", ".join(self.outcomes)
-        return f"{type(self).__name__}: {formulas}\nData: {self._stored or self._rows or 'saved without its data'}"
+        return {type(self).__name__: formulas, "Data": str(self._stored or self._rows or "saved without its data")}
+
+    def table_column(self) -> TableColumn:
+        facts = {"Outcome": ", ".join(self.outcomes), "Model": type(self).__name__}
+        facts |= {"Observations": f"{len(self.rows):,}"} if self.has_data and not self._stored else {}
+        return super().table_column()._replace(facts=facts)
 
     @abstractmethod
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
@@ -308,7 +325,9 @@ class RowModel(Model):
         return self._label_rows(np.moveaxis(values, -1, 0), index, "draw")
 
     def to_record(self) -> dict[str, Any]:
-        codings = {name: [own.to_record() for own in getattr(self, f"_{name}")] for name in ("responses", "designs")}
+        codings = {
+            name: [coding.to_record() for coding in getattr(self, f"_{name}")] for name in ("responses", "designs")
+        }
         return codings | {"missing": self._missing, "dropped": 0 if self._rows is None else self._rows.dropped}
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -316,7 +335,7 @@ class RowModel(Model):
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         self._responses, self._designs = (
-            [Coding.from_record(own) for own in record[name]] for name in ("responses", "designs")
+            [Coding.from_record(entry) for entry in record[name]] for name in ("responses", "designs")
         )
         self._missing = record["missing"]
         self._rows = Rows(tables["rows"], tables["rows"].columns, record["dropped"]) if tables else None

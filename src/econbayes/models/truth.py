@@ -9,7 +9,7 @@ import xarray as xr
 
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError, listing, suggestion
-from econbayes.inference.model import Layout
+from econbayes.inference.sampler import Layout
 from econbayes.priors.resolved import Keys, per_entry
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,8 @@ from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.io.reading import Source
 from econbayes.errors import ConvergenceWarning, DataError, ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Model
 from econbayes.models.choice.model import ChoiceModel
-from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.models.model import Model
 from econbayes.models.row_model import RowModel
 
 Holdout = bool | int | Collection[object] | Source
@@ -68,7 +67,7 @@ class Contents:
     @property
     def has_rows(self) -> bool:
         """Whether the data are at hand. Only a holdout that is asked for loads a table that is read in pieces."""
-        return getattr(self.fit.model, "has_data", False) and not self.fit.model.reads_in_pieces
+        return getattr(self.fit.model, "has_data", False) and not cast(Model, self.fit.model).reads_in_pieces
 
     @property
     def by_unit(self) -> dict[str, Any]:
@@ -82,12 +81,9 @@ class Contents:
     def facts(self) -> list[tuple[str, str]]:
         """The model, its data and its run."""
         fit = self.fit
-        lines = [
-            tuple(line.split(": ", 1)) if ": " in line else ("Model", line) for line in fit.model.title().split("\n")
-        ]
         run = f"{fit.posterior.sizes['chain']} chains of {fit.sweeps:,} sweeps, with seed {fit.seed}"
-        whom = [("Averages are for", _WHOM[self.population])] * isinstance(fit.model, HierarchicalLogit)
-        return [*((line[0], line[1]) for line in lines), ("Run", run), *whom]
+        whom = [("Averages are for", _WHOM[self.population])] * bool(self.choice_model and self.choice_model.hierarchy)
+        return [*fit.model.facts().items(), ("Run", run), *whom]
 
     @cached_property
     def preferences(self) -> list[Table]:
@@ -128,7 +124,7 @@ class Contents:
     def checks(self) -> list[Table]:
         model = self.choice_model
         tables = list(self._validation(model)) if model and self.holdout is not False else []
-        if isinstance(model, HierarchicalLogit) and self.has_rows:
+        if model and model.hierarchy and self.has_rows:
             note = (
                 "RLH is the typical probability that the model gives to a respondent's own choices. Random is the "
                 "estimated share who answer at random. A respondent is flagged if more likely one of those than not."
@@ -154,7 +150,7 @@ class Contents:
     def respondents(self) -> pd.DataFrame:
         """Each unit's raw part-worths, and its fit."""
         model = self.choice_model
-        if not isinstance(model, HierarchicalLogit):
+        if not (model and model.hierarchy):
             raise ModelError("Part-worths for each respondent need the fit of a HierarchicalLogit.")
         table = part_worths(self.fit, units=True)
         table.columns = pd.Index(["{}[{}]".format(*labels) for labels in table.columns])
@@ -169,7 +165,7 @@ class Contents:
         else:
             what, (kept, held) = _split(model, holdout)
             options = self._by_id(model) if held.unit_ids.isin(kept.unit_ids).all() else {}
-            options |= {"unit_data": model.unit_table} if isinstance(model, HierarchicalLogit) else {}
+            options |= {"unit_data": model.unit_table} if model.hierarchy else {}
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # only means are used
                 fit = model.with_choices(kept).fit(draws=min(fit.sweeps, _REFIT_SWEEPS), seed=fit.seed)
         note = (
@@ -180,8 +176,8 @@ class Contents:
 
     def _by_id(self, model: ChoiceModel) -> dict[str, Any]:
         return {
-            name: model.unit_columns([own], self.unit_data)[own] if isinstance(own, str) else own
-            for name, own in (("by", self.by), ("weights", self.weights))
+            name: model.unit_columns([column], self.unit_data)[column] if isinstance(column, str) else column
+            for name, column in (("by", self.by), ("weights", self.weights))
         }
 
 

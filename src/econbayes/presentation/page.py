@@ -16,7 +16,6 @@ from econbayes.data.columns import label_text
 from econbayes.errors import DataError, ModelError
 from econbayes.files import FileKind
 from econbayes.inference.fit import Fit
-from econbayes.models.choice.model import LogitModel
 from econbayes.presentation.contents import Contents, Table
 from econbayes.presentation.simulator import simulator_data
 from econbayes.version import __version__
@@ -51,20 +50,20 @@ def page(contents: Contents) -> bytes:
         facts=contents.facts,
         percent=f"{100 * contents.prob:g}%",
         preferences=list(map(_view, contents.preferences)),
-        simulator=isinstance(model, LogitModel) and simulator_data(contents, model),
+        simulator=model and model.is_logit and simulator_data(contents, model),
         tables=list(map(_view, contents.checks + contents.estimates)),
-        plots=list(_plots(contents.fit)),
+        plots=list(_plots(contents)),
     )
     return text.encode()
 
 
-def _plots(fit: Fit) -> Iterator[tuple[str, str]]:
+def _plots(contents: Contents) -> Iterator[tuple[str, str]]:
     for caption, draw in _PLOTS.items():
-        if draw is plot.predictive_check and fit.model.reads_in_pieces:
+        if draw is plot.predictive_check and not contents.has_rows:
             continue
         try:
             with pyplot.ioff():
-                figure = draw(fit)
+                figure = draw(contents.fit)
         except (ModelError, DataError):  # this model has no such plot, or its fit was saved without the data for it
             continue
         figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
@@ -88,10 +87,12 @@ def _view(table: Table) -> dict[str, Any]:
     low, high = min(parts[0]["lower"].min(), 0), max(parts[0]["upper"].max(), 0)
     places = (parts[0][["mean", "lower", "upper"]].assign(zero=0) - low) / (high - low or 1) * 100
     decimals = 1 if table.percent else 0
-    texts = [own[["mean", "lower", "upper"]].map(lambda x: _number(x, decimals, bool(table.percent))) for own in parts]
-    cells = [[tuple(own.iloc[row]) for own in texts] for row in range(len(places))]
+    texts = [
+        part[["mean", "lower", "upper"]].map(lambda x: _number(x, decimals, bool(table.percent))) for part in parts
+    ]
+    cells = [[tuple(text.iloc[row]) for text in texts] for row in range(len(places))]
     bars = _rows(
-        parts[0].index, [(own[0], place) for own, place in zip(cells, places.round(2).to_dict("records"), strict=True)]
+        parts[0].index, [(row[0], place) for row, place in zip(cells, places.round(2).to_dict("records"), strict=True)]
     )
     return view | {"bars": bars, "headings": list(map(label_text, segments)), "rows": _rows(parts[0].index, cells)}
 
@@ -103,9 +104,9 @@ def _rows(index: pd.Index, cells: list[Any]) -> list[dict[str, Any]]:
         {
             "group": key[0] is not None and (not at or key[0] != keys[at - 1][0]) and label_text(key[0]),
             "label": label_text(key[1]),
-            "cells": own,
+            "cells": row,
         }
-        for at, (key, own) in enumerate(zip(keys, cells, strict=True))
+        for at, (key, row) in enumerate(zip(keys, cells, strict=True))
     ]
 
 

@@ -55,7 +55,7 @@ def report(
             kind.check(path)
     contents = Contents(fit, title or "", products, holdout, population, by, weights, unit_data, prob)
     contents.title = title or ("Choice study" if contents.choice_model else type(model).__name__)
-    if not contents.choice_model and any(own is not None for own in (products, by, weights, unit_data)):
+    if not contents.choice_model and any(option is not None for option in (products, by, weights, unit_data)):
         raise ModelError("products=, by=, weights= and unit_data= apply only to the report of a choice model.")
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it has been given once
         for path, suffix in zip(paths, suffixes, strict=True):

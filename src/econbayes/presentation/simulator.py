@@ -55,13 +55,13 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
 
     products = product_set.frame.iloc[product_set.inside]
     inputs = [_input_of(attribute, products[attribute.name]) for attribute in model.attributes]
-    known = [own["name"] for own in inputs]
+    known = [input["name"] for input in inputs]
     others = [name for name in model.coding.formula.table_columns if name not in known]
     traits = [] if not others else _traits(model, others, products, contents, respondents.source[units])
     state = [{"name": LAST_CHOICE, "levels": [0, 1]}] * product_set.has_state
-    for attribute, own in zip(model.attributes, inputs, strict=True):
-        own["shown"] = _shown(attribute, inputs)
-    values = [_values(own, products[own["name"]]) for own in inputs]
+    for attribute, control in zip(model.attributes, inputs, strict=True):
+        control["shown"] = _shown(attribute, inputs)
+    values = [_values(input, products[input["name"]]) for input in inputs]
     return {
         "inputs": inputs + traits + state,
         "editable": len(inputs),
@@ -69,11 +69,11 @@ def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | N
         "hasState": product_set.has_state,
         "tables": _tables(model, inputs + traits + state),
         "products": [
-            {"name": label_text(name), "values": [own[row] for own in values]}
+            {"name": label_text(name), "values": [value[row] for value in values]}
             for row, name in enumerate(product_set.index[product_set.inside])
         ],
         "outside": model.coding.outside_row.tolist() if product_set.is_outside.any() else None,
-        "segments": [label_text(own) for own in np.array(segments.labels or [EVERYONE], object)[present]],
+        "segments": [label_text(label) for label in np.array(segments.labels or [EVERYONE], object)[present]],
         "weights": (weights[present] / weights[present].sum(axis=1, keepdims=True)).tolist(),
         **_bootstrap(respondents.factors(units)),
         "sampled": len(np.unique(respondents.source[units])) if len(units) < len(respondents.source) else 0,
@@ -103,23 +103,26 @@ def _input_of(attribute: Attribute, column: "pd.Series[Any]") -> dict[str, Any]:
             return {"name": name, "levels": levels, "labels": ["no", "yes"], "absent": 0}
         ends = [min(levels[0], values.min()), max(levels[-1], values.max())]
         return {"name": name, "range": ends, "tested": levels, "absent": 0}
-    may_lack = bool((column == NOT_SHOWN).any()) or any(own.ends is None for own in attribute.shown)
+    may_lack = bool((column == NOT_SHOWN).any()) or any(entry.ends is None for entry in attribute.shown)
     if name.casefold() == "price" and (numbers := attribute.numbers) is not None:  # as in a market, it is interpolated
         points, knots = np.sort(numbers).tolist(), [levels[at] for at in np.argsort(numbers)]
         absent = 2 * points[0] - points[-1]  # a point of the grid, below any that can be typed
         grid = {"tested": [absent] * may_lack + points, "knots": [NOT_SHOWN] * may_lack + knots}
         return {"name": name, "range": [points[0], points[-1]], "absent": absent, **grid}
-    own = levels + [NOT_SHOWN] * may_lack
-    return {"name": name, "levels": own, "labels": list(map(label_text, own)), "absent": len(levels)}
+    options = levels + [NOT_SHOWN] * may_lack
+    return {"name": name, "levels": options, "labels": list(map(label_text, options)), "absent": len(levels)}
 
 
 def _shown(attribute: Attribute, inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """As `Attribute.shown`, with each condition as an input's position and its value there."""
-    position = {own["name"]: at for at, own in enumerate(inputs)}
+    position = {control["name"]: at for at, control in enumerate(inputs)}
 
     def condition(name: str, label: str) -> list[float]:
-        own = inputs[position[name]]
-        return [position[name], int(positions_of([label], own["levels"])[0]) if "levels" in own else float(label)]
+        control = inputs[position[name]]
+        return [
+            position[name],
+            int(positions_of([label], control["levels"])[0]) if "levels" in control else float(label),
+        ]
 
     return [
         {"when": [condition(*pair) for pair in part.when.items() if pair[0] in position], "ends": part.ends}
@@ -131,21 +134,21 @@ def _groups(model: ChoiceModel, products: pd.DataFrame, names: list[str]) -> lis
     """The dummies that one list sets. They stay apart where a starting product is at none of its levels."""
     result = []
     for name, members in dummy_groups(model.attributes).items():
-        values = np.array([as_numbers(products[own.name].infer_objects(), str) for own in members])
+        values = np.array([as_numbers(products[member.name].infer_objects(), str) for member in members])
         if np.isin(values, [0, 1]).all() and np.isin(values.sum(axis=0), [1, 1 - members[0].has_other]).all():
-            labels = [own.name for own in members] + [OTHER] * members[0].has_other
-            result.append({"name": name, "inputs": [names.index(own.name) for own in members], "labels": labels})
+            labels = [member.name for member in members] + [OTHER] * members[0].has_other
+            result.append({"name": name, "inputs": [names.index(member.name) for member in members], "labels": labels})
     return result
 
 
-def _values(own: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
+def _values(control: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
     """Numbers, or positions among the levels."""
-    if "levels" not in own:
+    if "levels" not in control:
         numbers = as_numbers(column.mask(column.isin([NOT_SHOWN])).infer_objects(), str)
-        return list(np.nan_to_num(numbers, nan=own.get("absent", 0)).tolist())
-    if ((found := positions_of(column, own["levels"])) < 0).any():
+        return list(np.nan_to_num(numbers, nan=control.get("absent", 0)).tolist())
+    if ((found := positions_of(column, control["levels"])) < 0).any():
         raise ModelError(
-            f"In a report, {own['name']!r} must be at a tested level, not {column.iloc[found.argmin()]!r}."
+            f"In a report, {control['name']!r} must be at a tested level, not {column.iloc[found.argmin()]!r}."
         )
     return list(found.tolist())
 
@@ -162,36 +165,36 @@ def _traits(
     )
     result = []
     for name, column in table.assign(**{name: products[name].iloc[0] for name in given}).items():
-        own: dict[str, Any] = {"name": name}
+        control: dict[str, Any] = {"name": name}
         if name in model.coding.coding.categorical:
-            own["levels"] = as_labels(column).categories.tolist()
+            control["levels"] = as_labels(column).categories.tolist()
         else:
             values = as_numbers(column, str)
-            own |= {"range": [values.min(), values.max()], "tested": []}
-        result.append(own | {"values": _values(own, column)})
+            control |= {"range": [values.min(), values.max()], "tested": []}
+        result.append(control | {"values": _values(control, column)})
     return result
 
 
 def _tables(model: ChoiceModel, inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    coding, position = model.coding, {own["name"]: at for at, own in enumerate(inputs)}
-    base = {own["name"]: (own.get("levels") or own.get("knots") or own["range"])[0] for own in inputs}
+    coding, position = model.coding, {control["name"]: at for at, control in enumerate(inputs)}
+    base = {input["name"]: (input.get("levels") or input.get("knots") or input["range"])[0] for input in inputs}
     columns = read_columns(coding.formula, pd.DataFrame([base]), str, known=coding.coding)
     tables, stored = [], 0
-    for names, own in coding.coding.columns_by_inputs(columns).items():
+    for names, positions in coding.coding.columns_by_inputs(columns).items():
         if not names:
             continue
         read = [inputs[position[name]] for name in names]
         fixed = [len(one.get("levels") or one.get("knots") or ()) for one in read]
         points = int((_TABLE_ROWS / math.prod(filter(None, fixed))) ** (1 / max(fixed.count(0), 1)))
         grids = [_grid(one, int(np.clip(points, 2, _GRID))) for one in read]
-        if (stored := stored + math.prod(map(len, grids)) * len(own)) > _MOST_TABLE_VALUES:
+        if (stored := stored + math.prod(map(len, grids)) * len(positions)) > _MOST_TABLE_VALUES:
             raise ModelError(f"The interaction of {', '.join(names)} has too many levels for a page's simulator.")
         cells = itertools.product(
             *(one.get("levels") or one.get("knots") or grid for one, grid in zip(read, grids, strict=True))
         )
         frame = pd.DataFrame(list(cells), columns=names)
         frame = frame.assign(**{name: value for name, value in base.items() if name not in names})
-        at = [column - (not coding.outside_constant) for column in own]
+        at = [column - (not coding.outside_constant) for column in positions]
         is_state = frame[LAST_CHOICE].to_numpy() if LAST_CHOICE in frame else False
         values = np.nan_to_num(coding.rows(frame, str, is_state, finite=False)[:, at])
         tables.append(
@@ -200,12 +203,12 @@ def _tables(model: ChoiceModel, inputs: list[dict[str, Any]]) -> list[dict[str, 
     return tables
 
 
-def _grid(own: dict[str, Any], points: int) -> list[float]:
-    if "levels" in own:
-        return list(range(len(own["levels"])))
-    if "knots" in own:
-        return list(own["tested"])
-    return list(np.union1d(np.linspace(own["range"][0], own["range"][1], points), own["tested"]).tolist())
+def _grid(control: dict[str, Any], points: int) -> list[float]:
+    if "levels" in control:
+        return list(range(len(control["levels"])))
+    if "knots" in control:
+        return list(control["tested"])
+    return list(np.union1d(np.linspace(control["range"][0], control["range"][1], points), control["tested"]).tolist())
 
 
 def _compress(coef: Array) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def _write_table(sheet: Any, table: Table, styles: dict[str, Any], warning: str)
     for column, heading in enumerate(headings):
         sheet.write_string(3, column, label_text(heading), styles["heading"])
         longest = (
-            max(len(label_text(own)) for own in frame.index.get_level_values(column)[:500]) if column < depth else 0
+            max(len(label_text(label)) for label in frame.index.get_level_values(column)[:500]) if column < depth else 0
         )
         sheet.set_column(column, column, min(max(longest, len(str(heading)), 9) + 2, 60))
     for row, (key, *values) in enumerate(frame.itertuples(name=None), 4):

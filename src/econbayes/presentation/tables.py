@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from econbayes.analysis.fits import model_of, named
@@ -15,11 +14,7 @@ from econbayes.data.columns import label_text
 from econbayes.errors import ModelError, suggestion
 from econbayes.files import FileKind, Target
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Model
 from econbayes.inference.summaries import has_long_tails, spreads
-from econbayes.models.choice.model import ChoiceModel
-from econbayes.models.linear.instruments import IV
-from econbayes.models.row_model import RowModel
 
 _NOTE = "Posterior means, with"
 _MARK = "†"
@@ -125,16 +120,16 @@ def table(
         raise ModelError(f"No fit has the term {unknown[0]!r}. {suggestion(unknown[0], known)}")
     index, rows = list[str](), list[list[str]]()
     for term, label in labels.items():
-        found: list[Any] = [own.loc[term] if term in own.index else None for own in parts]
-        sd = min((own["spread"] for own in found if own is not None and own["spread"] > 0), default=0.01)
+        found: list[Any] = [part.loc[term] if term in part.index else None for part in parts]
+        sd = min((cell["spread"] for cell in found if cell is not None and cell["spread"] > 0), default=0.01)
         decimals = max(0, 1 - math.floor(math.log10(sd))) if digits is None else whole_number("digits", digits, 0, 20)
         form = f"z.{decimals}f" if decimals <= 8 or digits else ".2e"
-        rows += map(list, zip(*(_cells(own, form, statistic) for own in found), strict=True))
+        rows += map(list, zip(*(_cells(cell, form, statistic) for cell in found), strict=True))
         index += [label, ""]
-    facts = pd.DataFrame([own for _, own in columns.values()], dtype=object).fillna("").T
+    facts = pd.DataFrame([fit_facts for _, fit_facts in columns.values()], dtype=object).fillna("").T
     frame = pd.DataFrame(rows + facts.to_numpy().tolist(), index + list(facts.index), list(columns))
     note = "standard deviations in parentheses." if statistic == "sd" else f"{100 * prob:g}% intervals in brackets."
-    if any(own["by_median"][own.index.isin(list(labels))].any() for own in parts):
+    if any(part["by_median"][part.index.isin(list(labels))].any() for part in parts):
         note += f" {_MARK} Median and {100 * prob:g}% interval, as the tails are long."
     return Table(frame, len(facts), f"{_NOTE} {note}")
 
@@ -153,25 +148,20 @@ def _column(fit: Any, prob: float) -> tuple[pd.DataFrame, dict[str, str]]:
     if isinstance(fit, pd.DataFrame) and {"mean", "sd", "lower", "upper"} <= set(fit):
         names = [", ".join(map(label_text, key)) if isinstance(key, tuple) else label_text(key) for key in fit.index]
         return pd.DataFrame(fit).set_axis(names).assign(is_other=False, by_median="median" in fit, spread=spreads), {}
-    model = model_of(fit, object, "a model")
-    summary, facts = pd.DataFrame(fit.summary(prob)), {"Model": type(model).__name__}
-    by_median = "median" in summary and [has_long_tails(own) for own in fit.model.quantities(fit.posterior)]
+    model_of(fit, object, "a model")
+    summary, (coefficients, has_others, stated) = pd.DataFrame(fit.summary(prob)), fit.model.table_column()
+    facts = {"Model": type(fit.model).__name__}
+    facts = dict(stated) if "Model" in stated else facts | dict(stated)
+    by_median = "median" in summary and [has_long_tails(quantity) for quantity in fit.model.quantities(fit.posterior)]
     summary = summary.assign(by_median=by_median, spread=spreads)
-    if isinstance(model, IV):
-        prefix, facts["First-stage F"] = f"coef[{model.outcomes[0]}~", f"{model.strength:.1f}"
-        summary = summary[summary.index.str.startswith(prefix)].rename(index=lambda name: f"coef[{name[len(prefix) :]}")
-    if isinstance(model, RowModel):
-        facts = {"Outcome": ", ".join(model.outcomes[:1] if isinstance(model, IV) else model.outcomes)} | facts
-    if isinstance(model, RowModel | ChoiceModel) and model.has_data and not model.reads_in_pieces:
-        facts["Observations"] = f"{len(model.rows) if isinstance(model, RowModel) else model.choices.n_tasks:,}"
+    summary = summary if has_others else summary.loc[list(coefficients)]
     if fit.has_units:
         facts["Units"] = f"{fit.unit_posterior.sizes['unit']:,}"
     if not fit.converged or fit.cautions:
         facts["Warning"] = "see the verdict" if fit.converged else "NOT CONVERGED"
-    is_coef = np.array([isinstance(model, Model) and name.startswith("coef[") for name in summary.index])
-    names = [name[5:-1] if own else name for name, own in zip(summary.index, is_coef, strict=True)]
+    is_coef, names = summary.index.isin(list(coefficients)), [coefficients.get(name, name) for name in summary.index]
     names = [
-        f"{name} (parameter)" if names.count(name) > 1 and not own else name
-        for name, own in zip(names, is_coef, strict=True)
+        f"{name} (parameter)" if names.count(name) > 1 and not is_coefficient else name
+        for name, is_coefficient in zip(names, is_coef, strict=True)
     ]
     return summary.set_axis(names).assign(is_other=~is_coef), facts

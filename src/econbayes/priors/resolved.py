@@ -122,8 +122,8 @@ class ResolvedCovariance(Resolved):
         density = -(df + size + 1) / 2 * np.linalg.slogdet(standard)[1] - (size + 1) * np.linalg.slogdet(self.root)[1]
         density -= df * size / 2 * math.log(2) + special.multigammaln(df / 2, size)
         for group, rate in enumerate(self.rate):
-            shape, own = 0.5 + df / 2 * (self.group == group).sum(), halves[..., self.group == group].sum(axis=-1)
-            density += math.log(rate / math.pi) / 2 + math.lgamma(shape) - shape * np.log(rate + own)
+            shape, squares = 0.5 + df / 2 * (self.group == group).sum(), halves[..., self.group == group].sum(axis=-1)
+            density += math.log(rate / math.pi) / 2 + math.lgamma(shape) - shape * np.log(rate + squares)
         return np.asarray(density if len(self.rate) else density - halves.sum(axis=-1))
 
     def log_density_of_sds(self, cov: Floats) -> Floats:
@@ -134,8 +134,10 @@ class ResolvedCovariance(Resolved):
         # An inverse-Wishart has such margins in every basis, and in the user's they are the sds that we report.
         whitener = np.linalg.inv(self.root if len(self.rate) else np.diag(np.linalg.norm(self.root, axis=1)))
         variances = np.diagonal(whitener @ cov @ whitener.T, axis1=-2, axis2=-1)
-        own = np.log1p(variances / df) * (df + 1) if len(self.rate) else np.log(variances) * (df + 1) + 1 / variances
-        return np.asarray(-own.sum(axis=-1) / 2)
+        penalty = (
+            np.log1p(variances / df) * (df + 1) if len(self.rate) else np.log(variances) * (df + 1) + 1 / variances
+        )
+        return np.asarray(-penalty.sum(axis=-1) / 2)
 
     @classmethod
     def half_t(cls, df: float, root: Floats, group: Integers) -> Self:
@@ -230,7 +232,7 @@ def in_order(values: Values, names: Sequence[Hashable], what: str) -> Values:
     if not has_labels(values):
         return values
     keys = [[name] for name in names]
-    rows, columns = (per_entry(dict(zip(own, itertools.count(), strict=False)), keys, what) for own in values.axes)
+    rows, columns = (per_entry(dict(zip(axis, itertools.count(), strict=False)), keys, what) for axis in values.axes)
     if values.shape != (len(names), len(names)) or np.isnan(rows + columns).any():
         raise ModelError(f"{what} needs a row and a column for each of {listing(names)}.")
     return values.iloc[rows.astype(int), columns.astype(int)]
@@ -239,7 +241,7 @@ def in_order(values: Values, names: Sequence[Hashable], what: str) -> Values:
 def per_entry(values: Values, keys: Keys, what: str, shape: tuple[int, ...] | None = None) -> Floats:
     """One number for each entry, or NaN where a mapping leaves it out."""
     if has_labels(values):
-        values = {(row, column): own for column, part in values.items() for row, own in part.items()}
+        values = {(row, column): entry for column, part in values.items() for row, entry in part.items()}
     if isinstance(values, Mapping | pd.Series):
         known = dict.fromkeys(key for entry in keys for key in entry)
         unspaced = {str(key).replace(" ", ""): key for key in known}  # I(x**2) is named I(x ** 2)

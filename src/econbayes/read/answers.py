@@ -60,7 +60,7 @@ class Survey:
     def _number_tasks(self, plan: pd.DataFrame) -> None:
         self._plan = plan
         is_fixed = (plan["version"] == 0) & bool((plan["version"] != 0).any())
-        fixed, others = (np.unique(plan["task"][own]) for own in (is_fixed, ~is_fixed))
+        fixed, others = (np.unique(plan["task"][is_kind]) for is_kind in (is_fixed, ~is_fixed))
         self._apart = len(fixed) if np.isin(fixed, others).any() else 0
         tasks = others if self._apart else np.union1d(fixed, others)
         self._labels = [*map(str, tasks), *(f"fixed {task}" for task in fixed[: self._apart])]
@@ -79,7 +79,11 @@ class Survey:
     def select(self, wanted: Columns, argument: str, taken: Sequence[str] = ()) -> list[str]:
         """A column for each task, in the tasks' order."""
         if wanted is None or isinstance(wanted, str):
-            names = [own for own in self.others() if own not in taken and (wanted or "").casefold() in own.casefold()]
+            names = [
+                header
+                for header in self.others()
+                if header not in taken and (wanted or "").casefold() in header.casefold()
+            ]
         else:
             names = [spelling(self._answers, find_column(self._answers, name, argument).name) for name in wanted]
         fixed = [name for name in names if _FIXED.search(name)]
@@ -133,12 +137,12 @@ class Survey:
         answered = ~np.isnan(given[person, task])
         self._at = person[answered], task[answered]
 
-        own = plan.loc[row[answered]].iloc[:, 2:].reset_index(drop=True)
-        own.insert(0, "task", pd.Categorical.from_codes(self._at[1], pd.Index(self._labels), ordered=True))
+        shown_rows = plan.loc[row[answered]].iloc[:, 2:].reset_index(drop=True)
+        shown_rows.insert(0, "task", pd.Categorical.from_codes(self._at[1], pd.Index(self._labels), ordered=True))
         rest = self._answers.drop(columns=spent).iloc[self._at[0]].reset_index(drop=True)
-        if self._roles["unit"] in own:
+        if self._roles["unit"] in shown_rows:
             raise DataError(f"The respondents' column {self._roles['unit']!r} needs another name.")
-        frame = pd.concat([rest.rename(columns=lambda name: free_name(own, name)), own], axis=1)
+        frame = pd.concat([rest.rename(columns=lambda name: free_name(shown_rows, name)), shown_rows], axis=1)
         return Long(frame, self._roles | {"task": "task", "alternative": "alternative"})
 
     def values(self, columns: list[str]) -> "pd.Series[Any]":

@@ -44,7 +44,7 @@ class Long:
         return find_column(self.frame, self.roles[role], role)
 
     def _header(self, role: str) -> Any:
-        return next(own for own in self.frame if label_text(own) == spelling(self.frame, self.roles[role]))
+        return next(header for header in self.frame if label_text(header) == spelling(self.frame, self.roles[role]))
 
     def task_numbers(self) -> Integers:
         keys = [as_labels(self.column(role)).codes for role in ("unit", "task") if self.roles.get(role) is not None]

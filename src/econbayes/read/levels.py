@@ -23,7 +23,7 @@ def read_levels(levels: Levels) -> Names:
         if table.shape[1] == 3 and str(table.columns[0]).casefold() == "attribute":
             table = table.set_axis(["attribute", "code", "name"], axis=1).assign(attribute=table.iloc[:, 0].ffill())
             groups = table.groupby(table["attribute"].map(label_text), sort=False)
-            levels = {str(name): dict(zip(own["code"], own["name"], strict=True)) for name, own in groups}
+            levels = {str(name): dict(zip(rows["code"], rows["name"], strict=True)) for name, rows in groups}
         else:
             levels = {str(name): column[: _filled(column)].tolist() for name, column in table.items()}
     result = {}

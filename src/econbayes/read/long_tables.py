@@ -48,12 +48,12 @@ def numbered(
     roles = {"unit": unit, "task": task, "alternative": alternative, "weight": weight, "missing": missing}
     table = Long(frame := read_table(data), roles)
     numbers = pd.Series(as_numbers(find_column(frame, answer, "answer"), table.locate)).replace(0, np.nan)
-    answers, own = numbers.groupby(table.task_numbers()), pd.to_numeric(table.column("alternative"), errors="coerce")
-    if own.min() < 1:
+    answers, marks = numbers.groupby(table.task_numbers()), pd.to_numeric(table.column("alternative"), errors="coerce")
+    if marks.min() < 1:
         raise DataError(
             f"Column {alternative!r} has an alternative 0, but the answer 0 means no answer. Number them from 1."
         )
-    if numbers.max() == 1 and own[numbers == 1].nunique() > 1 and numbers.isna().any():
+    if numbers.max() == 1 and marks[numbers == 1].nunique() > 1 and numbers.isna().any():
         raise DataError(
             f"Column {answer!r} marks the chosen row with a 1. Read such a table with ChoiceData or read.long."
         )
@@ -65,7 +65,7 @@ def numbered(
             'pass missing="drop" to leave out such tasks.'
         )
     table = Long(frame.loc[:, frame.columns.map(label_text) != spelling(frame, answer)], roles)
-    first = own.groupby(table.task_numbers()).transform("min")
+    first = marks.groupby(table.task_numbers()).transform("min")
     # A task without an answer keeps its rows and gets no choice, so that ChoiceData drops and counts it.
     table = table.with_answers(np.where(faulty, first, answers.transform("max")), none)
     lost = np.bincount(Long(frame, roles).task_numbers(), faulty) > 0
@@ -83,5 +83,5 @@ def _finish(table: Long, levels: Levels, buy: str | None) -> ChoiceData:
         # With zeros it may as well be a count, and stays a number unless it is named.
         if (count := code_count(frame[name])) and (frame[name] != 0).all():
             names[label_text(name)] = numbered_levels(count)
-    stated: Names = {spelling(frame, name): own for name, own in read_levels(levels).items()}
+    stated: Names = {spelling(frame, name): labels for name, labels in read_levels(levels).items()}
     return table.finish(names | stated, None if buy is None else find_column(table.frame, buy, "buy"))

@@ -89,11 +89,11 @@ class _Export:
     def answered(self, shown: pd.DataFrame, answers: Any, roles: dict[str, Any]) -> tuple[Long, Any]:
         given, starts = ~np.isnan(answers), ~shown.duplicated(_KEYS[:2]).to_numpy()
         report_skipped(int((starts & ~given).sum()), int(starts.sum()))
-        own = shown[given].reset_index(drop=True)
-        rest = self._frame.drop(columns=list(self._spent)).iloc[own.pop("row")].reset_index(drop=True)
-        return Long(pd.concat([rest.rename(columns=lambda name: free_name(own, name)), own], axis=1), roles), answers[
-            given
-        ]
+        given_rows = shown[given].reset_index(drop=True)
+        rest = self._frame.drop(columns=list(self._spent)).iloc[given_rows.pop("row")].reset_index(drop=True)
+        return Long(
+            pd.concat([rest.rename(columns=lambda name: free_name(given_rows, name)), given_rows], axis=1), roles
+        ), answers[given]
 
     def slots(self) -> Iterator[pd.DataFrame]:
         """Of a MaxDiff project, where 3.2_MAXDIFF is the second item of the third question, and C3_2 its answer."""
@@ -112,11 +112,11 @@ class _Export:
             if len(texts) > 2 and counts.any() and counts[counts > 0].median() <= 2:  # unlike a grid of ratings
                 questions[question] = _item_names(texts)
         for task, (question, items) in enumerate(questions.items(), 1):
-            own = {match[3]: self._take(match[0]) for match in orders if question in match.groups()[:2]}
-            lists = own[None].map(lambda cell: f"|{label_text(cell)}|") if None in own else None
+            positions = {match[3]: self._take(match[0]) for match in orders if question in match.groups()[:2]}
+            lists = positions[None].map(lambda cell: f"|{label_text(cell)}|") if None in positions else None
             for code, name in items.items():
                 if lists is None:
-                    is_shown = own[code].notna()
+                    is_shown = positions[code].notna()
                 else:
                     is_shown = lists.map(lambda cell, keys=(code, name): any(f"|{key}|" in cell for key in keys))
                 mark = self._take(f"{question}_{code}")
@@ -130,10 +130,10 @@ class _Export:
         for match in filter(
             None, (_CONCEPT.fullmatch(name) or _PROFILE.fullmatch(name) for name in self._frame.columns)
         ):
-            own = match.groupdict()
-            title = "{letter}-{task}-{feature}" if "letter" in own else "{feature}.DISPLAY_NAME"
-            name = self._take(title) if (title := title.format(**own)) in self._frame else own["feature"]
-            parts.append(self._rows(int(own["task"]), int(own["concept"]), name=name, level=self._take(match[0])))
+            fields = match.groupdict()
+            title = "{letter}-{task}-{feature}" if "letter" in fields else "{feature}.DISPLAY_NAME"
+            name = self._take(title) if (title := title.format(**fields)) in self._frame else fields["feature"]
+            parts.append(self._rows(int(fields["task"]), int(fields["concept"]), name=name, level=self._take(match[0])))
         cells = pd.concat(parts).dropna()
         if cells.duplicated([*_KEYS, "name"]).any():
             raise DataError("The export shows an attribute twice in one concept. Keep the columns of one study.")
@@ -143,7 +143,11 @@ class _Export:
         if tasks is None or isinstance(tasks, str):
             pattern = re.escape(tasks) if tasks else r"^C\d+$"
             tasks = in_order(
-                [own for own in self._frame.columns if re.search(pattern, own, re.I) and own not in self._spent]
+                [
+                    column
+                    for column in self._frame.columns
+                    if re.search(pattern, column, re.I) and column not in self._spent
+                ]
             )
         if len(tasks) != len(numbers):
             raise DataError(
@@ -183,13 +187,13 @@ def _best_and_worst(shown: pd.DataFrame, best: object) -> tuple[str, str | None]
     found = sorted(marks.dropna().unique())
     if not 0 < len(found) <= 2:
         raise DataError(f"MaxDiff answers have one value for best and one for worst, but these have {listing(found)}.")
-    worded = [own for own in found if BEST.search(own) and not WORST.search(own)]
+    worded = [answer for answer in found if BEST.search(answer) and not WORST.search(answer)]
     if best is None and (len(worded) == 1 or (len(found) == 1 and not WORST.search(found[0]))):
         best = (worded or found)[0]
     if label_text(best) not in found:
-        leaders = (f"{own} went most often to {shown['item'][marks == own].mode()[0]!r}" for own in found)
+        leaders = (f"{answer} went most often to {shown['item'][marks == answer].mode()[0]!r}" for answer in found)
         raise DataError(f"Say with best= or --best which answer marks the best item: {', and '.join(leaders)}.")
-    return label_text(best), next((own for own in found if own != label_text(best)), None)
+    return label_text(best), next((answer for answer in found if answer != label_text(best)), None)
 
 
 def _marked(shown: pd.DataFrame, mark: str | None, ids: "pd.Series[Any]") -> Any:

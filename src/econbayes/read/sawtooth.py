@@ -83,8 +83,8 @@ def cho(
             (answer,), _ = numbers.take(1, "an answer"), numbers.words(1, "an answer")
             skipped += not answer
             for concept in range(count if answer else 0):
-                own = codes[concept * n_attributes : (concept + 1) * n_attributes]
-                rows.append((person, task, concept + 1, answer, *extras, *own))
+                concept_codes = codes[concept * n_attributes : (concept + 1) * n_attributes]
+                rows.append((person, task, concept + 1, answer, *extras, *concept_codes))
     report_skipped(skipped, skipped + sum(row[2] == 1 for row in rows))
 
     names, attributes = read_levels(levels), [f"att{k}" for k in range(1, shape[1] + 1)]

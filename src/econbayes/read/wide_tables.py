@@ -68,7 +68,7 @@ def wide(
     reserved = {spelling(frame, name) for name in (*roles.values(), chosen, buy)}
     headers = [str(name) for name in frame.columns if label_text(name) not in reserved]
     if alternatives is None:
-        alternatives = _implied(headers, [label_text(own) for own in answers.categories], outside)
+        alternatives = _implied(headers, [label_text(category) for category in answers.categories], outside)
     codes = list(alternatives)
     names = [label_text(name) for name in (alternatives.values() if isinstance(alternatives, Mapping) else codes)]
     if isinstance(alternatives, str) or not 2 <= len(set(names)) == len(names) <= _MOST_ALTERNATIVES:
@@ -76,7 +76,8 @@ def wide(
             f"alternatives= must list from 2 to {_MOST_ALTERNATIVES} different names, not {listing(names)}."
         )
     folded = positions_of(
-        [label_text(own).casefold() for own in answers.categories], [label_text(own).casefold() for own in codes]
+        [label_text(category).casefold() for category in answers.categories],
+        [label_text(code).casefold() for code in codes],
     )
     picks = np.append(folded, -1)[answers.codes]
     if (picks < 0).any() and (missing == "error" or (picks < 0).all()):
@@ -88,7 +89,12 @@ def wide(
 
     attributes = _find_attributes(headers, names)
     # A header that fits only one alternative, such as has_car, may describe the person, and so stays too.
-    spent = [header for own in attributes.values() if len(own) > 1 for header in own.values()]
+    spent = [
+        header
+        for by_alternative in attributes.values()
+        if len(by_alternative) > 1
+        for header in by_alternative.values()
+    ]
     chosen_header = spelling(frame, chosen)
     rest = frame.drop(columns=[name for name in frame if str(name) in spent or label_text(name) == chosen_header])
     if available is None:
@@ -96,11 +102,11 @@ def wide(
     elif available not in attributes:
         raise DataError(f"No headers mark availability as {available!r}. The attributes are {listing(attributes)}.")
     columns = {}
-    for attribute, own in attributes.items():
-        parts = {at: find_column(frame, header, attribute).rename(attribute) for at, header in own.items()}
+    for attribute, positions in attributes.items():
+        parts = {at: find_column(frame, header, attribute).rename(attribute) for at, header in positions.items()}
         absent = 1 if attribute == available else 0 if all(map(looks_numeric, parts.values())) else NOT_SHOWN
         stacked = pd.concat([parts.get(at, pd.Series(absent, frame.index)) for at in range(len(names))])
-        if attribute in rest.columns and len(own) > 1:
+        if attribute in rest.columns and len(positions) > 1:
             raise DataError(f"The attribute {attribute!r} has the name of another column. Rename that one.")
         columns[free_name(rest, attribute)] = stacked.sort_index(kind="stable").array
     rows, position = np.divmod(np.arange(len(frame) * len(names)), len(names))
@@ -117,22 +123,26 @@ def wide(
 def _with_one_choice_column(frame: pd.DataFrame, stem: str) -> pd.DataFrame:
     """It is blank where no alternative is marked, or several are."""
     pattern = re.compile(rf"{re.escape(str(stem))}[ _.:-]?(.+)|(.+)[ _.:-]{re.escape(str(stem))}", re.I)
-    found = {own: match[1] or match[2] for own in frame.columns if (match := pattern.fullmatch(label_text(own)))}
+    found = {
+        column: match[1] or match[2] for column in frame.columns if (match := pattern.fullmatch(label_text(column)))
+    }
     if len(found) < 2:
         return frame
-    marks = np.column_stack([as_flags(frame[own], lambda row: f"data row {row + 1:,}") == 1 for own in found])
+    marks = np.column_stack(
+        [as_flags(frame[flag_header], lambda row: f"data row {row + 1:,}") == 1 for flag_header in found]
+    )
     codes = np.where(marks.sum(axis=1) == 1, marks.argmax(axis=1), -1)
     return frame.drop(columns=list(found)).assign(**{stem: pd.Categorical.from_codes(codes, pd.Index(found.values()))})
 
 
 def _split(header: str, name: str) -> tuple[str, str] | None:
     """The attribute, and the header's form with {} for the alternative, if the header is of this alternative."""
-    own = re.escape(name)
+    escaped = re.escape(name)
     # With no mark between them, 1 must not end price11, nor A end extra.
     joined = r"(?<=\D)" if name[0].isdigit() else r"(?-i:(?<=[a-z\d])(?=[A-Z]))"
-    if match := re.fullmatch(rf"(.+?)([ _.:-]|{joined}){own}", header.strip(), re.I):
+    if match := re.fullmatch(rf"(.+?)([ _.:-]|{joined}){escaped}", header.strip(), re.I):
         return match[1], f"{match[1]}{match[2]}{{}}"
-    if match := re.fullmatch(rf"{own}([ _.:-])(.+)", header.strip(), re.I):
+    if match := re.fullmatch(rf"{escaped}([ _.:-])(.+)", header.strip(), re.I):
         return match[2], f"{{}}{match[1]}{match[2]}"
     return None
 
@@ -144,10 +154,12 @@ def _find_attributes(headers: list[str], names: list[str]) -> dict[str, dict[int
         fits = [(len(name), at, parts[0]) for at, name in enumerate(names) if (parts := _split(header, name))]
         if fits:
             _, at, attribute = max(fits)
-            attribute = next((own for own in attributes if own.casefold() == attribute.casefold()), attribute)
-            if at in (own := attributes.setdefault(attribute, {})):
-                raise DataError(f"Both {own[at]!r} and {header!r} give {attribute!r} of {names[at]!r}. Remove one.")
-            own[at] = header
+            attribute = next((known for known in attributes if known.casefold() == attribute.casefold()), attribute)
+            if at in (by_alternative := attributes.setdefault(attribute, {})):
+                raise DataError(
+                    f"Both {by_alternative[at]!r} and {header!r} give {attribute!r} of {names[at]!r}. Remove one."
+                )
+            by_alternative[at] = header
     for (first, ours), (second, theirs) in itertools.combinations(attributes.items(), 2):
         if not set(ours) & set(theirs) and difflib.SequenceMatcher(None, first, second).ratio() >= 0.8:
             raise DataError(
@@ -156,9 +168,9 @@ def _find_attributes(headers: list[str], names: list[str]) -> dict[str, dict[int
             )
     # One header such as income2, with no mark before the number, is no attribute of the second alternative.
     return {
-        name: own
-        for name, own in attributes.items()
-        if len(own) > 1 or not re.search(r"[^\W\d_]\d+$", next(iter(own.values())))
+        name: positions
+        for name, positions in attributes.items()
+        if len(positions) > 1 or not re.search(r"[^\W\d_]\d+$", next(iter(positions.values())))
     }
 
 
@@ -167,9 +179,9 @@ def _implied(headers: list[str], answers: list[str], outside: object) -> list[st
     forms = [{parts[1] for header in headers if (parts := _split(header, name))} for name in answers]
     if not any(forms):
         return answers
-    names = [name for name, own in zip(answers, forms, strict=True) if own or name == label_text(outside)]
+    names = [name for name, form in zip(answers, forms, strict=True) if form or name == label_text(outside)]
     others = []
-    for form in set.intersection(*(own for own in forms if own)):
+    for form in set.intersection(*(form for form in forms if form)):
         before, _, after = form.partition("{}")
         matches = (re.fullmatch(f"{re.escape(before)}(.+){re.escape(after)}", header.strip()) for header in headers)
         others.append({match[1] for match in matches if match})

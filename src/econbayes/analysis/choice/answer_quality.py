@@ -10,9 +10,9 @@ from econbayes.arrays import Floats
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.io.reading import Source
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import spread_draws
+from econbayes.inference.sampler import spread_draws
 from econbayes.models.choice.tasks import Tasks
-from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 
 _DRAWS = 200
 
@@ -28,7 +28,7 @@ def respondent_fit(
 
     With `by`, or `units=False`, the table has instead the means over units, as in `Market`.
     """
-    model = model_of(fit, HierarchicalLogit, "a HierarchicalLogit")
+    model = model_of(fit, HierarchicalChoiceModel, "a HierarchicalLogit")
     choices, segments = model.choices, Segments(model, by, weights, unit_data)
     scored = _Scored(choices)
     rlh = scored.root_likelihoods(model.tasks, spread_draws(fit.unit_posterior, _DRAWS)["coef"])

@@ -26,15 +26,17 @@ class Levels:
     def __init__(self, model: ChoiceModel) -> None:
         if not (attributes := with_dummies_joined(model.attributes)):
             raise ModelError("The formula uses no attribute of the alternatives, so there are no part-worths.")
-        own, average = [np.array(attribute.rows) for attribute in attributes], np.array(attributes[0].average)
+        designs, average = [np.array(attribute.rows) for attribute in attributes], np.array(attributes[0].average)
         # The raw part-worth of a level is the utility of the columns that the attribute moves.
-        raw = [rows * (np.ptp(rows, axis=0) > 1e-12 * np.abs(rows).max(axis=0)) for rows in own]
-        gaps = [rows - rows.mean(axis=0) for rows in own]
-        centred = [gap * (np.abs(gap) > 1e-12 * np.abs(rows).max(axis=0)) for gap, rows in zip(gaps, own, strict=True)]
+        raw = [rows * (np.ptp(rows, axis=0) > 1e-12 * np.abs(rows).max(axis=0)) for rows in designs]
+        gaps = [rows - rows.mean(axis=0) for rows in designs]
+        centred = [
+            gap * (np.abs(gap) > 1e-12 * np.abs(rows).max(axis=0)) for gap, rows in zip(gaps, designs, strict=True)
+        ]
         labels = [(attribute.name, label_text(level)) for attribute in attributes for level in attribute.levels]
         self.names, self._spans = [attribute.name for attribute in attributes], [one.spans() for one in attributes]
         if (outside := model.roles["outside"]) is not None:
-            typical = average + sum(rows.mean(axis=0) - average for rows in own)
+            typical = average + sum(rows.mean(axis=0) - average for rows in designs)
             raw.append(model.coding.outside_row[None])
             centred.append(raw[-1] - typical)
             labels.append(("(outside)", outside))
@@ -140,17 +142,19 @@ def item_scores(
 
 
 def has_items(model: ChoiceModel) -> bool:
-    return [own.name for own in model.attributes] == [model.roles["alternative"]] and model.roles["outside"] is None
+    return [attribute.name for attribute in model.attributes] == [model.roles["alternative"]] and model.roles[
+        "outside"
+    ] is None
 
 
 def _tabulate(
     model: ChoiceModel, respondents: Respondents, quantity: Callable[[Floats], Floats], index: pd.Index, units: bool
 ) -> pd.DataFrame:
     if units:
-        means = [quantity(own.coef).mean(axis=-1) for own in respondents.pieces(len(index))]
+        means = [quantity(piece.coef).mean(axis=-1) for piece in respondents.pieces(len(index))]
         return _by_unit(model, np.vstack(means), index)
     respondents.merge()
-    parts = (own.part_of_mean(quantity(own.coef).swapaxes(0, 1)) for own in respondents.pieces(len(index)))
+    parts = (piece.part_of_mean(quantity(piece.coef).swapaxes(0, 1)) for piece in respondents.pieces(len(index)))
     return respondents.summarise(np.asarray(sum(parts)).swapaxes(0, 1), index)
 
 

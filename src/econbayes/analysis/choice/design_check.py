@@ -7,8 +7,9 @@ import pandas as pd
 
 from econbayes.arrays import Flags
 from econbayes.data.choice.attributes import tested_rows
-from econbayes.data.choice.choices import DROP_TASKS, ChoiceData
+from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import ChoiceCoding, centre_within_tasks, choice_formula, usable_tasks
+from econbayes.data.choice.table import DROP_TASKS
 from econbayes.data.columns import MOST_VALUES, as_labels, label_text
 from econbayes.data.scaling import mean_square_root
 from econbayes.errors import listing
@@ -35,7 +36,9 @@ class DesignCheck:
 
     def __repr__(self) -> str:
         tables = (
-            own.to_string(float_format="{:.3g}".format, na_rep="") for own in (self.levels, self.terms) if len(own)
+            table.to_string(float_format="{:.3g}".format, na_rep="")
+            for table in (self.levels, self.terms)
+            if len(table)
         )
         return "\n\n".join([self.verdict, *tables])
 
@@ -89,7 +92,9 @@ def _counted(choices: ChoiceData) -> tuple[Flags, dict[str, Flags]]:
         return is_shown, {"chosen": choices.is_chosen}
     # Of two items, the one that is not the best is the worst.
     is_pair = (is_alone & (choices.task_sizes == 2))[choices.task_of_row]
-    best, worst = (np.where(own, choices.is_chosen, is_pair & ~choices.is_chosen) for own in (~is_worst, is_worst))
+    best, worst = (
+        np.where(is_kind, choices.is_chosen, is_pair & ~choices.is_chosen) for is_kind in (~is_worst, is_worst)
+    )
     return is_shown, {"best": best, "worst": worst}
 
 
@@ -97,8 +102,8 @@ def _count_levels(columns: pd.DataFrame, is_shown: Flags, picks: dict[str, Flags
     flags, counts = pd.DataFrame({"shown": is_shown, **picks}).loc[columns.index], {}
     for name, column in columns.items():
         if column.dtype != float or column.nunique() <= MOST_VALUES:
-            for level, own in flags.groupby(column, observed=True).sum().iterrows():
-                counts[name, label_text(level)] = own.tolist()
+            for level, tally in flags.groupby(column, observed=True).sum().iterrows():
+                counts[name, label_text(level)] = tally.tolist()
     index = pd.MultiIndex.from_tuples(counts, names=["attribute", "level"])
     levels = pd.DataFrame(list(counts.values()), index, flags.columns)
     return levels.assign(**{name: levels[name] / levels["shown"] for name in picks})

@@ -19,7 +19,7 @@ from econbayes.errors import ConvergenceWarning, DataError, DataWarning, ModelEr
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
 from econbayes.models.choice.loyal_tasks import LoyalTasks
-from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 
 _PROB = 0.95
 _DRAWS = 4000
@@ -120,6 +120,7 @@ def inertia(
         (study.experience, None),
     ]
     rows: list[tuple[Any, ...]] = []
+    converged = True
     for test, lacking in tests:
         study.converged, unrun = True, (np.nan, np.nan, np.nan, pd.NA)
         if lacking:
@@ -131,11 +132,14 @@ def inertia(
             rows.append((*unrun, f"Not run: {error}"))
             continue
         if not study.converged:
+            converged = False
             warn(reading := f"NOT CONVERGED: do not rely on this test. {reading}", ConvergenceWarning)
         rows.append((np.median(draws), *interval(draws, _PROB), flagged, reading))
     table = pd.DataFrame(rows, list(_TESTS), ["estimate", "lower", "upper", "flagged", "reading"])
     texts = pd.DataFrame(list(_TESTS.values()), table.index, ["quantity", "rule"])
-    return Findings(table.astype({"flagged": "boolean"}).join(texts))
+    findings = Findings(table.astype({"flagged": "boolean"}).join(texts))
+    findings.attrs["converged"] = converged
+    return findings
 
 
 class _Unidentified(Exception):
@@ -152,7 +156,7 @@ class Study:
     """One test a method."""
 
     def __init__(self, fit: Fit, replicas: int, seed: int, options: dict[str, Any]) -> None:
-        self._fit, self._model = fit, model_of(fit, HierarchicalLogit, "a HierarchicalLogit")
+        self._fit, self._model = fit, model_of(fit, HierarchicalChoiceModel, "a HierarchicalLogit")
         if not isinstance(tasks := self._model.tasks, LoyalTasks):
             raise ModelError(f"There is no loyalty to test. Add {LAST_CHOICE} to the formula, and fit again.")
         self._choices, self._gain = self._model.choices, dict(zip(self._model.terms, tasks.mean_gain(), strict=True))
@@ -161,7 +165,9 @@ class Study:
 
     def column(self, name: str | None, default: str | None) -> str | None:
         if name is None:
-            return next((str(own) for own in self._choices.frame if str(own).strip().casefold() == default), None)
+            return next(
+                (str(header) for header in self._choices.frame if str(header).strip().casefold() == default), None
+            )
         find_column(self._choices.frame, name, "for the tests of inertia")
         return name
 
@@ -262,14 +268,14 @@ class Study:
         Purchases also stand in for taste, so each effect is taken relative to its value in simulated panels.
         """
 
-        def estimate(choices: ChoiceData, fitting: Callable[[HierarchicalLogit], Fit]) -> Floats:
+        def estimate(choices: ChoiceData, fitting: Callable[[HierarchicalChoiceModel], Fit]) -> Floats:
             bought = pd.Series(1.0 * choices.is_chosen)
             counts = bought.groupby([choices.unit_of_row, choices.alternative_of_row]).cumsum() - bought
             data, name = _with_column(choices, "purchases", counts, 0.0)
             fit = fitting(self._extended(data, *(terms := (name, f"{LAST_CHOICE}:{name}"))))
             return np.array([self._added(fit, term) for term in terms])
 
-        def briefly(model: HierarchicalLogit) -> Fit:
+        def briefly(model: HierarchicalChoiceModel) -> Fit:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # only its median is used
                 return model.fit(chains=2, draws=200, warmup=200, seed=self._seed(), progress=False)
 
@@ -291,7 +297,7 @@ class Study:
             raise DataError(f"Column {name!r} is missing or infinite in {choices.locate(int(blank.argmax()))}.")
         return np.where(choices.is_outside, 0.0, values)
 
-    def _extended(self, data: ChoiceData, *terms: str, base: str | None = None) -> HierarchicalLogit:
+    def _extended(self, data: ChoiceData, *terms: str, base: str | None = None) -> HierarchicalChoiceModel:
         formula = " + ".join([self._model.coding.formula.text if base is None else base, *terms])
         try:
             with warnings.catch_warnings(action="ignore", category=DataWarning):  # the fit has had them
@@ -299,7 +305,7 @@ class Study:
         except ModelError as error:
             raise _Unidentified(str(error).partition(" Remove")[0]) from None
 
-    def _refit(self, model: HierarchicalLogit) -> Fit:
+    def _refit(self, model: HierarchicalChoiceModel) -> Fit:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the row says so
             fit = model.fit(seed=self._seed(), **self._options)
         self.converged &= fit.converged

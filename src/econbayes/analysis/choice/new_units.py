@@ -11,9 +11,9 @@ from scipy.special import logsumexp, softmax
 from econbayes.arrays import Floats
 from econbayes.data.io.reading import Source
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import spread_draws
+from econbayes.inference.sampler import spread_draws
 from econbayes.models.choice.tasks import Tasks
-from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 
 _DRAWS = 2000
 _ROUNDS = 6
@@ -21,10 +21,10 @@ _FROM_POPULATION = 0.2  # this share bounds the weights
 _ENOUGH = 200  # effective draws
 
 
-def score_new_units(fit: Fit, model: HierarchicalLogit, tasks: Tasks, unit_data: Source | None) -> Floats:
+def score_new_units(fit: Fit, model: HierarchicalChoiceModel, tasks: Tasks, unit_data: Source | None) -> Floats:
     """The log density, for each unit."""
-    choices, rng, varying = tasks.choices, np.random.default_rng(fit.seed), model.population.varying
-    components = model.population.components_of(spread_draws(fit.posterior, _DRAWS))
+    choices, rng, varying = tasks.choices, np.random.default_rng(fit.seed), model.hierarchy.population.varying
+    components = model.hierarchy.population.components_of(spread_draws(fit.posterior, _DRAWS))
     covariates = model.covariates_of_new(choices, np.ones(choices.n_units, dtype=bool), unit_data)
     scale = np.sqrt(np.median(np.diagonal(components.covs, axis1=-2, axis2=-1), axis=(0, 1)))[varying]
     scores = np.empty(choices.n_units)
@@ -35,10 +35,12 @@ def score_new_units(fit: Fit, model: HierarchicalLogit, tasks: Tasks, unit_data:
             if proposal is not None:
                 replaced = np.flatnonzero(rng.random(_DRAWS) > _FROM_POPULATION)
                 latent[np.ix_(replaced, varying)] = scale * proposal.rvs(len(replaced), rng).reshape(-1, len(scale))
-                own = logsumexp(components.log_weighted(latent[:, None], covariates[unit])[:, 0], axis=-1)
+                log_densities = logsumexp(components.log_weighted(latent[:, None], covariates[unit])[:, 0], axis=-1)
                 other = proposal.logpdf(latent[:, varying] / scale) - np.log(scale).sum()
-                log_weights = own - np.logaddexp(np.log(_FROM_POPULATION) + own, np.log(1 - _FROM_POPULATION) + other)
-            log_weights += tasks.log_scores(model.population.natural(latent), unit)
+                log_weights = log_densities - np.logaddexp(
+                    np.log(_FROM_POPULATION) + log_densities, np.log(1 - _FROM_POPULATION) + other
+                )
+            log_weights += tasks.log_scores(model.hierarchy.population.natural(latent), unit)
             scores[unit] = logsumexp(log_weights) - np.log(_DRAWS)
             if _effective(log_weights) >= _ENOUGH:
                 break

@@ -19,8 +19,8 @@ from scipy import special
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import spread_draws
-from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.inference.sampler import spread_draws
+from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 
 _SHARES = special.betaincinv(1, 4, (np.arange(400) + 0.5) / 400)  # equally likely values of π
 _EM_STEPS = 25
@@ -50,7 +50,7 @@ class Posteriors(NamedTuple):
 class Panel:
     """The counted choices of some units. Its points (unit, term, point) are their varying latent coefficients."""
 
-    model: HierarchicalLogit
+    model: HierarchicalChoiceModel
     matrix: Floats  # (unit, row, term), padded with zeros
     is_real: Flags  # (unit, row)
     is_chosen: Flags  # for each real row
@@ -62,8 +62,8 @@ class Panel:
     def _log_chances(self, points: Floats) -> tuple[Floats, Floats]:
         """Of every real row (row, point), and each unit's log likelihood over that of random answers (unit, point)."""
         latent = np.tile(self.common, (len(points), points.shape[2], 1))
-        latent[..., self.model.population.varying] = points.mT
-        utility = (self.matrix @ self.model.population.natural(latent).mT)[self.is_real]
+        latent[..., self.model.hierarchy.population.varying] = points.mT
+        utility = (self.matrix @ self.model.hierarchy.population.natural(latent).mT)[self.is_real]
         sizes = np.diff(self.starts, append=len(utility))
         utility -= np.maximum.reduceat(utility, self.starts).repeat(sizes, axis=0)
         utility -= np.log(np.add.reduceat(np.exp(utility), self.starts)).repeat(sizes, axis=0)
@@ -78,7 +78,7 @@ class Panel:
 
     def _derivatives(self) -> tuple[Floats, Floats]:
         """The likelihood's gradient and information at the modes."""
-        population, chances = self.model.population, np.exp(self._log_chances(self.modes[..., None])[0])
+        population, chances = self.model.hierarchy.population, np.exp(self._log_chances(self.modes[..., None])[0])
         rows, (bound, steps) = self.matrix[self.is_real], population.exponentials()
         rows -= np.add.reduceat(chances * rows, self.starts).repeat(np.diff(self.starts, append=len(rows)), axis=0)
         rows = (rows @ steps.T if len(bound) else rows)[:, population.varying]
@@ -109,11 +109,11 @@ class Panel:
         return np.asarray(total + np.linalg.slogdet(covs)[1] / 2)
 
 
-def chances_of_random(fit: Fit, model: HierarchicalLogit, counted: Flags) -> Floats:
+def chances_of_random(fit: Fit, model: HierarchicalChoiceModel, counted: Flags) -> Floats:
     """For each unit, going by the `counted` rows."""
     rng, n_units = np.random.default_rng(fit.seed), len(model.unit_ids)
     draws, common = _populations(fit, model)
-    fitted = Population(*(np.mean(own, axis=0) for own in zip(*draws, strict=True)))
+    fitted = Population(*(np.mean(field_draws, axis=0) for field_draws in zip(*draws, strict=True)))
     some = np.sort(rng.permutation(n_units)[:_EM_UNITS])
     panels = list(_panels(model, counted, some, fitted, common))
     # A unit flatters itself by about the number of parameters over the number of units.
@@ -124,7 +124,7 @@ def chances_of_random(fit: Fit, model: HierarchicalLogit, counted: Flags) -> Flo
         at_fit = panel.posteriors(fitted, 8).evidence
         if not left_out:
             return np.zeros(len(at_fit))
-        values = np.array([panel.posteriors(own, 2).evidence for own in left_out])
+        values = np.array([panel.posteriors(population, 2).evidence for population in left_out])
         return np.asarray(np.minimum(values.mean(axis=0) - values.var(axis=0, ddof=1) / 2 - at_fit, 0))
 
     offsets = [corrections(panel) for panel in panels]
@@ -135,34 +135,36 @@ def chances_of_random(fit: Fit, model: HierarchicalLogit, counted: Flags) -> Flo
         everyone = _panels(model, counted, np.arange(n_units), fitted, common)
         evidence = [corrections(panel) + panel.sampled_evidence(careful, rng) for panel in everyone]
     else:
-        evidence = [own + panel.sampled_evidence(careful, rng) for own, panel in zip(offsets, panels, strict=True)]
+        evidence = [
+            offset + panel.sampled_evidence(careful, rng) for offset, panel in zip(offsets, panels, strict=True)
+        ]
     return _chances(np.concatenate(evidence))
 
 
-def _populations(fit: Fit, model: HierarchicalLogit) -> tuple[list[Population], Floats]:
+def _populations(fit: Fit, model: HierarchicalChoiceModel) -> tuple[list[Population], Floats]:
     """Draws of the normal with the population's moments, and the mean of every latent coefficient."""
-    own = model.population.components_of(spread_draws(fit.posterior, _POPULATION_DRAWS))
-    means = np.einsum("dc,dck->dk", own.weights, own.means)
-    gaps = own.means - means[:, None]
-    covs = np.einsum("dc,dcjk->djk", own.weights, own.covs + gaps[..., None] * gaps[..., None, :])
-    effects = np.concatenate([means[:, None], own.effects], axis=1)[..., own.varying]
-    return list(map(Population, effects, covs[:, own.varying][..., own.varying])), means.mean(axis=0)
+    fitted = model.hierarchy.population.components_of(spread_draws(fit.posterior, _POPULATION_DRAWS))
+    means = np.einsum("dc,dck->dk", fitted.weights, fitted.means)
+    gaps = fitted.means - means[:, None]
+    covs = np.einsum("dc,dcjk->djk", fitted.weights, fitted.covs + gaps[..., None] * gaps[..., None, :])
+    effects = np.concatenate([means[:, None], fitted.effects], axis=1)[..., fitted.varying]
+    return list(map(Population, effects, covs[:, fitted.varying][..., fitted.varying])), means.mean(axis=0)
 
 
 def _panels(
-    model: HierarchicalLogit, counted: Flags, units: Integers, population: Population, common: Floats
+    model: HierarchicalChoiceModel, counted: Flags, units: Integers, population: Population, common: Floats
 ) -> Iterator[Panel]:
     choices = model.choices
     rows, is_chosen, size = np.flatnonzero(counted), choices.is_chosen, len(model.terms)
     counts = np.bincount(choices.unit_of_row[rows], minlength=choices.n_units)
     firsts = counts.cumsum() - counts
     step = max(_VALUES_AT_ONCE // (max(size, _IMPORTANCE_DRAWS) * max(counts.max(), size)), 1)
-    for own in (units[start : start + step] for start in range(0, len(units), step)):
-        is_real = np.arange(counts[own].max()) < counts[own, None]
-        at, matrix = rows[(firsts[own, None] + np.arange(is_real.shape[1]))[is_real]], np.zeros((*is_real.shape, size))
+    for run in (units[start : start + step] for start in range(0, len(units), step)):
+        is_real = np.arange(counts[run].max()) < counts[run, None]
+        at, matrix = rows[(firsts[run, None] + np.arange(is_real.shape[1]))[is_real]], np.zeros((*is_real.shape, size))
         matrix[is_real] = model.tasks.matrix[at]
         starts = np.flatnonzero(np.diff(choices.task_of_row[at], prepend=-1))
-        regressors = np.column_stack([np.ones(len(own)), model.covariate_matrix[own]])
+        regressors = np.column_stack([np.ones(len(run)), model.hierarchy.covariate_matrix[run]])
         yield Panel(model, matrix, is_real, is_chosen[at], starts, regressors, common, regressors @ population.effects)
 
 
@@ -181,7 +183,7 @@ def _without_random(
     regressors = np.vstack([panel.regressors for panel in panels])
 
     def expect(population: Population) -> Posteriors:
-        return _joined(own.posteriors(population, 1) for own in panels)
+        return _joined(panel.posteriors(population, 1) for panel in panels)
 
     def maximise(units: Posteriors, weights: Floats) -> Population:
         roots = np.sqrt(weights / weights.sum())[:, None]

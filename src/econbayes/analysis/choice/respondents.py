@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,9 @@ from econbayes.data.columns import as_labels, as_numbers, label_text, positions_
 from econbayes.data.io.reading import Source
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import FEW_DRAWS, Fit
-from econbayes.inference.model import distinct_draws, spread_draws
+from econbayes.inference.sampler import distinct_draws, spread_draws
 from econbayes.inference.summaries import FILLED, filled_out
 from econbayes.models.choice.model import ChoiceModel
-from econbayes.models.hierarchical.logit import HierarchicalLogit
 
 ByUnit = str | Mapping[Any, Any] | pd.Series | None  # a column's name, or values by unit id
 
@@ -59,23 +58,23 @@ class Segments:
     """
 
     def __init__(self, model: ChoiceModel, by: ByUnit, weights: ByUnit, unit_data: Source | None) -> None:
-        own = model.unit_weights
+        unit_weights = model.unit_weights
         if weights is not None:
             column = unit_values(model, weights, unit_data, "weights=")
-            own = as_numbers(column, lambda position: f"unit {label_text(column.index[position])!r}")
-        if not (np.isfinite(own).all() and own.min() >= 0 and own.sum() > 0):
+            unit_weights = as_numbers(column, lambda position: f"unit {label_text(column.index[position])!r}")
+        if not (np.isfinite(unit_weights).all() and unit_weights.min() >= 0 and unit_weights.sum() > 0):
             raise DataError("Weights must be finite numbers, none negative and some positive.")
-        members, self.labels = np.ones((1, len(own)), dtype=bool), None
+        members, self.labels = np.ones((1, len(unit_weights)), dtype=bool), None
         if by is not None:
             labels = as_labels(unit_values(model, by, unit_data, "by="))
             if len(labels.categories) > MOST_SEGMENTS:
                 raise DataError(f"by= gives {len(labels.categories):,} segments; the limit is {MOST_SEGMENTS}.")
-            present = np.unique(labels.codes[own > 0])
+            present = np.unique(labels.codes[unit_weights > 0])
             members = np.vstack([members, labels.codes == present[:, None]])
             names = labels.categories[present].tolist()
             self.labels = [EVERYONE if EVERYONE not in names else f"({EVERYONE})", *names]
         self.members = members
-        self.weights: Floats = members * own / (members * own).sum(axis=1, keepdims=True)
+        self.weights: Floats = members * unit_weights / (members * unit_weights).sum(axis=1, keepdims=True)
 
     def stack(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """One table for each segment, joined under a first index level `segment` where there are segments."""
@@ -114,24 +113,26 @@ class Respondents:
     def __init__(self, fit: Fit, segments: Segments, draws: int, population: str, prob: float) -> None:
         check_option("population", population, POPULATIONS)
         check_share("prob", prob)
-        model, count = fit.model, whole_number("draws", draws, 1)
+        model, count = cast(ChoiceModel, fit.model), whole_number("draws", draws, 1)
         self.segments, self.prob, n_units = segments, prob, segments.weights.shape[1]
         self.source, self.weights, self._model = np.arange(n_units), segments.weights, model
-        self.are_alike = not isinstance(model, HierarchicalLogit)
+        self.are_alike = not model.hierarchy
         self._bootstrap: Bootstrap | None = None
         self._shifts: dict[int, Shift] = {}  # by appearance
-        if not isinstance(model, HierarchicalLogit):
-            own = distinct_draws(fit.posterior, count)["coef"]
-            self._coef: Array = np.broadcast_to(own[:, None], (len(own), n_units, own.shape[1]))
+        if not model.hierarchy:
+            pooled = distinct_draws(fit.posterior, count)["coef"]
+            self._coef: Array = np.broadcast_to(pooled[:, None], (len(pooled), n_units, pooled.shape[1]))
         elif population != "new":
             self._coef = distinct_draws(fit.unit_posterior, count)["coef"]
         else:
             self.source = np.tile(self.source, -(-_NEW_UNITS // n_units))
             self.weights = self.weights[:, self.source] * n_units / len(self.source)
             count = min(count, max(_NEW_VALUES // (len(self.source) * len(model.terms)), _FEWEST_DRAWS))
-            components = model.population.components_of(spread_draws(fit.posterior, model.population.affordable(count)))
-            latent = components.spread(np.random.default_rng(fit.seed), model.covariate_matrix[self.source])
-            self._coef = model.population.natural(latent)
+            components = model.hierarchy.population.components_of(
+                spread_draws(fit.posterior, model.hierarchy.population.affordable(count))
+            )
+            latent = components.spread(np.random.default_rng(fit.seed), model.hierarchy.covariate_matrix[self.source])
+            self._coef = model.hierarchy.population.natural(latent)
         self.n_draws = len(self._coef)
         self.are_few = self.n_draws < min(draws, FEW_DRAWS, fit.posterior["coef"][..., 0].size)
         if population == "whole":
@@ -147,13 +148,15 @@ class Respondents:
             self.weights[0, :n_units], self.weights[1:, n_units:] = everyone, others
             traits[1] = [self.segments.members[1:].T.astype(float), *by_weight]
         self._bootstrap = Bootstrap(self.weights, self.n_draws, seed)
-        if traits and isinstance(model, HierarchicalLogit):
+        if traits and model.hierarchy:
             with suppress(DataError):  # saved without its covariates, which may explain the differences already
-                covariates, population = model.covariate_matrix, model.population
+                covariates, population = model.hierarchy.covariate_matrix, model.hierarchy.population
                 runs = np.array_split(self._coef, min(-(-self._coef.size // _VALUES_AT_ONCE), n_units), axis=1)
-                latent = (population.latent(own.astype(float))[..., population.varying] for own in runs)
+                latent = (population.latent(run.astype(float))[..., population.varying] for run in runs)
                 shrinkage, rng = Shrinkage(latent, covariates), np.random.default_rng([seed, 2])
-                self._shifts = {appearance: shrinkage.undone_for(own, rng) for appearance, own in traits.items()}
+                self._shifts = {
+                    appearance: shrinkage.undone_for(columns, rng) for appearance, columns in traits.items()
+                }
 
     def merge(self) -> None:
         """Let one unit stand for all, where they have the same coefficients and nothing else tells them apart."""
@@ -165,11 +168,11 @@ class Respondents:
         appearances, columns = np.divmod(units, self._coef.shape[1])
         coef = self._coef[:, columns].astype(float)
         for appearance, (traits, effects) in self._shifts.items():
-            if (own := appearances == appearance).any():
-                population = self._model.population  # type: ignore[attr-defined]
-                latent = population.latent(coef[:, own])
-                latent[..., population.varying] += traits[columns[own]] @ effects
-                coef[:, own] = population.natural(latent)
+            if (chosen := appearances == appearance).any() and self._model.hierarchy:
+                population = self._model.hierarchy.population
+                latent = population.latent(coef[:, chosen])
+                latent[..., population.varying] += traits[columns[chosen]] @ effects
+                coef[:, chosen] = population.natural(latent)
         return coef
 
     def factors(self, units: Integers) -> Floats:
@@ -186,9 +189,14 @@ class Respondents:
 
     def summarise(self, draws: Floats, index: pd.Index, ratio: bool = False) -> pd.DataFrame:
         """A table of `draws` (segment, row, draw). A ratio may have no mean, so it gets its median."""
-        return self.segments.stack([self.summary_of(own, index, ratio) for own in draws])
+        return self.segments.stack([self.summary_of(segment_draws, index, ratio) for segment_draws in draws])
 
     def summary_of(self, draws: Floats, index: pd.Index, ratio: bool = False) -> pd.DataFrame:
         if self.are_few:
-            draws = np.array([filled_out(own) if np.isfinite(own).all() else np.resize(own, FILLED) for own in draws])
+            draws = np.array(
+                [
+                    filled_out(segment_draws) if np.isfinite(segment_draws).all() else np.resize(segment_draws, FILLED)
+                    for segment_draws in draws
+                ]
+            )
         return summary_of(draws, index, self.prob, ratio)

@@ -18,13 +18,13 @@ from econbayes.inference.fit import Fit
 from econbayes.models.choice.model import ChoiceModel
 from econbayes.models.choice.multinomial_logit import MultinomialLogit
 from econbayes.models.choice.tasks import Tasks
-from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 
 
 def _task_scores(fit: Fit, model: ChoiceModel, tasks: Tasks, unit_data: Source | None) -> Floats:
     """Each task's hit and log score, (2, task), from the probabilities averaged over draws. A tie shares its hit."""
     choices, mean = tasks.choices, np.empty(len(tasks.choices.rows))
-    for rows, draws in model.probabilities(fit, tasks, unit_data if isinstance(model, HierarchicalLogit) else None):
+    for rows, draws in model.probabilities(fit, tasks, unit_data if model.hierarchy else None):
         mean[rows] = draws.mean(axis=1)
     is_best = mean >= np.maximum.reduceat(mean, choices.task_starts)[choices.task_of_row] * (1 - 1e-9)
     hits = is_best[choices.is_chosen] / np.add.reduceat(is_best, choices.task_starts, dtype=float)
@@ -52,7 +52,7 @@ def validate(
     choices, scores = tasks.choices, {"model": _task_scores(fit, model, tasks, unit_data)}
     if model.has_data and (retold(model.choices, choices) >= 0).any():
         raise DataError("These tasks were in the fit, so they cannot validate it. Hold some out with ChoiceData.split.")
-    if isinstance(model, HierarchicalLogit) and model.has_data:
+    if model.hierarchy and model.has_data:
         pooled = MultinomialLogit.like(model)
         scores["pooled logit"] = _task_scores(pooled.fit(seed=fit.seed, progress=False), pooled, tasks, None)
     scores["chance"] = np.array([1 / choices.task_sizes, -np.log(choices.task_sizes)])
@@ -61,11 +61,11 @@ def validate(
     if (position < 0).any() and (by is not None or weights is not None):
         raise DataError("by= and weights= apply to the units of the fit, and these data have others.")
     tables = []
-    for own in segments.weights[:, position] if (position >= 0).all() else [choices.unit_weights]:
+    for segment_weights in segments.weights[:, position] if (position >= 0).all() else [choices.unit_weights]:
         with np.errstate(invalid="ignore"):  # a segment may have no held-out task
-            mean, error = _means_and_errors(np.array(list(scores.values())), choices, own)
+            mean, error = _means_and_errors(np.array(list(scores.values())), choices, segment_weights)
         columns: dict[str, Any] = {"hit_rate": mean[:, 0], "hit_rate_se": error[:, 0], "log_score": mean[:, 1]}
-        columns |= {"log_score_se": error[:, 1], "tasks": np.count_nonzero(own[choices.unit_of_task])}
+        columns |= {"log_score_se": error[:, 1], "tasks": np.count_nonzero(segment_weights[choices.unit_of_task])}
         tables.append(pd.DataFrame(columns, index=list(scores)))
     return segments.stack(tables)
 
@@ -102,18 +102,18 @@ def holdout(
             raise ModelError("With last_choice(), tasks cannot be taken from the middle of a history. Use last=.")
     results, converged = [], []
     for model in models.values():
-        own_kept, own_held = model.choices.split(last, tasks=tasks, units=units, seed=seed)
-        fit = (part := model.with_choices(own_kept)).fit(seed=seed, **options)
-        own = part.tasks_to_predict(own_held)
-        unit_data = model.unit_table if isinstance(model, HierarchicalLogit) else None
-        scores = _task_scores(fit, part, own, unit_data)
-        by_unit = np.add.reduceat(scores, own.choices.unit_starts, axis=1)
-        if units is not None and isinstance(part, HierarchicalLogit):
-            by_unit[1] = score_new_units(fit, part, own, unit_data)
+        kept_choices, held_choices = model.choices.split(last, tasks=tasks, units=units, seed=seed)
+        fit = (part := model.with_choices(kept_choices)).fit(seed=seed, **options)
+        held_tasks = part.tasks_to_predict(held_choices)
+        unit_data = model.unit_table
+        scores = _task_scores(fit, part, held_tasks, unit_data)
+        by_unit = np.add.reduceat(scores, held_tasks.choices.unit_starts, axis=1)
+        if units is not None and isinstance(part, HierarchicalChoiceModel):
+            by_unit[1] = score_new_units(fit, part, held_tasks, unit_data)
         # Spread evenly over a unit's tasks, whose order may differ from one model to the next.
-        results.append((by_unit / np.bincount(own.choices.unit_of_task))[:, own.choices.unit_of_task])
+        results.append((by_unit / np.bincount(held_tasks.choices.unit_of_task))[:, held_tasks.choices.unit_of_task])
         converged.append(fit.converged)
-    choices, scores = own.choices, np.array(results)
+    choices, scores = held_tasks.choices, np.array(results)
     mean, _ = _means_and_errors(scores, choices, choices.unit_weights)
     difference, error = _means_and_errors(scores[:, 1] - scores[mean[:, 1].argmax(), 1], choices, choices.unit_weights)
     columns = {"hit_rate": mean[:, 0], "log_score": mean[:, 1], "difference": difference, "se": error}

@@ -69,7 +69,9 @@ class Demand:
 
     def average(self, values: Callable[[Piece], Sequence[Floats]]) -> Floats:
         """Of several arrays (…, unit, draw) over units, as (segment, array, …, draw)."""
-        total = sum(np.stack([piece.units.part_of_mean(own) for own in values(piece)]) for piece in self.pieces())
+        total = sum(
+            np.stack([piece.units.part_of_mean(quantity) for quantity in values(piece)]) for piece in self.pieces()
+        )
         return np.moveaxis(np.asarray(total), -2, 0)
 
     def shares(self, designs: Sequence[Design], position: int | slice = slice(None)) -> Floats:
@@ -89,12 +91,12 @@ class Demand:
         def differences(piece: Piece) -> Iterator[Floats]:
             held = piece.state(piece.offer(product_set.design))
             for k in product_set.priced:
-                own = steps[k] * (np.arange(len(steps)) == k)[:, None]
+                step = steps[k] * (np.arange(len(steps)) == k)[:, None]
                 up, down = (
                     piece.offer(
                         Design(*(base + change * rate for base, rate in zip(product_set.design, slope, strict=True)))
                     )
-                    for change in (own, -own)
+                    for change in (step, -step)
                 )
                 above, below = (offer.probabilities(offer.steady_state() if long_run else held) for offer in (up, down))
                 yield (above - below) / (2 * steps[k])
@@ -108,8 +110,8 @@ class Demand:
         for piece in self.pieces():
             chances = piece.probabilities(self.product_set.design)
             pulls = np.ascontiguousarray((chances * piece.utility(slope) * piece.units.factors).T)
-            for own, weights in zip(total, piece.units.weights, strict=True):
-                own -= np.ascontiguousarray(chances.transpose(2, 0, 1) * weights) @ pulls
+            for segment_total, weights in zip(total, piece.units.weights, strict=True):
+                segment_total -= np.ascontiguousarray(chances.transpose(2, 0, 1) * weights) @ pulls
         # Shares add up to 1, which gives each own effect without the cancellation in 1 − P.
         diagonal = np.arange(size)
         total[..., diagonal, diagonal] = 0
@@ -136,17 +138,17 @@ class Demand:
         """
         ratios, factors, positive = [], [], []
         for piece in self.pieces():
-            own = piece.utility(slope)[0]
+            utility_slope = piece.utility(slope)[0]
             with np.errstate(divide="ignore", invalid="ignore"):
-                ratios.append(np.nan_to_num(-piece.utility(gain)[0] / own))
+                ratios.append(np.nan_to_num(-piece.utility(gain)[0] / utility_slope))
             factors.append(piece.units.factors)
-            positive.append(piece.units.part_of_mean(own > 0))
+            positive.append(piece.units.part_of_mean(utility_slope > 0))
         values, weights = np.vstack(ratios), self.respondents.weights
         order = np.argsort(values, axis=0)
         values, result = np.take_along_axis(values, order, axis=0), []
         ordered = np.take_along_axis(np.vstack(factors), order, axis=0)
-        for own, share in zip(weights, np.sum(positive, axis=0), strict=True):
-            below = np.cumsum(own[order] * ordered, axis=0)
+        for weight, share in zip(weights, np.sum(positive, axis=0), strict=True):
+            below = np.cumsum(weight[order] * ordered, axis=0)
             at = np.array([(below < level - 1e-12).sum(axis=0) for level in levels])
             result.append([*np.take_along_axis(values, at, axis=0), share])
         return np.array(result)

@@ -21,7 +21,7 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
 from econbayes.kernels.hierarchical.recording import QUANTILES
 from econbayes.memory import require_memory
-from econbayes.models.choice.model import LogitModel
+from econbayes.models.choice.model import ChoiceModel
 
 _GRID = 21
 _MOST_POINTS = 1000
@@ -67,7 +67,8 @@ class Market:
         draws: int = 1000,
         prob: float = 0.95,
     ) -> None:
-        model = model_of(fit, LogitModel, "a logit for choices")  # type: ignore[type-abstract]
+        if not (model := model_of(fit, ChoiceModel, "a logit for choices")).is_logit:  # type: ignore[type-abstract]
+            raise ModelError(f"This needs the fit of a logit for choices, not of a {type(model).__name__}.")
         check_option("rule", rule, ("logit", "first_choice"))
         if population == "new" and state == "last":
             raise ModelError('New units have no last purchase. Use population="whole", or another state.')
@@ -102,8 +103,8 @@ class Market:
         indexes = _every_alternative(self._product_set), _every_alternative(product_set)
         index = self._product_set.index.append([product_set.index, *indexes]).unique()
         before, after = np.zeros((2, len(self._respondents.weights), len(index), self._respondents.n_draws))
-        for draws, demand, own in zip((before, after), (self._demand, other), indexes, strict=True):
-            draws[:, index.get_indexer(own)] = demand.shares([demand.product_set.design])[:, 0]
+        for draws, demand, labels in zip((before, after), (self._demand, other), indexes, strict=True):
+            draws[:, index.get_indexer(labels)] = demand.shares([demand.product_set.design])[:, 0]
         return self._changes(before, after, index)
 
     def elasticities(self, run: str | None = None) -> pd.DataFrame:
@@ -152,12 +153,14 @@ class Market:
             profits = (fine[:, None] - cost) * (PchipInterpolator(grid, coarse)(fine) if len(grid) > 1 else coarse)
             rows.append((fine[profits.mean(axis=1).argmax()], *interval(fine[profits.argmax(axis=0)], self._prob)))
         tables = []
-        for segment, (own, shares) in enumerate(zip(rows, self._curve(at, np.array(rows)[:, 0]), strict=True)):
-            row: dict[str, Any] = dict(zip(("price", "lower", "upper"), own, strict=True))
-            for name, draws in ("share", shares[segment]), ("profit", (own[0] - cost) * shares[segment]):
+        for segment, (segment_rows, shares) in enumerate(zip(rows, self._curve(at, np.array(rows)[:, 0]), strict=True)):
+            row: dict[str, Any] = dict(zip(("price", "lower", "upper"), segment_rows, strict=True))
+            for name, draws in ("share", shares[segment]), ("profit", (segment_rows[0] - cost) * shares[segment]):
                 ends = self._respondents.summary_of(draws[None], pd.Index([name])).iloc[0]
                 row |= {name: draws.mean(), f"{name}_lower": ends["lower"], f"{name}_upper": ends["upper"]}
-            tables.append(pd.DataFrame(row | {"at_edge": own[0] in grid[[0, -1]]}, self._product_set.index[[at]]))
+            tables.append(
+                pd.DataFrame(row | {"at_edge": segment_rows[0] in grid[[0, -1]]}, self._product_set.index[[at]])
+            )
         return self._respondents.segments.stack(tables)
 
     def willingness_to_pay(self, product: object, change: Mapping[str, Any]) -> pd.DataFrame:
@@ -175,7 +178,7 @@ class Market:
         price = product_set.prices[at]
         grid = np.union1d(self._grid(at, change), price)
         excess = self._curve(at, grid, change) - self._demand.shares([product_set.design], at)
-        rise = [[_first_crossing(grid - price, draw) for draw in own.T] for own in excess]
+        rise = [[_first_crossing(grid - price, draw) for draw in exces.T] for exces in excess]
         draws = np.concatenate([values, np.array(rise)[:, None]], axis=1)
         return self._respondents.summarise(draws, pd.Index([*_VALUE_ROWS, "price rise at the old share"]), ratio=True)
 
@@ -183,8 +186,8 @@ class Market:
         """Quantiles over units of what it is worth in money to be the last choice, on average over the products."""
         product_set = self._with_loyalty()
         gain, slope = (
-            own[:, product_set.priced].mean(axis=1, keepdims=True)
-            for own in (product_set.design.loyal - product_set.design.plain, product_set.price_steps()[1].plain)
+            change[:, product_set.priced].mean(axis=1, keepdims=True)
+            for change in (product_set.design.loyal - product_set.design.plain, product_set.price_steps()[1].plain)
         )
         draws = self._demand.money_values(gain, slope, QUANTILES)
         return self._respondents.summarise(draws, pd.Index(_VALUE_ROWS), ratio=True)
@@ -226,7 +229,7 @@ class Market:
 
     def _curve(self, at: int, prices: Floats, change: Mapping[str, Any] | None = None) -> Floats:
         name = self._product_set.price_name
-        size = len(prices) * sum(own.nbytes for own in self._product_set.design)
+        size = len(prices) * sum(array.nbytes for array in self._product_set.design)
         require_memory(size, f"A market at {len(prices):,} prices", "Use fewer prices or products.")
         designs: list[Design] = [
             self._product_set.design_with({at: {**(change or {}), name: price}}) for price in prices
@@ -247,10 +250,10 @@ def _every_alternative(product_set: ProductSet) -> pd.Index:
 
 
 def _numbers(name: str, values: Sequence[float]) -> Floats:
-    own = np.atleast_1d(np.array(values, dtype=object)).tolist()
-    if not 0 < len(own) <= _MOST_POINTS or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in own):
+    given = np.atleast_1d(np.array(values, dtype=object)).tolist()
+    if not 0 < len(given) <= _MOST_POINTS or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in given):
         raise ModelError(f"{name} takes finite numbers, at most {_MOST_POINTS:,} of them, not {values!r}.")
-    return np.array(own, dtype=float)
+    return np.array(given, dtype=float)
 
 
 def _first_crossing(rises: Floats, excess: Floats) -> float:

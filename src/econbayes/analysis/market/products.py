@@ -54,10 +54,10 @@ class ProductSet:
             )
         if frame.index.has_duplicates:
             raise DataError(f"The products' index repeats {listing(frame.index[frame.index.duplicated()].unique())}.")
-        self.index, self._attributes = frame.index, {own.name: own for own in model.attributes}
-        self._groups = {name: [own.name for own in group] for name, group in dummy_groups(model.attributes).items()}
+        self.index, self._attributes = frame.index, {attribute.name: attribute for attribute in model.attributes}
+        self._groups = {name: [dummy.name for dummy in group] for name, group in dummy_groups(model.attributes).items()}
         named = (alternative := model.roles["alternative"]) is not None and has_column(frame, alternative)
-        self.labels = [label_text(own) for own in (find_column(frame, alternative, "") if named else frame.index)]
+        self.labels = [label_text(label) for label in (find_column(frame, alternative, "") if named else frame.index)]
         self.is_outside: Flags = np.array([label == model.roles["outside"] for label in self.labels])
         frame = self._with_dummies(frame)
         names = model.coding.formula.table_columns
@@ -114,8 +114,8 @@ class ProductSet:
         for group, members in self._groups.items():
             if has_column(frame, group) and not any(has_column(frame, name) for name in members):
                 levels = zip(find_column(frame, group, "of the products"), self.is_outside, strict=True)
-                dummies = pd.DataFrame([{} if skip else self._dummies_of(group, own) for own, skip in levels])
-                frame = frame.assign(**{str(name): own.to_numpy() for name, own in dummies.items()})
+                dummies = pd.DataFrame([{} if skip else self._dummies_of(group, level) for level, skip in levels])
+                frame = frame.assign(**{str(name): dummy.to_numpy() for name, dummy in dummies.items()})
         return frame
 
     def _changed(self, changes: Mapping[int, Mapping[str, Any]]) -> pd.DataFrame:
@@ -276,11 +276,11 @@ class ProductSet:
     def _design_of(self, frame: pd.DataFrame) -> Design:
         inside, coding, kinds = self.inside, self.model.coding, len(self._traits)
         rows = frame.iloc[np.tile(inside, kinds)].infer_objects()
-        rows = rows.assign(**{str(name): own.array.repeat(len(inside)) for name, own in self._traits.items()})
+        rows = rows.assign(**{str(name): trait.array.repeat(len(inside)) for name, trait in self._traits.items()})
         matrices = []
         for is_state in (False, True)[: 1 + self.has_state]:
             matrix = np.tile(coding.outside_row, (kinds, len(self.labels), 1))
-            own = coding.rows(rows, lambda row: self._locate(inside[row % len(inside)]), is_state)
-            matrix[:, inside] = own.reshape(kinds, len(inside), -1)
+            coded = coding.rows(rows, lambda row: self._locate(inside[row % len(inside)]), is_state)
+            matrix[:, inside] = coded.reshape(kinds, len(inside), -1)
             matrices.append(matrix)
         return Design(matrices[0], matrices[-1])

@@ -39,7 +39,7 @@ class Attribute:
     def from_record(cls, record: Mapping[str, Any], alternative: str) -> Self:
         fields = dict(record)
         shown = [Shown({alternative: label}, ends) for label, ends in fields.pop("ranges", {}).items()]
-        fields["shown"] = shown + [Shown(**own) for own in fields.get("shown", [])]
+        fields["shown"] = shown + [Shown(**entry) for entry in fields.get("shown", [])]
         return cls(**fields)
 
     @property
@@ -50,24 +50,24 @@ class Attribute:
 
     def belongs_to(self, product: Mapping[Any, Any]) -> bool:
         """Whether such a product was ever shown with it, or for a number with any value but 0."""
-        return not self.shown or any(own.ends is not None for own in shown_with(self.shown, product))
+        return not self.shown or any(entry.ends is not None for entry in shown_with(self.shown, product))
 
     def tested_range(self, product: Mapping[Any, Any]) -> tuple[float, float]:
         """Of levels that are numbers, as shown with such a product."""
-        ends = [own.ends or [0.0] for own in shown_with(self.shown, product)]
+        ends = [entry.ends or [0.0] for entry in shown_with(self.shown, product)]
         values = np.concatenate(ends) if ends else np.array(self.numbers)
         return float(values.min()), float(values.max())
 
     def spans(self) -> list[tuple[float, Floats]]:
         """For each kind of product with which it varied, that kind's share and how its levels change the design."""
-        parts = [(own.share, own.rows) for own in self.shown if len(own.rows) > 1] or [(1.0, self.rows)]
+        parts = [(entry.share, entry.rows) for entry in self.shown if len(entry.rows) > 1] or [(1.0, self.rows)]
         total = sum(share for share, _ in parts)
         return [(share / total, np.array(rows) - rows[0]) for share, rows in parts]
 
 
 def dummy_groups(attributes: Sequence[Attribute]) -> dict[str, list[Attribute]]:
-    names = dict.fromkeys(own.group for own in attributes if own.group)
-    return {name: [own for own in attributes if own.group == name] for name in names}
+    names = dict.fromkeys(attribute.group for attribute in attributes if attribute.group)
+    return {name: [attribute for attribute in attributes if attribute.group == name] for name in names}
 
 
 def with_dummies_joined(attributes: Sequence[Attribute]) -> list[Attribute]:
@@ -77,8 +77,8 @@ def with_dummies_joined(attributes: Sequence[Attribute]) -> list[Attribute]:
         if attribute.group is None:
             result.append(attribute)
         elif attribute is (members := groups[attribute.group])[0]:
-            levels = [OTHER] * attribute.has_other + [own.name for own in members]
-            rows = [attribute.rows[0]] * attribute.has_other + [own.rows[1] for own in members]
+            levels = [OTHER] * attribute.has_other + [member.name for member in members]
+            rows = [attribute.rows[0]] * attribute.has_other + [member.rows[1] for member in members]
             result.append(Attribute(attribute.group, levels, False, rows, attribute.average))
     return result
 
@@ -116,8 +116,10 @@ class _Tested:
         average = self._coding.rows(sample, str).mean(axis=0).tolist()
         for name, (_, levels) in self._levels.items():
             is_number, values = self._is_number(name), [level for level in levels if level != NOT_SHOWN]
-            uses = [own for own in self._coding.formula.expressions.values() if name in own.columns]
-            if not is_number and not any(own.text in self._coding.coding.levels for own in uses):
+            uses = [
+                expression for expression in self._coding.formula.expressions.values() if name in expression.columns
+            ]
+            if not is_number and not any(use.text in self._coding.coding.levels for use in uses):
                 values = distinct_levels(values, uses)
             values = _few_of(values) if is_number else values
             group = next((group for group, members in self._groups.items() if name in members), None)
@@ -153,16 +155,16 @@ class _Tested:
 
     def _dividers(self, name: str) -> Iterator[Divider]:
         """The attributes that may decide what this one is shown at. Of two quantities, the coarser decides."""
-        size, grouped = len(self._levels[name][1]), [own for members in self._groups.values() for own in members]
+        size, grouped = len(self._levels[name][1]), [member for members in self._groups.values() for member in members]
         for members in self._groups.values():
             codes = (self._columns[members].to_numpy() @ np.arange(1, len(members) + 1)).astype(int)
-            yield Divider(codes, [dict.fromkeys(members, "0"), *({own: "1"} for own in members)], 0)
+            yield Divider(codes, [dict.fromkeys(members, "0"), *({member: "1"} for member in members)], 0)
         for other, (codes, levels) in self._levels.items():
             if other == name or other in grouped or _is_price(other) or NOT_SHOWN in levels:
                 continue
             is_factor = self._amounts(other) is None
             if is_factor or (len(levels) <= MOST_VALUES and (len(levels) < size or _is_price(name))):
-                yield Divider(codes, [{other: label_text(own)} for own in levels], 0 if is_factor else _LEAST_GAP)
+                yield Divider(codes, [{other: label_text(level)} for level in levels], 0 if is_factor else _LEAST_GAP)
 
     def _shown(self, name: str, levels: list[Any]) -> list[Shown]:
         (codes, every_level), is_number = self._levels[name], self._is_number(name)
@@ -174,13 +176,13 @@ class _Tested:
         for when, rows in divide(values, list(self._dividers(name)), np.arange(len(codes)), self._evidence):
             if not when:
                 break
-            own = [every_level[code] for code in np.unique(codes[rows])]
-            own = _few_of(own) if is_number else [level for level in levels if level in own]
+            seen = [every_level[code] for code in np.unique(codes[rows])]
+            seen = _few_of(seen) if is_number else [level for level in levels if level in seen]
             known, share = values[rows][np.isfinite(values[rows])], len(rows) / len(codes)
-            if not own or (is_number and own == [0]):
+            if not seen or (is_number and seen == [0]):
                 result.append(Shown(when, None, share))
             else:
-                design = self._rows_at(self._sample(rows, _SAMPLE_ROWS // 5), name, own)
+                design = self._rows_at(self._sample(rows, _SAMPLE_ROWS // 5), name, seen)
                 result.append(Shown(when, [float(known.min()), float(known.max())], share, design))
         return result
 
@@ -205,8 +207,8 @@ def typical_products(coding: ChoiceCoding, choices: ChoiceData, attributes: list
     columns, names = tested_rows(coding, choices), [attribute.name for attribute in attributes]
     others = columns.drop(columns=names)
     occasion = {
-        str(name): own.mean() if own.dtype == float else own.mode()[0]
-        for name, own in others.loc[:, varies_within(others, choices.unit_of_row[columns.index])].items()
+        str(name): trait.mean() if trait.dtype == float else trait.mode()[0]
+        for name, trait in others.loc[:, varies_within(others, choices.unit_of_row[columns.index])].items()
     }
     columns = columns[names]
     if choices.alternative not in columns and not coding.formula.has_state:
@@ -214,11 +216,13 @@ def typical_products(coding: ChoiceCoding, choices: ChoiceData, attributes: list
         first: pd.DataFrame = columns[task == task[0]].assign(**occasion)
         return first.set_axis([f"Product {number}" for number in range(1, len(first) + 1)])
     labels = choices.alternative_labels[choices.rows[columns.index]].remove_unused_categories()
-    rules = {own.name: "mean" if own.is_number else lambda column: column.mode()[0] for own in attributes}
+    rules = {
+        attribute.name: "mean" if attribute.is_number else lambda column: column.mode()[0] for attribute in attributes
+    }
     index = pd.Index(labels.categories, name=choices.alternative)
     table = columns.groupby(labels.codes).agg(rules) if rules else pd.DataFrame(index=range(len(index)))
     for members in dummy_groups(attributes).values():
-        shares = table[names := [own.name for own in members]].to_numpy()
+        shares = table[names := [member.name for member in members]].to_numpy()
         table[names] = np.eye(len(names) + 1)[np.c_[shares, 1 - shares.sum(axis=1)].argmax(axis=1), :-1]
     return table.set_axis(index).assign(**occasion, **{str(choices.alternative): index}).rename_axis(None)
 
@@ -227,13 +231,22 @@ def products_by_level(attributes: list[Attribute]) -> pd.DataFrame:
     """Where there are no data: three products that run through each attribute's levels, as far as they were tested."""
     groups, products = dummy_groups(attributes), []
     for k in range(3):
-        product = {own.name: own.levels[k * (len(own.levels) - 1) // 2] for own in with_dummies_joined(attributes)}
-        product |= {own.name: float(product[name] == own.name) for name, members in groups.items() for own in members}
-        for own in (own for own in attributes if own.shown):
-            if not own.belongs_to(product):
-                product[own.name] = 0.0 if own.is_number else NOT_SHOWN
-            elif (numbers := own.numbers) is not None and (ends := own.tested_range(product))[0] < ends[1]:
-                value = np.clip(float(product[own.name]), *ends)
-                product[own.name] = value if own.is_number else own.levels[np.abs(numbers - value).argmin()]
-        products.append({own.name: product[own.name] for own in attributes})
+        product = {
+            attribute.name: attribute.levels[k * (len(attribute.levels) - 1) // 2]
+            for attribute in with_dummies_joined(attributes)
+        }
+        product |= {
+            member.name: float(product[name] == member.name) for name, members in groups.items() for member in members
+        }
+        for conditional in (attribute for attribute in attributes if attribute.shown):
+            if not conditional.belongs_to(product):
+                product[conditional.name] = 0.0 if conditional.is_number else NOT_SHOWN
+            elif (numbers := conditional.numbers) is not None and (ends := conditional.tested_range(product))[0] < ends[
+                1
+            ]:
+                value = np.clip(float(product[conditional.name]), *ends)
+                product[conditional.name] = (
+                    value if conditional.is_number else conditional.levels[np.abs(numbers - value).argmin()]
+                )
+        products.append({attribute.name: product[attribute.name] for attribute in attributes})
     return pd.DataFrame(products, index=[f"Product {number}" for number in (1, 2, 3)]).drop_duplicates()

@@ -84,7 +84,7 @@ def _refuse_unnamed_none(columns: pd.DataFrame, choices: ChoiceData) -> None:
     is_blank = columns.eq(0).all(axis=1) if (columns.dtypes == "float64").all() else None
     if is_blank is not None and np.array_equal(np.flatnonzero(is_blank) + 1, choices.task_starts + choices.task_sizes):
         found = (np.unique(column[~is_blank]) for _, column in columns.items())
-        if any(len(own) > 1 and np.array_equal(own - 1, range(len(own))) for own in found):
+        if any(len(codes) > 1 and np.array_equal(codes - 1, range(len(codes))) for codes in found):
             raise DataError(
                 "The last alternative of every task is all zeros, among what look like level codes. If it stands for "
                 "choosing nothing, name it with outside=, or read the table with eb.read.long, which finds it and "
@@ -136,11 +136,17 @@ class ChoiceCoding:
         constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
         # A characteristic of the chooser, as in `brand:income`, is inert unless there is an outside row of zeros.
         first = choices.task_starts[choices.task_of_row]
-        inert = [] if constant else [str(name) for name, own in columns.items() if own.array.equals(own.array[first])]
+        inert = (
+            []
+            if constant
+            else [str(name) for name, column in columns.items() if column.array.equals(column.array[first])]
+        )
         result = cls(Coding.learn(formula, columns, True, inert, stored.state if stored else None), constant)
         matrix = result.matrix(choices, is_state)
         parts = (
-            ((result.matrix(own, _typical_states(formula, own)), own) for _, own in stored.parts()) if stored else None
+            ((result.matrix(part, _typical_states(formula, part)), part) for _, part in stored.parts())
+            if stored
+            else None
         )
         root = mean_square_root_of_pieces(itertools.starmap(_typical_differences, parts or [(matrix, choices)]))
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:

@@ -16,7 +16,7 @@ def find_dummy_groups(columns: pd.DataFrame, taken: Collection[str]) -> dict[str
     Common columns are placed first, so that a feature of one brand does not take that brand's place among the others.
     A column that excludes every other, such as one that marks "none", comes last.
     """
-    names = [str(name) for name, own in columns.items() if own.dtype == float and own.isin([0, 1]).all()]
+    names = [str(name) for name, column in columns.items() if column.dtype == float and column.isin([0, 1]).all()]
     values = columns[names].to_numpy(float)
     together, groups = values.T @ values, list[list[int]]()
     counts = np.diag(together)

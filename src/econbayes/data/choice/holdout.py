@@ -1,25 +1,24 @@
 """Holding out part of a table of choices, and telling whether two tables share tasks."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from econbayes.arguments import check_share, generator, whole_number
 from econbayes.arrays import Flags, Integers
+from econbayes.data.choice.table import ChoiceTable
 from econbayes.data.columns import positions_of
 from econbayes.errors import DataError, ModelError, suggestion
 
-if TYPE_CHECKING:
-    from econbayes.data.choice.choices import ChoiceData
-
+Choices = TypeVar("Choices", bound=ChoiceTable)
 _NO_ROLES = dict.fromkeys(("alternative", "chosen", "outside", "worst", "question"))
 
 
 def split_choices(
-    choices: "ChoiceData", last: int | None, tasks: Collection[object] | None, units: float | None, seed: int
-) -> tuple["ChoiceData", "ChoiceData"]:
+    choices: Choices, last: int | None, tasks: Collection[object] | None, units: float | None, seed: int
+) -> tuple[Choices, Choices]:
     # A question that gave two tasks is held out whole.
     asked = (
         choices if choices.question is None else choices.with_frame(choices.frame, task=choices.question, **_NO_ROLES)
@@ -36,7 +35,7 @@ def split_choices(
     return first, second
 
 
-def _after_other_part(choices: "ChoiceData", held: Flags) -> Flags:
+def _after_other_part(choices: ChoiceTable, held: Flags) -> Flags:
     """The rows of the frame at which a unit's history breaks off, once the `held` rows are apart from the rest."""
     try:
         timed = choices.in_time_order()
@@ -53,7 +52,7 @@ def _after_other_part(choices: "ChoiceData", held: Flags) -> Flags:
     return gaps
 
 
-def retold(ours: "ChoiceData", other: "ChoiceData") -> Integers:
+def retold(ours: ChoiceTable, other: ChoiceTable) -> Integers:
     """For each of the other's tasks, the position of ours with the same unit and label, or −1.
 
     If any such task has another answer here than there, all are new tasks.
@@ -65,14 +64,14 @@ def retold(ours: "ChoiceData", other: "ChoiceData") -> Integers:
     return at if (_picks(ours)[at] == _picks(other))[at >= 0].all() else np.full(len(at), -1)
 
 
-def _picks(choices: "ChoiceData") -> Integers:
+def _picks(choices: ChoiceTable) -> Integers:
     """The place in its task of each chosen row."""
     places = np.arange(1, len(choices.rows) + 1) - choices.task_starts[choices.task_of_row]
     return np.add.reduceat(places * (choices.answers[choices.rows] == 1), choices.task_starts)
 
 
 def _held_out_rows(
-    choices: "ChoiceData", last: int | None, tasks: Collection[object] | None, units: float | None, seed: int
+    choices: ChoiceTable, last: int | None, tasks: Collection[object] | None, units: float | None, seed: int
 ) -> Flags:
     """For every row of the frame."""
     if sum(option is not None for option in (last, tasks, units)) != 1:

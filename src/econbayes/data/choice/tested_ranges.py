@@ -63,14 +63,16 @@ def divide(
     values: Floats, dividers: Sequence[Divider], rows: Integers, evidence: Integers, depth: int = _MOST_CONDITIONS
 ) -> Iterator[tuple[dict[str, str], Integers]]:
     """Parts of `rows`, with what marks each, going by the rows in `evidence`. −∞ is a value that was not shown."""
-    gaps = [_gaps(values[evidence], own.codes[evidence], own.least_gap) for own in dividers] if depth else []
+    gaps = (
+        [_gaps(values[evidence], divider.codes[evidence], divider.least_gap) for divider in dividers] if depth else []
+    )
     if not any(gaps):
         yield {}, rows
         return
     best = dividers[int(np.argmax(gaps))]
     for level in np.unique(best.codes[rows]):
-        own_rows, own_evidence = (own[best.codes[own] == level] for own in (rows, evidence))
-        for when, part in divide(values, dividers, own_rows, own_evidence, depth - 1):
+        level_rows, level_evidence = (array[best.codes[array] == level] for array in (rows, evidence))
+        for when, part in divide(values, dividers, level_rows, level_evidence, depth - 1):
             yield best.when[level] | when, part
 
 

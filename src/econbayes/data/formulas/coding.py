@@ -95,10 +95,10 @@ def _refuse_two_spellings(name: str, levels: pd.Index) -> None:
 def _require_order(formula: Formula, name: str, levels: pd.Index) -> None:
     """Text has no order of its own, and a Parquet file loses a categorical's. A, B, C and L1, L2, L3 show theirs."""
     shows_order = np.isfinite(amounts(levels)).all() or levels.str[:-1].nunique() == 1
-    for own in formula.expressions.values():
-        if own.category == name and own.needs_order and own.levels is None and not shows_order:
+    for expression in formula.expressions.values():
+        if expression.category == name and expression.needs_order and expression.levels is None and not shows_order:
             raise ModelError(
-                f"The term {own.text!r} goes by the levels' order, but column {name!r} is plain text. Add "
+                f"The term {expression.text!r} goes by the levels' order, but column {name!r} is plain text. Add "
                 f"levels=[...] to the term, with {listing(levels)} from lowest to highest."
             )
 
@@ -151,7 +151,7 @@ class Coding:
         )
         stated = [sorted(factors) for factors in formula.terms.values()]
         absorbed = [list(part) for part in dict.fromkeys(map(tuple, parts)) if part and list(part) not in stated]
-        learned = {text: own for text, own in (state or {}).items() if text in formula.expressions}
+        learned = {text: parameters for text, parameters in (state or {}).items() if text in formula.expressions}
         coding = cls(formula, intercept, categorical, {}, learned, absorbed)
         widths, by_name = {}, {str(name): column for name, column in columns.items()}
         for text, expression in formula.expressions.items():
@@ -165,10 +165,10 @@ class Coding:
         coding._refuse_unheld_labels(columns)
         spec = coding._materialise(columns.iloc[:2], str).model_spec
         coding.names, coding.blocks = (
-            [name for own in coding._structure(spec) for name in own.columns],
+            [name for entry in coding._structure(spec) for name in entry.columns],
             [
-                replace(own, empty_cell=coding._empty_cell(own.term, columns))
-                for own in coding._find_blocks(spec, widths)
+                replace(block, empty_cell=coding._empty_cell(block.term, columns))
+                for block in coding._find_blocks(spec, widths)
             ],
         )
         if twice := [name for name, count in Counter(coding.names).items() if count > 1]:
@@ -194,8 +194,8 @@ class Coding:
         return matrix
 
     def to_record(self) -> dict[str, Any]:
-        own = {key: getattr(self, key) for key in ("intercept", "categorical", "levels", "absorbed", "names")}
-        return own | {"formula": self.formula.text, "state": _to_pairs(self.state)}
+        settings = {key: getattr(self, key) for key in ("intercept", "categorical", "levels", "absorbed", "names")}
+        return settings | {"formula": self.formula.text, "state": _to_pairs(self.state)}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -223,33 +223,35 @@ class Coding:
             raise ModelError(f"The formula {self.formula.text!r} does not fit the data: {error}") from error
 
     def _refuse_unheld_labels(self, columns: pd.DataFrame) -> None:
-        for own in self.formula.expressions.values():
-            for name, label in own.compared:
+        for expression in self.formula.expressions.values():
+            for name, label in expression.compared:
                 known = columns[name].cat.categories if name in self.categorical else None
                 if known is not None and label not in known:
-                    fault = f"The term {own.text!r} names {label!r}, which column {name!r} never holds."
+                    fault = f"The term {expression.text!r} names {label!r}, which column {name!r} never holds."
                     raise ModelError(f"{fault} {suggestion(label, known)}")
 
     def _empty_cell(self, term: str, columns: pd.DataFrame) -> str:
-        factors = [own for own in self.formula.terms.get(term, []) if own in self.levels]
-        levels = {self.formula.expressions[own].columns[0]: self.levels[own] for own in factors}
+        factors = [factor for factor in self.formula.terms.get(term, []) if factor in self.levels]
+        levels = {self.formula.expressions[factor].columns[0]: self.levels[factor] for factor in factors}
         seen = set(columns[list(levels)].drop_duplicates().itertuples(False, None)) if len(levels) > 1 else None
-        cell = seen and next((own for own in itertools.product(*levels.values()) if own not in seen), None)
-        return " with ".join(f"{name} {label_text(own)!r}" for name, own in zip(levels, cell or [], strict=False))
+        cell = seen and next(
+            (candidate for candidate in itertools.product(*levels.values()) if candidate not in seen), None
+        )
+        return " with ".join(f"{name} {label_text(level)!r}" for name, level in zip(levels, cell or [], strict=False))
 
     def columns_by_inputs(self, columns: pd.DataFrame) -> dict[tuple[str, ...], list[int]]:
         """The design's columns, grouped by the data's columns that they read. Any complete row will serve."""
         groups: dict[tuple[str, ...], list[int]] = {}
-        for own in self._structure(self._materialise(columns, str).model_spec):
-            read = sorted({name for factor in own.term.factors for name in self._columns_read(factor.expr)})
-            groups.setdefault(tuple(read), []).extend(map(self.names.index, own.columns))
+        for entry in self._structure(self._materialise(columns, str).model_spec):
+            read = sorted({name for factor in entry.term.factors for name in self._columns_read(factor.expr)})
+            groups.setdefault(tuple(read), []).extend(map(self.names.index, entry.columns))
         return groups
 
     def _columns_read(self, factor: str) -> list[str]:
         return self.formula.expressions[factor].columns if factor in self.formula.expressions else []
 
     def _structure(self, spec: Any) -> list[Any]:
-        return [own for own in spec.structure if sorted(f.expr for f in own.term.factors) not in self.absorbed]
+        return [entry for entry in spec.structure if sorted(f.expr for f in entry.term.factors) not in self.absorbed]
 
     def _find_blocks(self, spec: Any, widths: Mapping[str, int]) -> list[Block]:
         blocks, start = [], 0
@@ -268,7 +270,7 @@ class Coding:
                 # The first factor varies fastest.
                 balance = np.asarray(reduce(np.kron, reversed(balances)), dtype=float)
                 columns = list(range(start, start := start + len(balance)))
-                read = {name for own in structure.term.factors for name in self._columns_read(own.expr)}
+                read = {name for factor in structure.term.factors for name in self._columns_read(factor.expr)}
                 term = str(structure.term)
                 blocks.append(Block(term, columns, frozenset(factors), frozenset(ingredients), balance, len(read) == 1))
         return blocks

@@ -208,8 +208,8 @@ class Expression:
             case ast.Call(ast.Name("last_choice")):
                 return columns[LAST_CHOICE]
             case ast.Call(ast.Name("linear"), [column]):
-                own = state.setdefault(self.text, {}).setdefault(ast.unparse(node), {})
-                return _as_linear(self._evaluate(column, columns, state), own)
+                learned = state.setdefault(self.text, {}).setdefault(ast.unparse(node), {})
+                return _as_linear(self._evaluate(column, columns, state), learned)
             case ast.Constant(value):
                 return value
             case ast.UnaryOp(op, operand):
@@ -225,8 +225,8 @@ class Expression:
                 return np.where(pd.isna(sides[0]) | pd.isna(sides[1]), np.nan, result)
             case ast.Call(ast.Name(name), [first, *_]) if name in _STATEFUL:
                 positional, named = self._arguments(node, 1)
-                own = state.setdefault(self.text, {}).setdefault(ast.unparse(node), {})
-                return _STATEFUL[name](number(first), *positional, _state=own, **named)
+                learned = state.setdefault(self.text, {}).setdefault(ast.unparse(node), {})
+                return _STATEFUL[name](number(first), *positional, _state=learned, **named)
         assert isinstance(node, ast.Call)
         return _FUNCTIONS[ast.unparse(node.func)](*map(number, node.args))
 
@@ -253,6 +253,6 @@ def distinct_levels(levels: list[Any], uses: Iterable[Expression]) -> list[Any]:
     """Of a column of very many labels that is only compared, as in `I(city == "Paris")`: those named, and one other."""
     if len(levels) <= _MOST_UNNAMED:
         return levels
-    texts = " ".join(own.text for own in uses)
+    texts = " ".join(use.text for use in uses)
     named = [level for level in levels if repr(level) in texts or f'"{level}"' in texts]
     return [*[level for level in levels if level not in named][:1], *named]

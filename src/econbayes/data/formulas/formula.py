@@ -164,7 +164,7 @@ def _with_aliases(text: str, names: dict[str, str]) -> str:
     def alias(match: re.Match[str]) -> str:
         return match[1] or names.setdefault(match[0], f"_quoted_name_{len(names)}_")
 
-    for token in reversed([own for own in tokenize(text) if own.kind is own.Kind.PYTHON]):
+    for token in reversed([piece for piece in tokenize(text) if piece.kind is piece.Kind.PYTHON]):
         start, end = token.source_start, token.source_end + 1
         text = text[:start] + QUOTED.sub(alias, text[start:end]) + text[end:]
     return text

@@ -43,19 +43,21 @@ class Conventions(NamedTuple):
         """
         result = frame.copy(deep=False)
         for position, (name, column) in enumerate(frame.items()):
-            stated, own = self.missing_in(name), column
-            if pd.api.types.is_string_dtype(own.dtype) and (self.decimal or self.dates or not is_typed):
-                own = self._read(own, ["NA"] * (not is_typed) if stated is None else stated, mark)
+            stated, cleaned = self.missing_in(name), column
+            if pd.api.types.is_string_dtype(cleaned.dtype) and (self.decimal or self.dates or not is_typed):
+                cleaned = self._read(cleaned, ["NA"] * (not is_typed) if stated is None else stated, mark)
             if stated:
-                own = own.mask(own.isin([*stated, *pd.to_numeric(pd.Series(stated), errors="coerce").dropna()]))
-            if own is not column:
-                result.isetitem(position, own.array)
+                cleaned = cleaned.mask(
+                    cleaned.isin([*stated, *pd.to_numeric(pd.Series(stated), errors="coerce").dropna()])
+                )
+            if cleaned is not column:
+                result.isetitem(position, cleaned.array)
         return result
 
     def _read(self, column: "pd.Series[Any]", missing: list[str], mark: str) -> "pd.Series[Any]":
         """As numbers or dates, if all of it reads so under these conventions, or in only one way."""
         codes, found = pd.factorize(column.to_numpy(object))
-        values = pd.Series([own.strip() if isinstance(own, str) else own for own in found], dtype=object)
+        values = pd.Series([cell.strip() if isinstance(cell, str) else cell for cell in found], dtype=object)
         if self.missing_in(column.name) is not None:
             values = values.mask(values == f"{UNCLEAR_ANSWER}NA", "NA")
         values = values[~values.isin(["", *missing])].infer_objects()
@@ -84,7 +86,7 @@ class Conventions(NamedTuple):
         if not (self.decimal or has_commas) or not all(map(NUMBER_LIKE.match, texts[:1])):
             return None
         marks = self.decimal or DECIMAL_MARKS
-        readings = [own for mark in marks if not np.isnan(own := read_numerals(texts, mark)).any()]
+        readings = [parsed for mark in marks if not np.isnan(parsed := read_numerals(texts, mark)).any()]
         return readings[0] if len(readings) == 1 and (self.decimal or pd.Index(readings[0]).is_unique) else None
 
 

@@ -36,7 +36,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise DataError(f"{path.name} could not be read: {getattr(error, 'strerror', None) or error}.") from error
     # Left to judge how much they look like prose, it takes a table of prices for garbled text.
     matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
-    match = min(matches, key=lambda own: _ENCODINGS.index(own.encoding), default=None)
+    match = min(matches, key=lambda candidate: _ENCODINGS.index(candidate.encoding), default=None)
     if match is None or (match.encoding == "cp1252" and GARBLED.search(str(match))):
         raise DataError(
             f"{path.name} is not wholly in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or name its encoding, such "
@@ -86,14 +86,14 @@ def _sniff(sample: str) -> str:
     """Without any of the usual separators, it is spaces if they divide every line alike."""
     sniffer, lines = csv.Sniffer(), _QUOTED.sub("q", sample).splitlines()
     sniffer.preferred = sorted(
-        _SEPARATORS, key=lambda own: -sum(own in line for line in lines)
+        _SEPARATORS, key=lambda mark: -sum(mark in line for line in lines)
     )  # the header has it too
     lines = lines[len(lines) // 2 :]  # which are below any title
     try:
         return sniffer.sniff("\n".join(lines), _SEPARATORS).delimiter
     except csv.Error:
         usual = sniffer.preferred[0]  # of a table whose rows are uneven
-        return usual if sample.count(usual) > len(lines) or len({len(own.split()) for own in lines}) > 1 else " "
+        return usual if sample.count(usual) > len(lines) or len({len(line.split()) for line in lines}) > 1 else " "
 
 
 def _rows(content: bytes, separator: str) -> Iterator[Row]:
@@ -114,7 +114,7 @@ def _completed(names: list[str], rows: list[Row], separator: str, sample: str) -
 
 
 def _refuse_ragged(rows: Iterable[Row], width: int, name: str) -> None:
-    if faulty := next((own for own in rows if len(own[1]) != width), None):
+    if faulty := next((row for row in rows if len(row[1]) != width), None):
         raise DataError(
             f"Line {faulty[0]:,} of {name} has {len(faulty[1])} values, but the header has {width}. Look there for a "
             "missing or stray separator, or an unclosed quote. If the file was misjudged, give --separator or "

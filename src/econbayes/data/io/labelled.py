@@ -76,15 +76,23 @@ def with_labels(column: "pd.Series[Any]", labels: Mapping[Any, str], missing: Co
     if not labels:
         return column
     values = np.unique(column.dropna()).tolist()
-    absent = [own for own in values if {label_text(own), labels.get(own)} & set(missing)]
-    agreed, unclear = ([], []) if is_settled else _non_answers([own for own in values if own not in absent], labels)
-    column, values = column.mask(column.isin(absent + agreed)), [own for own in values if own not in absent + agreed]
-    marks = {own: f"{UNCLEAR_ANSWER}{label_text(own)} {labels[own]!r}" for own in unclear}
-    if set(values) - set(unclear) <= {0, 1} or not all(own in labels for own in values):
+    absent = [value for value in values if {label_text(value), labels.get(value)} & set(missing)]
+    agreed, unclear = (
+        ([], []) if is_settled else _non_answers([value for value in values if value not in absent], labels)
+    )
+    column, values = (
+        column.mask(column.isin(absent + agreed)),
+        [value for value in values if value not in absent + agreed],
+    )
+    marks = {code: f"{UNCLEAR_ANSWER}{label_text(code)} {labels[code]!r}" for code in unclear}
+    if set(values) - set(unclear) <= {0, 1} or not all(value in labels for value in values):
         return column.astype(object).replace(marks) if marks else column
-    counts = Counter(labels[own] for own in values)
-    names = [labels[own] if labels[own] and counts[labels[own]] == 1 else f"{labels[own]} ({own:g})" for own in values]
-    names = [marks.get(own, name) for own, name in zip(values, names, strict=True)]
+    counts = Counter(labels[value] for value in values)
+    names = [
+        labels[value] if labels[value] and counts[labels[value]] == 1 else f"{labels[value]} ({value:g})"
+        for value in values
+    ]
+    names = [marks.get(code, name) for code, name in zip(values, names, strict=True)]
     return pd.Categorical.from_codes(pd.Index(values).get_indexer(pd.Index(column)), pd.Index(names), ordered=True)
 
 
@@ -92,16 +100,18 @@ def _non_answers(values: list[float], labels: Mapping[Any, str]) -> tuple[list[f
     """The codes whose label and number both say that they are no answer, and those of which just one does."""
     # Such codes are the negative ones, and a run such as 97, 98, 99 at the top. Either must have no answer beyond it.
     known = sorted({*values, *labels})
-    odd = [own for own in known if own < 0] if all(own in labels for own in values if own < 0) else []
+    odd = [code for code in known if code < 0] if all(value in labels for value in values if value < 0) else []
     while len(known) > 1 and known[-1] in labels and _SENTINEL.fullmatch(label_text(known[-1])):
         odd.append(known.pop())
-    known = [own for own in known if own not in odd]
-    agreed = [own for own in odd if _MENTIONS_NO_ANSWER.search(labels[own])]
+    known = [code for code in known if code not in odd]
+    agreed = [code for code in odd if _MENTIONS_NO_ANSWER.search(labels[code])]
     # Without such words it takes more: a gap in the scale, or a negative code that mirrors no positive one.
-    scale = sorted({*known, *(own for own in odd if own > 0 and own not in agreed)})
+    scale = sorted({*known, *(code for code in odd if code > 0 and code not in agreed)})
     steps, top = np.diff(scale), max(known, default=np.inf)
     gaps = [scale[at + 1] for at, step in enumerate(steps) if scale[at] >= top and step > steps[:at].max(initial=1)]
-    is_bipolar = (0 in known and -min(odd + known) == max(scale)) or all(-own in labels for own in odd if own < 0)
-    apart = [own for own in odd if own >= min(gaps, default=np.inf) or (own < 0 and not is_bipolar)]
-    worded = [own for own, text in labels.items() if _SAYS_NO_ANSWER.fullmatch(text)]
-    return [own for own in values if own in agreed], [own for own in values if own in {*apart, *worded} - {*agreed}]
+    is_bipolar = (0 in known and -min(odd + known) == max(scale)) or all(-code in labels for code in odd if code < 0)
+    apart = [code for code in odd if code >= min(gaps, default=np.inf) or (code < 0 and not is_bipolar)]
+    worded = [code for code, text in labels.items() if _SAYS_NO_ANSWER.fullmatch(text)]
+    return [value for value in values if value in agreed], [
+        value for value in values if value in {*apart, *worded} - {*agreed}
+    ]

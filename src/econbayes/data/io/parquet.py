@@ -47,8 +47,8 @@ def files_of(path: Path) -> list[Path]:
     for folder, (mark, kind) in itertools.product([path, *path.absolute().parents], _LOGS.items()):
         if any(folder.glob(mark)) and (folder == path or "=" in path.name):
             raise DataError(f"{folder.name} is {kind} table, whose files keep removed rows. Export it to Parquet.")
-    found = (own for own in path.rglob("*") if own.suffix.lower() in SUFFIXES and own.is_file())
-    return sorted(own for own in found if not any(part[0] in "._" for part in own.relative_to(path).parts))
+    found = (entry for entry in path.rglob("*") if entry.suffix.lower() in SUFFIXES and entry.is_file())
+    return sorted(entry for entry in found if not any(part[0] in "._" for part in entry.relative_to(path).parts))
 
 
 def quoted(name: str) -> str:
@@ -70,10 +70,13 @@ def connected(path: Path) -> Iterator[Any]:
         "threads": min(os.cpu_count() or 1, 8),
     }
     try:
-        with tempfile.TemporaryDirectory() as spill, duckdb.connect(config=config | {"temp_directory": spill}) as own:
-            own.execute("SET enable_progress_bar = false")
-            _source(own, path).create_view("source")
-            yield own
+        with (
+            tempfile.TemporaryDirectory() as spill,
+            duckdb.connect(config=config | {"temp_directory": spill}) as connection,
+        ):
+            connection.execute("SET enable_progress_bar = false")
+            _source(connection, path).create_view("source")
+            yield connection
     except (duckdb.Error, OSError) as error:
         raise unreadable(path, error) from error
 
@@ -84,15 +87,17 @@ def _patterns(path: Path) -> list[str]:
 
 def _source(connection: Any, path: Path) -> Any:
     """A folder may keep a column in its subfolders' names, as in week=3. DuckDB would take those above it too."""
-    cells = [own.partition("=") for file in files_of(path) for own in file.relative_to(path).parts[:-1] if "=" in own]
+    cells = [
+        part.partition("=") for file in files_of(path) for part in file.relative_to(path).parts[:-1] if "=" in part
+    ]
     options = f"hive_partitioning = false, union_by_name = {path.is_dir()}, filename = '{_FILE}'"
     table = connection.sql(f"FROM read_parquet([{', '.join(map(_literal, _patterns(path)))}], {options})")
     columns = [f"* EXCLUDE ({_FILE})"]
-    for key in (own for own in dict.fromkeys(key for key, _, _ in cells) if own not in table.columns):
+    for key in (candidate for candidate in dict.fromkeys(key for key, _, _ in cells) if candidate not in table.columns):
         pattern = _literal(rf"[/\\]{re.escape(key)}=([^/\\]*)")
         text = f"url_decode(regexp_extract({_FILE}[{len(str(path.absolute())) + 1}:], {pattern}, 1))"
         is_whole = all(
-            re.fullmatch(rf"-?[1-9]\d{{,17}}|0|{_NULL}|NULL", value) for own, _, value in cells if own == key
+            re.fullmatch(rf"-?[1-9]\d{{,17}}|0|{_NULL}|NULL", value) for cell_key, _, value in cells if cell_key == key
         )
         columns.append(f"nullif(nullif({text}, '{_NULL}'), 'NULL'){'::BIGINT' * is_whole} AS {quoted(key)}")
     return table.project(", ".join(columns))
@@ -123,15 +128,15 @@ def read_whole(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame
 
 
 def _selection(names: Mapping[str, str], columns: Sequence[str]) -> str:
-    return ", ".join(quoted(theirs) for theirs, own in names.items() if own in columns)
+    return ", ".join(quoted(theirs) for theirs, ours in names.items() if ours in columns)
 
 
 def _digest(path: Path, thorough: bool) -> str:
     """Of every byte, or else of each file's size and end, where Parquet describes its contents."""
     digest = hashlib.sha256()
-    for own in files_of(path):
-        with own.open("rb") as file:
-            digest.update(f"{own.relative_to(path).parent.as_posix()} {(size := own.stat().st_size)}".encode())
+    for member in files_of(path):
+        with member.open("rb") as file:
+            digest.update(f"{member.relative_to(path).parent.as_posix()} {(size := member.stat().st_size)}".encode())
             file.seek(0 if thorough else max(size - _FOOTER, 0))
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
@@ -215,12 +220,12 @@ class LargeTable:
                 connection.sql(query).write_parquet(folder, partition_by=[_PIECE])
             for number, ids in groups:
                 if (dealt := Path(folder, f"{_PIECE}={number}")).exists():
-                    own = connection.read_parquet(f"{glob.escape(str(dealt))}/*", hive_partitioning=False)
-                    frame = own.order(_POSITION).project(selected).df().rename(columns=names)
+                    dealt_rows = connection.read_parquet(f"{glob.escape(str(dealt))}/*", hive_partitioning=False)
+                    frame = dealt_rows.order(_POSITION).project(selected).df().rename(columns=names)
                 else:
                     query = f"SELECT {selected} FROM source WHERE {key} BETWEEN ? AND ?"
                     frame = connection.execute(query, [_plain(ids.min()), _plain(ids.max())]).df()
-                    frame = frame.rename(columns=names).loc[lambda own, ids=ids: own[unit].isin(ids)]
+                    frame = frame.rename(columns=names).loc[lambda rows, ids=ids: rows[unit].isin(ids)]
                 yield int(number), frame.reset_index(drop=True)  # type: ignore[arg-type]
 
 

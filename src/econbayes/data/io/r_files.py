@@ -19,7 +19,7 @@ def read_r(path: Path, name: str | None, encoding: str | None, labeller: Labelle
     import rdata
 
     def data_frame(columns: Mapping[str, Any], _: object) -> pd.DataFrame:
-        return pd.concat([_column(str(key), own, labeller) for key, own in columns.items()], axis=1)
+        return pd.concat([_column(str(key), vector, labeller) for key, vector in columns.items()], axis=1)
 
     constructors: Any = {
         "data.frame": data_frame,
@@ -34,14 +34,16 @@ def read_r(path: Path, name: str | None, encoding: str | None, labeller: Labelle
             parsed = rdata.parser.parse_file(path, extension=path.suffix.lower())
             kinds, node = rdata.parser.RObjectType, parsed.object
             while node.info.type is kinds.LIST:  # a saved workspace's functions would stop the conversion
-                own, node = node.value
-                own.info.type = kinds.NILVALUE if own.info.type is kinds.CLO else own.info.type
+                attribute_value, node = node.value
+                attribute_value.info.type = (
+                    kinds.NILVALUE if attribute_value.info.type is kinds.CLO else attribute_value.info.type
+                )
             encoding = encoding or parsed.extra.encoding or "utf-8"
             content = rdata.conversion.convert(parsed, constructors, default_encoding=encoding)
         tables = dict(_tables("", content))
     except Exception as error:  # the parser has no class of errors of its own
         raise unreadable(path, error) from error
-    found = [own for own in tables if name in (None, own, own.rpartition("$")[2])]
+    found = [table for table in tables if name in (None, table, table.rpartition("$")[2])]
     if not tables:
         raise DataError(f"{path.name} holds no data frame or matrix.")
     if not found:
@@ -89,16 +91,16 @@ def _tables(name: str, value: Any) -> Iterator[tuple[str, pd.DataFrame]]:
         yield name, value
     elif getattr(value, "ndim", 0) == 2:
         yield name, _matrix(value)
-    elif parts and all(isinstance(own, dict) and {"y", "X"} <= set(own) for own in parts):
+    elif parts and all(isinstance(part, dict) and {"y", "X"} <= set(part) for part in parts):
         yield name, pd.concat(map(_unit_rows, range(1, len(parts) + 1), parts), ignore_index=True)
     elif isinstance(value, dict):
-        for key, own in value.items():
-            yield from _tables(f"{name}${key}".removeprefix("$"), own)
+        for key, element in value.items():
+            yield from _tables(f"{name}${key}".removeprefix("$"), element)
 
 
-def _unit_rows(unit: int, own: Mapping[str, Any]) -> pd.DataFrame:
+def _unit_rows(unit: int, unit_list: Mapping[str, Any]) -> pd.DataFrame:
     """One unit of bayesm's lists. In `lgtdata`, X has a row for each alternative; in `regdata`, one for each y."""
-    terms, y = _matrix(own["X"]), _plain(own["y"]).ravel()
+    terms, y = _matrix(unit_list["X"]), _plain(unit_list["y"]).ravel()
     task, alternative = np.divmod(np.arange(len(terms)), len(terms) // len(y))
     choices = {"task": task + 1, "alternative": alternative + 1, "chosen": 1 * (y[task] == alternative + 1)}
     return pd.concat([pd.DataFrame({"id": unit} | (choices if len(terms) > len(y) else {"y": y})), terms], axis=1)

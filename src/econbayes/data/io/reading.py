@@ -78,8 +78,8 @@ def conventions_of(
     if header is not None and not RANGE.fullmatch(str(header)):
         header = whole_number("header", int(header) if str(header).isdecimal() else header, 0)
     by_column = na if isinstance(na, Mapping) else {} if na is None else {ALL_COLUMNS: na}
-    listed = {name: own if pd.api.types.is_list_like(own) else [own] for name, own in by_column.items()}
-    missing = {label_text(name).casefold(): list(map(label_text, own)) for name, own in listed.items()}
+    listed = {name: codes if pd.api.types.is_list_like(codes) else [codes] for name, codes in by_column.items()}
+    missing = {label_text(name).casefold(): list(map(label_text, codes)) for name, codes in listed.items()}
     return Conventions(decimal, dates, codes, encoding, separator, header, missing)
 
 

@@ -24,20 +24,22 @@ def read_sheet(path: Path, name: str | None, header: int | str | None) -> pd.Dat
     try:
         # Calamine warns pandas of a default that is to change, and openpyxl of parts that we do not read.
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, "calamine") as book:
-            names = [str(own) for own in book.sheet_names]
-            shown = [own.name for own in book.book.sheets_metadata if own.visible == SheetVisibleEnum.Visible]
+            names = [str(name) for name in book.sheet_names]
+            shown = [sheet.name for sheet in book.book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
             wanted = [
-                own for own in names if (own.strip().casefold() == name.strip().casefold() if name else own in shown)
+                title
+                for title in names
+                if (title.strip().casefold() == name.strip().casefold() if name else title in shown)
             ]
             sheets = _read_sparse(path, wanted) or {
-                own: pd.read_excel(book, own, header=None, dtype=object, na_filter=False) for own in wanted
+                title: pd.read_excel(book, title, header=None, dtype=object, na_filter=False) for title in wanted
             }
     except (CalamineError, OSError, ValueError, zipfile.BadZipFile) as error:
         raise unreadable(path, error) from error
     if not wanted:
         raise DataError(f"{path.name} has no sheet {name!r}. {suggestion(name, names)}")
-    sheets = {own: _without_blanks(cells) for own, cells in sheets.items()}
-    filled = [own for own, cells in sheets.items() if len(cells)] or wanted[:1]
+    sheets = {title: _without_blanks(cells) for title, cells in sheets.items()}
+    filled = [title for title, cells in sheets.items() if len(cells)] or wanted[:1]
     if len(filled) > 1:
         raise DataError(
             f"{path.name} has the sheets {listing(filled)}. Name one after a #, as in {f'{path.name}#{filled[0]}'!r}."
@@ -51,7 +53,7 @@ def read_sheet(path: Path, name: str | None, header: int | str | None) -> pd.Dat
     head = cells.iloc[: (header or 0) + HEAD_ROWS].map(label_text, na_action="ignore").fillna("")
     at = header_row(list(zip(head.index + 1, head.to_numpy().tolist(), strict=True)), header, path.name)
     names, cells = head.iloc[at].tolist() if at >= 0 else [""] * head.shape[1], cells.iloc[at + 1 :]
-    named = [column for column, own in zip(cells.columns, names, strict=True) if own]
+    named = [column for column, header in zip(cells.columns, names, strict=True) if header]
     # Workings beside the table may reach further down.
     return cells.dropna(how="all", subset=named or None).set_axis(names, axis=1)
 
@@ -72,10 +74,11 @@ def _read_sparse(path: Path, names: list[str]) -> dict[str, pd.DataFrame] | None
     if path.suffix.lower() not in WORKBOOKS[:2]:
         return None
     with zipfile.ZipFile(path) as archive:
-        parts = [own for own in archive.infolist() if own.filename.startswith("xl/worksheets/")]
-        areas = [(own.file_size, RANGE.search(archive.open(own).read(2000).decode("latin-1"))) for own in parts]
+        parts = [member for member in archive.infolist() if member.filename.startswith("xl/worksheets/")]
+        areas = [(part.file_size, RANGE.search(archive.open(part).read(2000).decode("latin-1"))) for part in parts]
     if not any(
-        own and _column(own[3]) * int(own[4] or 0) + int(own[4] or 0) > size + _MOST_EMPTY_CELLS for size, own in areas
+        area and _column(area[3]) * int(area[4] or 0) + int(area[4] or 0) > size + _MOST_EMPTY_CELLS
+        for size, area in areas
     ):
         return None
     import openpyxl

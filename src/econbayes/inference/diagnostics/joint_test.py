@@ -6,51 +6,14 @@ same mean before and after (Geweke, 2004). Every replication starts afresh, so t
 standard errors are exact, and slow mixing cannot raise a false alarm.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from econbayes.arrays import Flags, Floats
-from econbayes.inference.model import Arrays, Chain, Model
-
-Transition = Callable[[Chain], object]
-
-
-def run_sweeps(chain: Chain, count: int = 10) -> None:
-    chain.advance(np.zeros(count, bool), np.zeros(count, bool))
-
-
-def joint_test(
-    model: Model,
-    transitions: Mapping[str, Transition],
-    replications: int,
-    seed: int,
-    statistics: Callable[[Arrays], Arrays] = lambda parameters: parameters,
-    warmup: int = 20,
-) -> dict[str, pd.DataFrame]:
-    """For each transition, a table with a row for each statistic, and for each product of two.
-
-    `z` is standard normal under a right sampler. `moved` is the share of replications in which the statistic
-    changed, since a sampler that does nothing also passes. The log likelihood is always among the statistics.
-    """
-    rng = np.random.default_rng(seed)
-    before: list[Arrays] = []
-    after: dict[str, list[Arrays]] = {name: [] for name in transitions}
-    for stream in np.random.SeedSequence(seed).spawn(replications):
-        truth = model.draw_parameters(rng, {})
-        simulated = model.with_simulated_outcomes(truth, rng)
-        before.append({**statistics(truth), "log_likelihood": np.array(simulated.log_likelihood(truth))})
-        # The chain tunes itself from its own start, so its tuning knows the data but not θ.
-        (chain,) = simulated.start_chains([stream], warmup)
-        run_sweeps(chain, warmup)
-        for name, transition in transitions.items():
-            chain.place(truth)
-            transition(chain)
-            drawn = chain.parameters()
-            after[name].append({**statistics(drawn), "log_likelihood": np.array(simulated.log_likelihood(drawn))})
-    return {name: compare(before, rows) for name, rows in after.items()}
+from econbayes.inference.sampler import Arrays
 
 
 def _tabulate(rows: Sequence[Arrays]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from econbayes.arrays import Floats
 from econbayes.errors import listing
-from econbayes.inference.model import Quantity
+from econbayes.inference.sampler import Quantity
 
 SHIFT_LIMIT = 1.0  # posterior sds
 SHARE_LIMIT = 0.5
@@ -26,7 +26,9 @@ def influence(quantities: Sequence[Quantity], log_prior: Floats) -> pd.DataFrame
         draws = np.clip(quantity.draws.ravel(), *np.quantile(quantity.draws, [0.001, 0.999]))  # it may have no variance
         scores = (draws - draws.mean()) / (draws.std() or 1)
         products = np.array([scores * centred, (1 - scores**2) * centred])
-        batches = np.array([own.mean(axis=1) for own in np.array_split(products, min(_BATCHES, len(draws)), axis=1)])
+        batches = np.array(
+            [batch.mean(axis=1) for batch in np.array_split(products, min(_BATCHES, len(draws)), axis=1)]
+        )
         (shift, share), errors = products.mean(axis=1), _ERRORS * batches.std(axis=0) / np.sqrt(len(batches))
         rows[quantity.name] = (
             shift,
@@ -40,7 +42,9 @@ def prior_caution(quantities: Sequence[Quantity], log_priors: dict[str, Floats])
     if not log_priors:
         return []
     table = influence(quantities, np.sum(list(log_priors.values()), axis=0))
-    table = table[table["decides"]].assign(size=lambda own: np.maximum(own["shift"].abs(), own["share"] / SHARE_LIMIT))
+    table = table[table["decides"]].assign(
+        size=lambda rows: np.maximum(rows["shift"].abs(), rows["share"] / SHARE_LIMIT)
+    )
     text = (
         f"The prior, and not the data, decides {listing(table.sort_values('size', ascending=False).index, 4)}. "
         "Unless you mean it to, check it and its units with print(model), and see eb.sensitivity(fit)."

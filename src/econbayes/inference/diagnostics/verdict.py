@@ -8,7 +8,7 @@ import pandas as pd
 
 from econbayes.arrays import Floats
 from econbayes.inference.diagnostics.effective_sizes import sizes_and_r_hat
-from econbayes.inference.model import Quantity
+from econbayes.inference.sampler import Quantity
 
 R_HAT_LIMIT = 1.01
 _FEWEST_DRAWS = 8

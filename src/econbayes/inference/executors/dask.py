@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from econbayes.errors import ClusterError, Error
-from econbayes.inference.executors.threads import Blueprint, ThreadExecutor
+from econbayes.inference.executors.threads import Blueprint, Method, ThreadExecutor
 from econbayes.kernels.jit.compiling import kernels_digest
 from econbayes.memory import require_memory
 from econbayes.version import __version__
@@ -39,7 +39,7 @@ class _Holder:
         self.is_busy = True
         try:
             method, arguments = pickle.loads(request)
-            return pickle.dumps((getattr(self._executor, method)(*arguments), None))
+            return pickle.dumps((method(self._executor, *arguments), None))
         except Exception as error:
             return pickle.dumps(
                 (None, error if isinstance(error, Error) else ClusterError(f"A worker failed: {error!r}"))
@@ -119,20 +119,24 @@ class DaskExecutor:
 
     def hold(self, blueprint: Blueprint) -> None:
         if blueprint.travels:
-            self._gather({worker: self._send(worker, "hold", blueprint, run) for worker, run in self._runs.items()})
+            self._gather(
+                {worker: self._send(worker, ThreadExecutor.hold, blueprint, run) for worker, run in self._runs.items()}
+            )
             return
         for shard, make in enumerate(blueprint.makers(range(blueprint.n_shards))):
             worker = self._worker_of(shard)
-            self._gather({worker: self._send(worker, "add", make)})
+            self._gather({worker: self._send(worker, ThreadExecutor.add, make)})
 
-    def call(self, method: str, *arguments: Any) -> list[Any]:
-        answers = self._gather({worker: self._send(worker, "call", method, *arguments) for worker in self._runs})
+    def call(self, method: Method, *arguments: Any) -> list[Any]:
+        answers = self._gather(
+            {worker: self._send(worker, ThreadExecutor.call, method, *arguments) for worker in self._runs}
+        )
         return list(itertools.chain.from_iterable(answers))
 
-    def call_one(self, shard: int, method: str, *arguments: Any) -> Any:
+    def call_one(self, shard: int, method: Method, *arguments: Any) -> Any:
         worker = self._worker_of(shard)
         return self._gather(
-            {worker: self._send(worker, "call_one", shard - self._runs[worker].start, method, *arguments)}
+            {worker: self._send(worker, ThreadExecutor.call_one, shard - self._runs[worker].start, method, *arguments)}
         )[0]
 
     def close(self) -> None:
@@ -146,7 +150,7 @@ class DaskExecutor:
     def _worker_of(self, shard: int) -> str:
         return next(worker for worker, run in self._runs.items() if shard in run)
 
-    def _send(self, worker: str, method: str, *arguments: Any) -> Any:
+    def _send(self, worker: str, method: Method, *arguments: Any) -> Any:
         request = pickle.dumps((method, arguments))
         try:
             return self._actors[worker].answer(request)

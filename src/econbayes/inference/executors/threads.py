@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
+Method = Callable[..., Any]  # of a shard's class
+
 
 class Blueprint(NamedTuple):
     n_shards: int
@@ -17,10 +19,10 @@ class Executor(Protocol):
 
     def hold(self, blueprint: Blueprint) -> None: ...
 
-    def call(self, method: str, *arguments: Any) -> list[Any]:
+    def call(self, method: Method, *arguments: Any) -> list[Any]:
         """Every shard's answer, in the shards' order. Different chains may call at once."""
 
-    def call_one(self, shard: int, method: str, *arguments: Any) -> Any:
+    def call_one(self, shard: int, method: Method, *arguments: Any) -> Any:
         """For arguments or answers so large that they should travel one at a time."""
 
     def close(self) -> None: ...
@@ -43,13 +45,13 @@ class ThreadExecutor:
     def add(self, make: Callable[[], Any]) -> None:
         self.shards.append(make())
 
-    def call(self, method: str, *arguments: Any) -> list[Any]:
+    def call(self, method: Method, *arguments: Any) -> list[Any]:
         shards = self.shards
         answers, waiting = [None] * len(shards), iter(range(len(shards)))
 
         def work() -> None:
             for at in waiting:
-                answers[at] = getattr(shards[at], method)(*arguments)
+                answers[at] = method(shards[at], *arguments)
 
         helping = [self._pool.submit(work) for _ in range(min(self._helpers, len(shards) - 1))]
         work()
@@ -58,8 +60,8 @@ class ThreadExecutor:
                 helper.result()
         return answers
 
-    def call_one(self, shard: int, method: str, *arguments: Any) -> Any:
-        return getattr(self.shards[shard], method)(*arguments)
+    def call_one(self, shard: int, method: Method, *arguments: Any) -> Any:
+        return method(self.shards[shard], *arguments)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

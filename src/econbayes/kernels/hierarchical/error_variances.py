@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.kernels.hierarchical.operations import Shards, as_sums, ask, ask_with
+from econbayes.kernels.hierarchical.normal_moves import draw_variances, sum_log_squares, sum_squares
+from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population
-from econbayes.kernels.hierarchical.shard import Operation
 from econbayes.kernels.jit.compiling import integer, kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.covariance import CovariancePrior, draw_scales
@@ -39,14 +39,14 @@ def _draw_shared(shards: Shards, population: Population, variances: Variances) -
     prior, n_rows = variances.prior, 0.0
     for at in range(len(variances.counts)):
         n_rows += variances.counts[at] * variances.lengths[at]
-    draw_scales(population.stream, prior, as_sums(1 / variances.shared[0])[0], integer(1), variances.scale)
-    squares = ask(shards, population, Operation.SQUARES, 0.0)[0, 0, 0] + variances.scale[0] * prior.basis[0, 0] ** 2
+    draw_scales(population.stream, prior, np.full((1, 1), 1 / variances.shared[0]), integer(1), variances.scale)
+    squares = sum_squares(shards) + variances.scale[0] * prior.basis[0, 0] ** 2
     variances.shared[0] = squares / (2 * draw_gamma(population.stream, (prior.df + n_rows) / 2))
-    ask_with(shards, population, Operation.VARIANCES, 1.0, as_sums(variances.shared[0]))
+    draw_variances(shards, 1.0, variances.shared[0])
 
 
 @kernel
-def _log_density(shards: Shards, population: Population, variances: Variances, point: Floats) -> float:
+def _log_density(shards: Shards, variances: Variances, point: Floats) -> float:
     """Of the logs of sigma² = s·b² / df and of df, with the units' σ² integrated out. sigma is half-normal(b)."""
     typical, df = math.exp(point[0]), math.exp(point[1])
     if point[0] < _LEAST_LOG_VARIANCE or not DF_RANGE[0] <= df <= DF_RANGE[1]:
@@ -57,7 +57,7 @@ def _log_density(shards: Shards, population: Population, variances: Variances, p
         density += variances.counts[at] * (
             math.lgamma(df / 2 + half) - math.lgamma(df / 2) - half * (point[0] + point[1])
         )
-    return float(density - ask_with(shards, population, Operation.LOG_SQUARES, df, as_sums(df * typical))[0, 0, 0] / 2)
+    return float(density - sum_log_squares(shards, df, df * typical) / 2)
 
 
 @kernel
@@ -72,14 +72,14 @@ def _slice_step(
     for side in range(2):
         for _ in range(leftward + side * (_MOST_WIDTHS - 1 - 2 * leftward)):
             point[k] = ends[side]
-            if not _log_density(shards, population, variances, point) > level:
+            if not _log_density(shards, variances, point) > level:
                 break
             ends[side] += (2 * side - 1) * width
     while ends[1] - ends[0] > 1e-12:
         point[k] = ends[0] + (ends[1] - ends[0]) * draw_uniform(stream)
-        own = _log_density(shards, population, variances, point)
-        if own > level:
-            return own
+        candidate = _log_density(shards, variances, point)
+        if candidate > level:
+            return candidate
         ends[int(point[k] > start)] = point[k]
     point[k] = start
     return density
@@ -90,7 +90,7 @@ def _draw_sigma_and_df(shards: Shards, population: Population, variances: Varian
     """Given the units' variances both would crawl where those are alike, so the variances must be drawn afresh next."""
     point, squared = np.zeros(2), variances.prior.basis[0, 0] ** 2
     point[0], point[1] = math.log(variances.scale[0] * squared / variances.df[0]), math.log(variances.df[0])
-    density = _log_density(shards, population, variances, point)
+    density = _log_density(shards, variances, point)
     for k in range(2):
         width = 4 / math.sqrt(n_units) if k == 0 else min(60 / math.sqrt(n_units), 4.0)
         density = _slice_step(shards, population, variances, point, k, width, density)
@@ -108,7 +108,7 @@ def draw_error_variances(shards: Shards, population: Population, variances: Vari
         n_units += int(variances.counts[at])
     if variances.learns_df:
         _draw_sigma_and_df(shards, population, variances, n_units)
-    scale = as_sums(variances.scale[0] * prior.basis[0, 0] * prior.basis[0, 0])
-    summed = ask_with(shards, population, Operation.VARIANCES, variances.df[0], scale)[0]
+    scale = variances.scale[0] * prior.basis[0, 0] * prior.basis[0, 0]
+    summed = np.full((1, 1), draw_variances(shards, variances.df[0], scale))
     if not variances.learns_df:
         draw_scales(population.stream, prior, summed, n_units, variances.scale)

@@ -1,7 +1,9 @@
 """Interweaving: Hamiltonian steps for the population that hold each unit's deviation from it fixed.
 
 The Gibbs steps hold the units' coefficients fixed, and crawl where the data say little about each unit.
-These moves are quick exactly there. They reach the units only through the operations of `carrying`.
+These moves are quick exactly there. They reach the units only through the operations of `shifting`.
+
+That is the interweaving of Yu and Meng (2011).
 """
 
 from typing import NamedTuple
@@ -9,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.kernels.hierarchical.operations import Shards, as_sums, ask, ask_with
+from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import (
     Population,
     PopulationPrior,
@@ -17,10 +19,17 @@ from econbayes.kernels.hierarchical.population import (
     mean_prior_precision,
     shared_prior_block,
 )
-from econbayes.kernels.hierarchical.shard import Operation
-from econbayes.kernels.hierarchical.shifting import END, START, UNDER_WAY
+from econbayes.kernels.hierarchical.shifting import (
+    END,
+    START,
+    UNDER_WAY,
+    commit_trial,
+    hold_deviations,
+    shift_units,
+    sum_information,
+)
 from econbayes.kernels.hierarchical.units import precision_roots
-from econbayes.kernels.jit.compiling import integer, kernel
+from econbayes.kernels.jit.compiling import boolean, integer, kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.covariance import scale_root
 from econbayes.kernels.math.hmc import acceptance, count_leapfrogs, drift, jitter, kick, kick_share, tune_step
@@ -92,14 +101,8 @@ def _add_component_prior(
 
 
 @kernel
-def _carry(
-    shards: Shards, population: Population, operation: Operation, shift: Floats, leapfrog: int, n_leapfrogs: int
-) -> tuple[Floats, Floats]:
-    """The log likelihood's gradient on `shift`, and after the last leapfrog step each group's gain in log likelihood."""
-    sums = ask_with(
-        shards, population, operation, START if leapfrog == 0 else UNDER_WAY if leapfrog < n_leapfrogs else END, shift
-    )
-    return sums, sums[:, -1, 0]
+def _stage(leapfrog: int, n_leapfrogs: int) -> int:
+    return START if leapfrog == 0 else UNDER_WAY if leapfrog < n_leapfrogs else END
 
 
 @kernel
@@ -113,7 +116,7 @@ def interweave_components(
     """
     n_components, size = population.mean.shape
     stream, roots = population.stream, precision_roots(population)
-    summed = ask(shards, population, Operation.HOLD, 0.0)
+    summed = hold_deviations(shards, population)
     prior_scale, typical = gram(scale_root(prior.cov, population.scales)), _typical_precision(population, prior, tuning)
 
     shape = (n_components, size + 1, size)
@@ -134,7 +137,7 @@ def interweave_components(
 
     n_leapfrogs, precision = count_leapfrogs(_TRAJECTORY, tuning.steps[0], _MOST_LEAPFROGS), population.precision.copy()
     for leapfrog in range(n_leapfrogs + 1):
-        gradient, gains = _carry(shards, population, Operation.CARRY_DEVIATIONS, shift, leapfrog, n_leapfrogs)
+        gradient = shift_units(shards, shift, boolean(True), _stage(leapfrog, n_leapfrogs))
         for c in range(n_components):
             position = start[c].copy()
             add_matrix(position, shift[c], 1.0)
@@ -151,7 +154,7 @@ def interweave_components(
             if leapfrog == 0:
                 log_ratio[c] -= density
             elif leapfrog == n_leapfrogs:
-                log_ratio[c] += density + gains[c] - inner(momentum[c], momentum[c]) / 2
+                log_ratio[c] += density + gradient[c, -1, 0] - inner(momentum[c], momentum[c]) / 2
 
     accepted, rate = np.zeros((n_components, 1, 1)), 0.0
     for c in range(n_components):
@@ -161,7 +164,7 @@ def interweave_components(
             copy_matrix(population.precision[c], precision[c])
             for k in range(size):
                 population.mean[c, k] += shift[c, size, k]
-    ask_with(shards, population, Operation.COMMIT, 0.0, accepted)
+    commit_trial(shards, accepted)
     tuning.steps[0] = tune_step(tuning.steps[0], rate, gain)
     return rate
 
@@ -171,7 +174,7 @@ def _decide(shards: Shards, population: Population, log_ratio: float) -> bool:
     """Accept or reject a move of all units at once."""
     accepted = draw_uniform(population.stream) < acceptance(log_ratio)
     if accepted:
-        ask_with(shards, population, Operation.COMMIT, 0.0, as_sums(1.0))
+        commit_trial(shards, np.ones((1, 1, 1)))
     return accepted
 
 
@@ -202,7 +205,7 @@ def interweave_shared(
     All means move too, by one shift, since the data confound a common term with the means of the others.
     """
     (n_rows, n_terms), size = population.shared.shape, len(population.centre)
-    stream, summed = population.stream, ask(shards, population, Operation.INFORMATION, 0.0)[0]
+    stream, summed = population.stream, sum_information(shards, integer(1))[0]
     shift, momentum = np.zeros((1, n_rows, n_terms)), np.zeros((n_rows, n_terms))
     metrics = np.zeros((n_rows, n_terms, n_terms))
     fill_normal(stream, momentum)
@@ -216,7 +219,7 @@ def interweave_shared(
     step, n_leapfrogs = jitter(stream, tuning.steps[1]), count_leapfrogs(_TRAJECTORY, tuning.steps[1], _MOST_LEAPFROGS)
     log_ratio = inner(momentum, momentum) / 2
     for leapfrog in range(n_leapfrogs + 1):
-        gradient, gains = _carry(shards, population, Operation.CARRY_SHARED, shift, leapfrog, n_leapfrogs)
+        gradient = shift_units(shards, shift, boolean(False), _stage(leapfrog, n_leapfrogs))
         density = add_shared_prior(gradient[0], shift[0], population, prior)
         for row in range(n_rows):
             moving = momentum[row, : size if row else n_terms]  # covariates have no effect on common terms
@@ -226,7 +229,7 @@ def interweave_shared(
         if leapfrog == 0:
             log_ratio -= density
         elif leapfrog == n_leapfrogs:
-            log_ratio += density + gains[0] - inner(momentum, momentum) / 2
+            log_ratio += density + gradient[0, -1, 0] - inner(momentum, momentum) / 2
 
     if _decide(shards, population, log_ratio):
         for k in range(size):
@@ -249,7 +252,7 @@ def interweave_scales(
     """
     (n_components, size), n_groups = population.mean.shape, len(prior.cov.rate)
     stream, roots = population.stream, precision_roots(population)
-    summed, basis_by_column = ask(shards, population, Operation.HOLD, 0.0), transpose(prior.cov.basis)
+    summed, basis_by_column = hold_deviations(shards, population), transpose(prior.cov.basis)
     # A unit's deviation is B′ diag(λ) W′z, with the loadings W = F′B⁻¹.
     loadings, metric = np.zeros((n_components, size, size)), np.zeros((n_groups, n_groups))
     stiffness = np.zeros(n_groups)  # the prior precision of λ
@@ -272,11 +275,11 @@ def interweave_scales(
     step, log_ratio = jitter(stream, 1.5 * tuning.steps[2]), inner(momentum, momentum) / 2
     shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))
     for leapfrog in range(2):  # one leapfrog step is enough, since the target is nearly normal and has few dimensions
-        gradient, gains = _carry(shards, population, Operation.CARRY_DEVIATIONS, shift, leapfrog, integer(1))
+        gradient = shift_units(shards, shift, boolean(True), _stage(leapfrog, integer(1)))
         pull = np.zeros(n_groups)
         for c in range(n_components):
             projected = product(gradient[c], basis_by_column)
-            log_ratio += gains[c]
+            log_ratio += gradient[c, -1, 0]
             for j in range(size):
                 for k in range(size):
                     pull[prior.cov.group[k]] += loadings[c, j, k] * projected[j, k]

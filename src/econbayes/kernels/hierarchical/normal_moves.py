@@ -3,22 +3,22 @@
 import numpy as np
 
 from econbayes.arrays import Floats
+from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.hierarchical.recording import record_value
 from econbayes.kernels.hierarchical.shard import Shard
 from econbayes.kernels.hierarchical.unit_moves import evaluate_units, fill_unit_priors
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.jit.simd import WIDTH, Lanes, blank, double, lanes, maximum, sqrt, total, where
-from econbayes.kernels.likelihoods.normal import NormalPanel
 from econbayes.kernels.math.lane_linalg import factorise, forward
 from econbayes.kernels.math.random import draw_gamma
 from econbayes.kernels.math.special import quick_log
 
 
 @kernel
-def refresh_likelihood(shard: Shard, panel: NormalPanel) -> None:
+def refresh_likelihood(shard: Shard) -> None:
     """Bring all that depends on the variances up to date. Here the Gaussian approximation is exact."""
-    cross, precision = lanes(panel.cross), lanes(panel.precision)
+    cross, precision = lanes(shard.panel.cross), lanes(shard.panel.precision)
     information, slope = lanes(shard.tuning.information), lanes(shard.tuning.slope)
     n_blocks, n_terms, _ = shard.units.coef.shape
     for block in range(n_blocks):
@@ -29,50 +29,56 @@ def refresh_likelihood(shard: Shard, panel: NormalPanel) -> None:
     evaluate_units(shard)
 
 
+@operation
+def refresh_stale_likelihood(shard: Shard) -> None:
+    if np.isnan(shard.likelihood.value[0, 0]):
+        refresh_likelihood(shard)
+
+
 @kernel
-def _squares(shard: Shard, panel: NormalPanel, block: int) -> Lanes:
+def _squares(shard: Shard, block: int) -> Lanes:
     """Each unit's residual sum of squares, RSS."""
-    return maximum(-2.0 * lanes(shard.likelihood.value)[block] / lanes(panel.precision)[block], 0.0)
+    return maximum(-2.0 * lanes(shard.likelihood.value)[block] / lanes(shard.panel.precision)[block], 0.0)
 
 
-@kernel
-def sum_squares(shard: Shard, panel: NormalPanel) -> float:
+@operation
+def sum_squares(shard: Shard) -> float:
     summed = double(0.0)
-    for block in range(len(panel.n_rows)):
-        summed += _squares(shard, panel, block)
+    for block in range(len(shard.panel.n_rows)):
+        summed += _squares(shard, block)
     return total(summed)
 
 
-@kernel
-def sum_log_squares(shard: Shard, panel: NormalPanel, df: float, scale: float) -> float:
+@operation
+def sum_log_squares(shard: Shard, df: float, scale: float) -> float:
     """Σ (df + rows) log(1 + RSS / scale), over the units with variances of their own."""
-    summed, n_rows, is_own = double(0.0), lanes(panel.n_rows), lanes(panel.has_own_variance)
-    for block in range(len(panel.n_rows)):
-        summed += is_own[block] * (df + n_rows[block]) * quick_log(1.0 + _squares(shard, panel, block) / scale)
+    summed, n_rows, has_variance = double(0.0), lanes(shard.panel.n_rows), lanes(shard.panel.has_own_variance)
+    for block in range(len(shard.panel.n_rows)):
+        summed += has_variance[block] * (df + n_rows[block]) * quick_log(1.0 + _squares(shard, block) / scale)
     return total(summed)
 
 
-@kernel
-def draw_variances(shard: Shard, panel: NormalPanel, df: float, scale: float) -> float:
+@operation
+def draw_variances(shard: Shard, df: float, scale: float) -> float:
     """Each own σ² from its conditional, under the prior scale / χ²(df). Returns the sum of their inverses.
 
     The other units get scale / df.
     """
     summed, squares = 0.0, blank(1)
-    for block in range(len(panel.n_rows)):
-        lanes(squares)[0] = _squares(shard, panel, block)
+    for block in range(len(shard.panel.n_rows)):
+        lanes(squares)[0] = _squares(shard, block)
         for lane in range(WIDTH):
-            if panel.has_own_variance[block, lane]:
-                gamma = draw_gamma(shard.units.streams[block], (df + panel.n_rows[block, lane]) / 2)
-                panel.precision[block, lane] = 2 * gamma / (squares[0, lane] + scale)
-                summed += panel.precision[block, lane]
+            if shard.panel.has_own_variance[block, lane]:
+                gamma = draw_gamma(shard.units.streams[block], (df + shard.panel.n_rows[block, lane]) / 2)
+                shard.panel.precision[block, lane] = 2 * gamma / (squares[0, lane] + scale)
+                summed += shard.panel.precision[block, lane]
             else:
-                panel.precision[block, lane] = df / scale
-    refresh_likelihood(shard, panel)
+                shard.panel.precision[block, lane] = df / scale
+    refresh_likelihood(shard)
     return summed
 
 
-@kernel
+@operation
 def sum_marginal_evidence(shard: Shard, population: Population) -> Floats:
     """What the units say of a shift of all means and common coefficients, with their deviations integrated out.
 
@@ -109,7 +115,7 @@ def sum_marginal_evidence(shard: Shard, population: Population) -> Floats:
     return result
 
 
-@kernel
+@operation
 def set_common(shard: Shard, population: Population) -> None:
     coef = lanes(shard.units.coef)
     for block in range(len(shard.units.coef)):
@@ -118,8 +124,8 @@ def set_common(shard: Shard, population: Population) -> None:
     evaluate_units(shard)
 
 
-@kernel
-def record_sigmas(shard: Shard, panel: NormalPanel, draw: int) -> None:
-    for block in range(len(panel.precision)):
-        sigma = panel.outcome_unit / sqrt(lanes(panel.precision)[block])
+@operation
+def record_sigmas(shard: Shard, draw: int) -> None:
+    for block in range(len(shard.panel.precision)):
+        sigma = shard.panel.outcome_unit / sqrt(lanes(shard.panel.precision)[block])
         record_value(shard.record, block, shard.units.coef.shape[1], sigma, draw)

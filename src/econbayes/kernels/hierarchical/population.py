@@ -153,9 +153,9 @@ def draw_means(population: Population, prior: PopulationPrior, moments: Floats, 
         precision, linear = prior.centre_precision.copy(), np.zeros(size)
         add_normal_gradient(linear, precision, prior.centre_mean, population.centre)
         for c in range(len(population.weights)):
-            own = mean_prior_precision(population, prior, population.precision[c])
-            add_matrix(precision, own, 1.0)
-            add_normal_gradient(linear, own, population.mean[c], population.centre)
+            component_precision = mean_prior_precision(population, prior, population.precision[c])
+            add_matrix(precision, component_precision, 1.0)
+            add_normal_gradient(linear, component_precision, population.mean[c], population.centre)
         change = relax_normal(population.stream, precision, linear, overshoot)
         for k in range(size):
             population.centre[k] += change[k]

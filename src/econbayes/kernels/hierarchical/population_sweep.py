@@ -1,6 +1,6 @@
 """The population's Gibbs sweep, given its units' coefficients."""
 
-from econbayes.kernels.hierarchical.operations import Shards, ask
+from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import (
     Population,
     PopulationPrior,
@@ -10,7 +10,7 @@ from econbayes.kernels.hierarchical.population import (
     draw_weights,
 )
 from econbayes.kernels.hierarchical.relocation import relocate_components
-from econbayes.kernels.hierarchical.shard import Operation
+from econbayes.kernels.hierarchical.units import sum_moments
 from econbayes.kernels.jit.compiling import kernel
 
 
@@ -18,7 +18,7 @@ from econbayes.kernels.jit.compiling import kernel
 def draw_population(shards: Shards, population: Population, prior: PopulationPrior, overshoot: float) -> None:
     if len(population.weights) > 1:
         relocate_components(shards, population, prior)
-    moments = ask(shards, population, Operation.MOMENTS, 0.0)
+    moments = sum_moments(shards, population)
     draw_weights(population, prior, moments)
     draw_means(population, prior, moments, overshoot)
     draw_covariate_effects(population, prior, moments, overshoot)

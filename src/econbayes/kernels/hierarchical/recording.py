@@ -2,13 +2,13 @@
 
 import math
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from econbayes.arrays import Floats, Integers
+from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
-from econbayes.kernels.hierarchical.units import Units
 from econbayes.kernels.jit.compiling import inline_kernel, kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.jit.simd import LaneArray, Lanes, blank, exp, lanes
@@ -61,8 +61,13 @@ def _mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float,
     """By Newton's method, kept inside a bracket: the answer lies between the components' own quantiles."""
     low, high, x, narrowest = np.inf, -np.inf, 0.0, np.inf
     for c in range(len(weights)):
-        own = means[c] + score * sds[c]
-        low, high, x, narrowest = min(low, own), max(high, own), x + weights[c] * own, min(narrowest, sds[c])
+        quantile = means[c] + score * sds[c]
+        low, high, x, narrowest = (
+            min(low, quantile),
+            max(high, quantile),
+            x + weights[c] * quantile,
+            min(narrowest, sds[c]),
+        )
     if not high > low or narrowest == 0:
         return low
     for _ in range(100):
@@ -90,8 +95,8 @@ def record_population(population: Population, mapping: UserMapping, out: Populat
         shared[0, k] += mapping.origin[k]
     means = product(population.mean, to_terms)
     for c in range(n_components):
-        own = gram(product(invert_lower(cholesky(population.precision[c])), to_terms[:size]))
-        copy_matrix(out.component_cov[draw, c], own)
+        component_cov = gram(product(invert_lower(cholesky(population.precision[c])), to_terms[:size]))
+        copy_matrix(out.component_cov[draw, c], component_cov)
         out.weights[draw, c] = weights[c]
         for k in range(n_terms):
             out.component_mean[draw, c, k] = means[c, k] + shared[0, k]
@@ -132,8 +137,10 @@ def record_value(record: UnitRecord, block: int, at: int, value: Lanes, draw: in
         lanes(record.draws)[draw, block, at] = value
 
 
-@kernel
-def record_units(units: Units, record: UnitRecord, draw: int) -> None:
+@operation
+def record_units(shard: Any, draw: int) -> None:
+    """Add the coefficients, in the user's units, to the shard's record."""
+    units, record = shard.units, shard.record
     mapping, n_terms = record.mapping, units.coef.shape[1]
     coef, latent = lanes(blank(n_terms)), lanes(blank(n_terms))
     for block in range(len(units.coef)):

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from econbayes.kernels.hierarchical.operations import Shards, ask
+from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior, mean_prior_precision
-from econbayes.kernels.hierarchical.shard import Operation
+from econbayes.kernels.hierarchical.units import draw_labels
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.math.hmc import acceptance
 from econbayes.kernels.math.linalg import add_normal_gradient, copy_matrix
@@ -34,7 +34,7 @@ def _relocate(population: Population, prior: PopulationPrior, mover: int, old: i
 @kernel
 def _log_posterior(shards: Shards, population: Population, prior: PopulationPrior) -> float:
     """Of the weights, the means and their centre, with the labels summed out. Those are drawn afresh on the way."""
-    unused, density = np.zeros(len(population.centre)), float(ask(shards, population, Operation.LABELS, 0.0)[0, 0, 0])
+    unused, density = np.zeros(len(population.centre)), draw_labels(shards, population)
     if len(prior.centre_precision):
         density += add_normal_gradient(unused, prior.centre_precision, prior.centre_mean, population.centre)
     for c in range(len(population.weights)):
@@ -70,4 +70,4 @@ def relocate_components(shards: Shards, population: Population, prior: Populatio
         else:
             density = proposed
     if stale:
-        ask(shards, population, Operation.LABELS, 0.0)
+        draw_labels(shards, population)

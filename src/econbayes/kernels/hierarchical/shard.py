@@ -1,37 +1,11 @@
-"""A shard: some units' data and all that one chain knows of them, and the operations that a sweep asks of it."""
+"""A shard: some units' data and all that one chain knows of them."""
 
-from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from econbayes.arrays import Array, Floats, Singles
 from econbayes.kernels.hierarchical.recording import UnitRecord
 from econbayes.kernels.hierarchical.units import Units
 from econbayes.kernels.jit.references import by_reference
-from econbayes.kernels.likelihoods.panels import AnyPanel
-
-
-class Operation(IntEnum):
-    """Each gets the population, a number and an array, of which it may need none, and returns sums over the units."""
-
-    LABELS = auto()
-    MOMENTS = auto()
-    EVALUATE = auto()
-    JUMP = auto()
-    HOLD = auto()
-    INFORMATION = auto()
-    CARRY_DEVIATIONS = auto()
-    CARRY_SHARED = auto()
-    COMMIT = auto()
-    RECORD = auto()
-    # Of a logit:
-    APPROXIMATE = auto()
-    MOVE = auto()
-    # Of a regression:
-    VARIANCES = auto()
-    EVIDENCE = auto()
-    SET_COMMON = auto()
-    SQUARES = auto()
-    LOG_SQUARES = auto()
 
 
 @by_reference
@@ -51,7 +25,7 @@ class UnitTuning(NamedTuple):
 
 @by_reference
 class Trial(NamedTuple):
-    """Where the units stand while a population move carries them. Nothing in it outlives the move."""
+    """Where the units stand during an interweaving move. Nothing in it outlives the move."""
 
     deviations: Floats  # (block, varying term + 1, lane): the standardised deviation z, then a one
     coef: Floats
@@ -60,7 +34,7 @@ class Trial(NamedTuple):
 
 @by_reference
 class Shard(NamedTuple):
-    panel: AnyPanel
+    panel: Any  # of any kind in `likelihoods.panels`
     work: Any  # the likelihood's scratch space
     units: Units
     likelihood: Likelihood  # NaN until it has been computed

@@ -1,4 +1,4 @@
-"""The shard's side of an interweaving move: the units are carried along while the population moves.
+"""The shard's side of an interweaving move: the units shift along while the population moves.
 
 A move proposes a `shift` of shape (group, feature, term), which takes the coefficients of unit i to
 
@@ -10,11 +10,12 @@ With one group all units belong to it; otherwise a group is a component. A shift
 import numpy as np
 
 from econbayes.arrays import Floats
+from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.hierarchical.shard import Shard
 from econbayes.kernels.hierarchical.unit_moves import accept_units
 from econbayes.kernels.hierarchical.units import fill_residuals, mirror, precision_roots, standardise, total_by_lane
-from econbayes.kernels.jit.compiling import inline_kernel, kernel
+from econbayes.kernels.jit.compiling import inline_kernel
 from econbayes.kernels.jit.simd import (
     Lanes,
     Mask,
@@ -31,7 +32,7 @@ from econbayes.kernels.jit.simd import (
 from econbayes.kernels.likelihoods.panels import log_likelihood, rough_gradient
 
 # How far a trajectory has come.
-START, UNDER_WAY, END = 0.0, 1.0, 2.0
+START, UNDER_WAY, END = range(3)
 
 
 @inline_kernel
@@ -39,7 +40,7 @@ def _in_group(label: Lanes, group: int, n_groups: int) -> Mask:
     return equal(minimum(label, n_groups - 1), group)
 
 
-@kernel
+@operation
 def sum_information(shard: Shard, n_groups: int) -> Floats:
     """Each group's summed information."""
     units, n_terms = shard.units, shard.units.coef.shape[1]
@@ -54,9 +55,9 @@ def sum_information(shard: Shard, n_groups: int) -> Floats:
     return mirror(total_by_lane(by_lane))
 
 
-@kernel
-def hold_deviations(shard: Shard, population: Population) -> None:
-    """Store each unit's standardised deviation from its component."""
+@operation
+def hold_deviations(shard: Shard, population: Population) -> Floats:
+    """Store each unit's standardised deviation from its component. Returns each component's summed information."""
     units, size, roots = shard.units, len(population.centre), precision_roots(population)
     deviations, label = lanes(shard.trial.deviations), lanes(units.label)
     residual, standard = lanes(blank(units.coef.shape[1])), lanes(blank(size))
@@ -67,6 +68,7 @@ def hold_deviations(shard: Shard, population: Population) -> None:
             standardise(residual, population.mean[c], roots[c], standard)
             for k in range(size):
                 deviations[block, k] = where(equal(label[block], c), standard[k], deviations[block, k])
+    return sum_information(shard, len(roots))
 
 
 @inline_kernel
@@ -85,12 +87,13 @@ def _shift_block(coef: Floats, label: Lanes, features: Floats, shift: Floats, ou
             moved[k], moved[other] = where(member, one, moved[k]), where(member, two, moved[other])
 
 
-@kernel
-def shift_units(shard: Shard, features: Floats, shift: Floats, stage: float) -> Floats:
+@operation
+def shift_units(shard: Shard, shift: Floats, by_deviations: bool, stage: int) -> Floats:
     """The log likelihood's gradient on `shift`, with one more row, which at the end has each group's gain in it.
 
-    At the start the shift is zero, and the units' own gradients serve.
+    The features are the held deviations, or else the regressors. At the start the shift is zero.
     """
+    features = shard.trial.deviations if by_deviations else shard.units.regressors
     units, likelihood, trial, (n_groups, n_features, size) = shard.units, shard.likelihood, shard.trial, shift.shape
     label, feature = lanes(units.label), lanes(features)
     old_value, new_value = lanes(likelihood.value), lanes(trial.likelihood.value)
@@ -122,9 +125,9 @@ def shift_units(shard: Shard, features: Floats, shift: Floats, stage: float) -> 
     return result
 
 
-@kernel
+@operation
 def commit_trial(shard: Shard, accepted: Floats) -> None:
-    """Keep the carried units of the groups whose entry in `accepted` (group, 1, 1) is not zero."""
+    """Keep the shifted units of the groups whose entry in `accepted` (group, 1, 1) is not zero."""
     units, trial = shard.units, shard.trial
     label, value = lanes(units.label), lanes(trial.likelihood.value)
     for block in range(len(units.coef)):

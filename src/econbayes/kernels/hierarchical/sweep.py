@@ -10,11 +10,10 @@ from econbayes.kernels.hierarchical.interweaving import (
     interweave_scales,
     interweave_shared,
 )
-from econbayes.kernels.hierarchical.operations import Shards, ask
+from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior
 from econbayes.kernels.hierarchical.population_sweep import draw_population
-from econbayes.kernels.hierarchical.recording import PopulationDraws, UserMapping, record_population
-from econbayes.kernels.hierarchical.shard import Operation
+from econbayes.kernels.hierarchical.recording import PopulationDraws, UserMapping, record_population, record_units
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.hmc import averaging_share, tuning_gain
@@ -65,7 +64,7 @@ def move_population(
 
 @kernel
 def record_sweep(shards: Shards, population: Population, out: Recorder, index: int) -> None:
-    ask(shards, population, Operation.RECORD, float(out.kept[1]) if out.keep_units[index] else -1.0)
+    record_units(shards, out.kept[1] if out.keep_units[index] else -1)
     out.kept[1] += out.keep_units[index]
     if out.keep[index]:
         record_population(population, out.mapping, out.population, out.kept[0])

@@ -1,7 +1,7 @@
 """The moves of single units in a hierarchical model, as operations on a shard.
 
-Both rest on a Gaussian approximation of each unit's log likelihood, slope′β − β′Hβ/2, which for a logit is averaged
-during warm-up and then frozen. It only shapes proposals; the true likelihood accepts or rejects them.
+Both rest on a Gaussian approximation of each unit's log likelihood, slope′β − β′Hβ/2, which is averaged during
+warm-up and then frozen. It only shapes proposals; the true likelihood accepts or rejects them.
 """
 
 import math
@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from econbayes.arrays import Floats, Singles
+from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.hierarchical.shard import Likelihood, Shard
 from econbayes.kernels.hierarchical.units import Units, fill_offsets, log_heights, pick_label, precision_roots
@@ -32,8 +33,7 @@ from econbayes.kernels.jit.simd import (
     total,
     where,
 )
-from econbayes.kernels.likelihoods.choices import ChoicePanel, compute_information
-from econbayes.kernels.likelihoods.panels import log_likelihood, rough_gradient
+from econbayes.kernels.likelihoods.panels import compute_information, log_likelihood, rough_gradient
 from econbayes.kernels.math.hmc import count_leapfrogs, kick_share
 from econbayes.kernels.math.lane_linalg import backward, factorise, forward
 from econbayes.kernels.math.linalg import add_normal_gradient
@@ -53,10 +53,17 @@ def evaluate_units(shard: Shard) -> None:
         value[block] = log_likelihood(panel, block, units.coef[block], work, likelihood.gradient[block])
 
 
-@kernel
-def average_approximation(shard: Shard, panel: ChoicePanel, share: float) -> None:
-    """Move each logit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
-    work, units, tuning = shard.work, shard.units, shard.tuning
+@operation
+def evaluate_stale_units(shard: Shard) -> None:
+    """After a start, or after the units were placed."""
+    if np.isnan(shard.likelihood.value[0, 0]):
+        evaluate_units(shard)
+
+
+@operation
+def average_approximation(shard: Shard, share: float) -> None:
+    """Move each unit's Gaussian approximation by `share` towards the Taylor expansion at its coefficients."""
+    panel, work, units, tuning = shard.panel, shard.work, shard.units, shard.tuning
     n_terms = units.coef.shape[1]
     coef = lanes(units.coef)
     information, slope = lanes(tuning.information), lanes(tuning.slope)
@@ -103,7 +110,7 @@ def fill_unit_priors(units: Units, block: int, population: Population, mean: Lan
             precision[i, j] = precision[j, i] = entry
 
 
-@kernel
+@operation
 def move_units(shard: Shard, population: Population, gain: float) -> float:
     """One Hamiltonian step for every unit, with the metric H + Σ⁻¹. Returns the sum of the acceptance rates."""
     panel, work, units, likelihood, tuning = shard.panel, shard.work, shard.units, shard.likelihood, shard.tuning
@@ -167,7 +174,7 @@ def move_units(shard: Shard, population: Population, gain: float) -> float:
     return total(accepted)
 
 
-@kernel
+@operation
 def jump_units(shard: Shard, population: Population, afresh: bool) -> float:
     """Propose a component and coefficients together for every unit. Returns how many units changed component.
 

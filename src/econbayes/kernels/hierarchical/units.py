@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats
+from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.jit.references import by_reference
@@ -36,6 +37,13 @@ class Units(NamedTuple):
     streams: Stream  # (block, word)
 
 
+@by_reference
+class Points(NamedTuple):
+    """The part of a shard that these operations read. A mixture for data has no more."""
+
+    units: Units
+
+
 @kernel
 def total_by_lane(sums: Floats) -> Floats:
     """Add up the lanes of a (group, row, column, lane) array."""
@@ -58,9 +66,10 @@ def mirror(matrices: Floats) -> Floats:
     return matrices
 
 
-@kernel
-def sum_moments(units: Units, n_components: int, n_varying: int) -> Floats:
+@operation
+def sum_moments(shard: Points, population: Population) -> Floats:
     """Each component's sum of (β, 1, w)(β, 1, w)′: all that the population's Gibbs steps need."""
+    units, (n_components, n_varying) = shard.units, population.mean.shape
     size = n_varying + units.regressors.shape[1]
     coef, regressors, label = lanes(units.coef), lanes(units.regressors), lanes(units.label)
     by_lane = blank((n_components, size, size))
@@ -143,9 +152,10 @@ def log_heights(population: Population, roots: Floats) -> Floats:
     return heights
 
 
-@kernel
-def draw_labels(units: Units, population: Population) -> float:
+@operation
+def draw_labels(shard: Points, population: Population) -> float:
     """Each unit's component, given its coefficients. Returns their log density with the components summed out."""
+    units = shard.units
     n_components, n_terms = len(population.weights), units.coef.shape[1]
     roots = precision_roots(population)
     heights, density = log_heights(population, roots), double(0.0)
@@ -156,7 +166,7 @@ def draw_labels(units: Units, population: Population) -> float:
         for c in range(n_components):
             log_weights[c] = heights[c] - 0.5 * standardise(residual, population.mean[c], roots[c], standard)
         fill_uniform(units.streams[block], uniform)
-        drawn, own = pick_label(log_weights, n_components, lanes(uniform)[0])
+        drawn, log_density = pick_label(log_weights, n_components, lanes(uniform)[0])
         label[block] = where(label[block] >= 0.0, drawn, -1.0)
-        density += where(label[block] >= 0.0, own, 0.0)
+        density += where(label[block] >= 0.0, log_density, 0.0)
     return total(density)

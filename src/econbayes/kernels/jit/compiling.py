@@ -1,12 +1,18 @@
-"""The decorators that compile a function with Numba, and the cache that keeps the result."""
+"""The decorators that compile a function with Numba, and the cache that keeps the result.
+
+Link-only compiling and the cache's key override private names of Numba's, which tests/kernels/test_compiling.py lists.
+With ECONBAYES_LINK_ONLY=0 in the environment, kernels go through Numba's own compiler instead, which is slower.
+"""
 
 import functools
 import gc
 import hashlib
+import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import numba
 import numpy as np
@@ -32,11 +38,11 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         module, libraries = self._final_module.clone(), [self]
         for library in libraries:
             if isinstance(library, _LinkOnlyLibrary):
-                libraries += [own for own in dict.fromkeys(library._linking_libraries) if own not in libraries]
+                libraries += [callee for callee in dict.fromkeys(library._linking_libraries) if callee not in libraries]
         # The linker skips a function of an ordinary library unless a caller is already there.
-        for library in sorted(libraries[1:], key=lambda own: not isinstance(own, _LinkOnlyLibrary)):
-            own = library._final_module if isinstance(library, _LinkOnlyLibrary) else library._get_module_for_linking()
-            module.link_in(own, preserve=True)
+        for library in sorted(libraries[1:], key=lambda candidate: not isinstance(candidate, _LinkOnlyLibrary)):
+            code = library._final_module if isinstance(library, _LinkOnlyLibrary) else library._get_module_for_linking()
+            module.link_in(code, preserve=True)
         for function in module.functions:
             if not function.is_declaration and function.linkage == Linkage.external:
                 function.linkage = Linkage.linkonce_odr
@@ -57,6 +63,10 @@ class _LinkOnlyCompiler(compiler.Compiler):  # type: ignore[misc]
         self.state.library = _LinkOnlyLibrary(context.codegen(), "kernel")
 
 
+KERNEL_OPTIONS = _OPTIONS | (
+    {} if os.environ.get("ECONBAYES_LINK_ONLY") == "0" else {"pipeline_class": _LinkOnlyCompiler}
+)
+
 # Numba compiles a kernel again for each literal that it is passed. These two give a literal its ordinary type.
 integer = cast(Callable[[int], int], np.int64)
 boolean = cast(Callable[[bool], bool], np.bool_)
@@ -68,13 +78,12 @@ def kernel(function: Function) -> Function:
     It gets no wrapper for Python, which would take longer to compile than most kernels do. Called
     from Python, it runs as plain Python.
     """
-    return cast(Function, numba.extending.register_jitable(**_OPTIONS, pipeline_class=_LinkOnlyCompiler)(function))
+    return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS)(function))
 
 
 def inline_kernel(function: Function) -> Function:
     """A kernel so short that a call would cost more than its work."""
-    options = _OPTIONS | {"pipeline_class": _LinkOnlyCompiler, "forceinline": True}
-    return cast(Function, numba.extending.register_jitable(**options)(function))
+    return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS, forceinline=True)(function))
 
 
 def kernel_by_type(kernels: Mapping[type, Any]) -> Callable[..., Any]:
@@ -86,9 +95,35 @@ def kernel_by_type(kernels: Mapping[type, Any]) -> Callable[..., Any]:
     def chosen(first: object, *rest: object) -> Any:
         return kernels[type(first)](first, *rest)
 
-    options = _OPTIONS | {"pipeline_class": _LinkOnlyCompiler}
-    numba.extending.overload(chosen, jit_options=options, strict=False)(lambda first, *_: kernels[first.instance_class])
+    numba.extending.overload(chosen, KERNEL_OPTIONS, strict=False)(lambda first, *_: kernels[first.instance_class])
     return chosen
+
+
+class PluginKernel:
+    """A kernel from outside this package's `kernels`, which compiled code takes as a value and runs by `call_plugin`.
+
+    Its Numba type is its name and a digest of its file. Callers are therefore compiled, and cached, for each anew.
+    """
+
+    by_name: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        digest = hashlib.sha256(Path(inspect.getfile(function)).read_bytes()).hexdigest()
+        self.name = f"{function.__module__}.{function.__name__}.{digest[:12]}"
+        self.by_name[self.name] = inline_kernel(function)
+
+
+def call_plugin(plugin: PluginKernel, *arguments: Any) -> Any:
+    return plugin.by_name[plugin.name](*arguments)
+
+
+def _compile_plugin(plugin: Any, *arguments: Any) -> Callable[..., Any]:
+    function = PluginKernel.by_name[plugin.name]
+    return lambda plugin, *arguments: function(*arguments)
+
+
+numba.extending.typeof_impl.register(PluginKernel)(lambda plugin, _: numba.types.Opaque(plugin.name))
+numba.extending.overload(call_plugin, KERNEL_OPTIONS | {"forceinline": True}, strict=False)(_compile_plugin)
 
 
 def entry_point(function: Function) -> Function:
@@ -118,7 +153,7 @@ def _without_collecting() -> Iterator[None]:
 
 @functools.cache
 def kernels_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -156,7 +156,7 @@ def _whole_numbers(context: Any, builder: Any, kind: Any, value: Any) -> list[An
     """Those of a tuple, or a single one."""
     is_tuple = isinstance(kind, types.BaseTuple)
     parts = zip(cgutils.unpack_tuple(builder, value), kind, strict=True) if is_tuple else [(value, kind)]
-    return [context.cast(builder, part, own, types.intp) for part, own in parts]
+    return [context.cast(builder, part, part_kind, types.intp) for part, part_kind in parts]
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:

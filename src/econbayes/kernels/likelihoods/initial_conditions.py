@@ -1,7 +1,7 @@
-"""The sum over a unit's unseen first state, in a logit with loyalty to the last choice.
+"""Initial conditions: the sum over a unit's unseen first state, in a logit with loyalty to the last choice.
 
-An *initial spell* is a unit's tasks up to its first purchase, or from a gap in its trips up to the next purchase. The panel
-holds them as if there were no state, and this file corrects each initial spell by the factor
+An *initial spell* is a unit's tasks up to its first purchase, or from a gap in its trips up to the next purchase.
+The panel holds them as if there were no state, and this file corrects each initial spell by the factor
 
     Σₖ πₖ Π_t P_t(choice | state k) / P_t(choice | no state),        πₖ ∝ eₖ Dₖ at the unit's average offer.
 
@@ -21,7 +21,7 @@ ABSENT = -1e30  # finite, so that an offer with no rows at all has a factor of 1
 
 @by_reference
 class InitialConditions(NamedTuple):
-    """A block has the average offer and then its initial spells' tasks. An offer has the rows of its eⱼ, then its fⱼ."""
+    """A block has the average offer and then its spells' tasks. An offer has the rows of its eⱼ, then its fⱼ."""
 
     rows: Singles  # (row, term, lane); in a task, differences from the chosen row without loyalty
     offset: Singles  # (row, lane): added to the utility
@@ -121,8 +121,8 @@ def add_initial_conditions(
         begin, end = end, end + 2 * size * initial.lengths[block, spell]
         if begin == end:
             break
-        fraction, own = _add_spell(initial, block, begin, end, coef, scratch, fraction)
-        logarithm += own
+        fraction, spell_logarithm = _add_spell(initial, block, begin, end, coef, scratch, fraction)
+        logarithm += spell_logarithm
 
     # The average offer's rows get their derivatives too, which act through π.
     pull = double(0.0)

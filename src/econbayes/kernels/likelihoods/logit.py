@@ -2,7 +2,7 @@
 
 With d the attributes of a rejected alternative minus those of the chosen one, a task's likelihood is
 1 / (1 + Σ exp(d′β)). The log likelihood, which decides on proposals, is in double precision and cannot
-overflow. The gradient, its gradient, only steers them, so inside a trajectory a rough one serves: leapfrog steps are
+overflow. Its gradient only steers them, so inside a trajectory a rough one serves: leapfrog steps are
 reversible under any gradient that depends on the position alone, so long as both ends use the same one.
 """
 

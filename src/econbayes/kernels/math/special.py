@@ -7,7 +7,7 @@ from numpy.polynomial import Chebyshev, chebyshev
 from scipy.special import erfcx
 
 from econbayes.kernels.jit.compiling import inline_kernel, kernel
-from econbayes.kernels.jit.simd import Lanes, double, exponent, mantissa
+from econbayes.kernels.jit.simd import Lanes, double, exp, exponent, mantissa, maximum, minimum, where
 
 # (x + κ) Φ(−x) exp(x²/2) is nearly a polynomial in (x − κ)/(x + κ), over all x ≥ 0.
 _KAPPA = 5.0
@@ -17,6 +17,8 @@ _TAIL_SERIES = tuple(
     )[::-1].tolist()
 )
 _LOG_SERIES = tuple(2 / order for order in range(19, 0, -2))
+
+_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @inline_kernel
@@ -47,3 +49,17 @@ def digamma(x: float) -> float:
         x += 1
     square = 1 / (x * x)
     return result + math.log(x) - 0.5 / x - square * (1 / 12 - square * (1 / 120 - square / 252))
+
+
+@inline_kernel
+def normal_interval(lower: Lanes, upper: Lanes, has_lower: bool, exactly: bool) -> tuple[Lanes, Lanes, Lanes]:
+    """log(Φ(upper) − Φ(lower)), and φ at each end over that probability. Needs lower ≤ −|upper|."""
+    far = minimum(0.0, upper)  # all is scaled by exp(far²/2), so that nothing underflows
+    above, below = exp(0.5 * (far * far - upper * upper)), double(0.0)
+    mass = scaled_tail(maximum(0.0 - upper, upper)) * above
+    mass = where(upper < 0.0, mass, 1.0 - mass)
+    if has_lower:
+        below = exp(0.5 * (far * far - lower * lower))
+        mass = maximum(1e-300, mass - scaled_tail(0.0 - lower) * below)
+    share = _PEAK / mass
+    return quick_log(mass) - 0.5 * far * far if exactly else far, below * share, above * share

@@ -137,10 +137,10 @@ def draw_shared_coefficients(target: LatentTarget, state: LatentState) -> None:
             for row in range(errors.shape[1]):
                 weighted[j, row] += weight * errors[k, row]
     for slot in range(len(target.equation)):
-        j, own = target.equation[slot], target.coefficient[slot]
-        linear[own] += _dot(target.columns[slot], weighted[j])
+        j, term = target.equation[slot], target.coefficient[slot]
+        linear[term] += _dot(target.columns[slot], weighted[j])
         for other in range(len(target.equation)):
-            precision[own, target.coefficient[other]] += (
+            precision[term, target.coefficient[other]] += (
                 state.precision[j, target.equation[other]] * target.cross[slot, other]
             )
     change = draw_canonical_normal(state.stream, precision, linear)

@@ -104,35 +104,35 @@ def draw_with_controls(
     n_terms, n_others, size = len(coef), len(error_precision) - 1, 0
     while size < n_terms and equation[size] == 0:
         size += 1
-    to_residuals, own_precision = _residual_map(len(cross), equation, coef), error_precision[0, 0]
+    to_residuals, outcome_precision = _residual_map(len(cross), equation, coef), error_precision[0, 0]
     # The regressors, and last the residual at the current values, as combinations of the data's columns.
     rows, weights = np.zeros((size + n_others + 1, len(cross))), np.zeros((1, n_others + 1))
     for j in range(n_others + 1):
-        weights[0, j] = error_precision[0, j] / own_precision
+        weights[0, j] = error_precision[0, j] / outcome_precision
     for k in range(size):
         rows[k, k] = 1.0
     copy_matrix(rows[size:], to_residuals[1:])
     copy_matrix(rows[size + n_others :], product(weights, to_residuals))
     squares, extra = product(product(rows, cross), transpose(rows)), product(weights, error_scale)
     precision, linear, pull = np.zeros((size + n_others, size + n_others)), np.zeros(size + n_others), np.zeros(n_terms)
-    add_matrix(precision, squares, own_precision)
+    add_matrix(precision, squares, outcome_precision)
     add_normal_gradient(pull, prior_precision, prior_mean, coef)
     for i in range(size + n_others):
-        linear[i] = own_precision * squares[i, size + n_others] + (
-            pull[i] if i < size else own_precision * extra[0, i - size + 1]
+        linear[i] = outcome_precision * squares[i, size + n_others] + (
+            pull[i] if i < size else outcome_precision * extra[0, i - size + 1]
         )
         for j in range(size + n_others):
             if i < size and j < size:
                 precision[i, j] += prior_precision[i, j]
             elif i >= size and j >= size:
-                precision[i, j] += own_precision * error_scale[i - size + 1, j - size + 1]
+                precision[i, j] += outcome_precision * error_scale[i - size + 1, j - size + 1]
     change = draw_canonical_normal(stream, precision, linear)
     for k in range(size):
         coef[k] += change[k]
     for sign in -1.0, 1.0:  # Σ⁻¹ is the precision of v, plus that of the residual times (1, −a)(1, −a)′
         for i in range(n_others + 1):
             for j in range(n_others + 1):
-                error_precision[i, j] += sign * own_precision * weights[0, i] * weights[0, j]
+                error_precision[i, j] += sign * outcome_precision * weights[0, i] * weights[0, j]
         for j in range(n_others):
             weights[0, j + 1] -= change[size + j]
 

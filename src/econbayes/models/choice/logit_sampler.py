@@ -1,10 +1,9 @@
 """The pooled logit's chains: its target, and the mode and curvature that give their metric."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from econbayes.arrays import Floats
+from econbayes.inference.sampler import Start
 from econbayes.kernels.jit.simd import WIDTH
 from econbayes.kernels.likelihoods.initial_conditions import new_scratch
 from econbayes.kernels.likelihoods.logit import new_workspace
@@ -17,14 +16,7 @@ from econbayes.models.laplace import find_mode
 _TASKS_A_LANE = 16  # keeps a block in the processor's cache
 
 
-def pooled_chains(
-    tasks: Tasks,
-    transform: Floats,
-    mean: Floats,
-    precision: Floats,
-    seeds: Sequence[np.random.SeedSequence],
-    warmup: int,
-) -> list[HmcChain]:
+def pooled_chains(tasks: Tasks, transform: Floats, mean: Floats, precision: Floats, start: Start) -> list[HmcChain]:
     """The mode leaves out any sum over the first state, which a metric can do without."""
     differences, n_rejected = tasks.differences()
     differences, n_lanes = differences @ transform, WIDTH * -(-len(n_rejected) // (WIDTH * _TASKS_A_LANE))
@@ -46,7 +38,8 @@ def pooled_chains(
             axis=0
         ), weighted.T @ differences - expected.T @ expected + precision
 
-    coordinates = Conversion.linear(transform)
     laplace = find_mode(density, slopes, np.zeros(len(mean)))
-    targets = [PooledTarget(panel, initial, mean, precision, new_workspace(panel), new_scratch(initial)) for _ in seeds]
-    return hmc_chains(targets, density, laplace, coordinates, seeds, warmup)
+    targets = [
+        PooledTarget(panel, initial, mean, precision, new_workspace(panel), new_scratch(initial)) for _ in start.seeds
+    ]
+    return hmc_chains(targets, density, laplace, Conversion.linear(transform), start)

@@ -76,8 +76,8 @@ class LoyalTasks(Tasks):
         is_chosen, unit = self._is_chosen[rows], choices.unit_of_row[rows]
         origin = np.vstack([self._average[0][offers.starts[offers.unit]], self.plain[rows[is_chosen]].repeat(sizes, 0)])
         plain, loyal = (
-            (np.vstack([average, own[rows]]) - origin) @ transform
-            for average, own in zip(self._average, (self.plain, self._loyal), strict=True)
+            (np.vstack([average, design[rows]]) - origin) @ transform
+            for average, design in zip(self._average, (self.plain, self._loyal), strict=True)
         )
         # InitialConditions of like lengths share their place in a block, so that few offers are padding.
         _, firsts, spell, lengths = np.unique(self._history.spells[tasks], True, True, True)
@@ -97,16 +97,16 @@ class LoyalTasks(Tasks):
     def probabilities(self, coef: Coefficients, units: Flags | int | None = None) -> Iterator[Piece]:
         tasks = self._tasks_of(units)
         yield from self._logits(tasks[~self._uncertain[tasks]], coef)
-        for own in np.unique(self.choices.unit_of_task[tasks[self._uncertain[tasks]]]):
-            yield from self._filter(own, coef(own) if callable(coef) else coef)
+        for uncertain_unit in np.unique(self.choices.unit_of_task[tasks[self._uncertain[tasks]]]):
+            yield from self._filter(uncertain_unit, coef(uncertain_unit) if callable(coef) else coef)
 
     def log_likelihood(self, unit_coef: Floats) -> float:
         total = self._log_logits(unit_coef)[~self._uncertain].sum()
         if self._first_trip == "stationary":
             for unit in np.unique(self.choices.unit_of_task[self._uncertain]):
                 total += sum(
-                    np.log(own[self._is_chosen[rows]] + 1e-300).item()
-                    for rows, own in self._filter(unit, unit_coef[[unit]])
+                    np.log(filtered[self._is_chosen[rows]] + 1e-300).item()
+                    for rows, filtered in self._filter(unit, unit_coef[[unit]])
                 )
         return float(total)
 
@@ -137,15 +137,15 @@ class LoyalTasks(Tasks):
         return is_chosen
 
     def _steady_state(self, unit: int, coef: Floats) -> Floats:
-        offers, own = self._offers, slice(*self._offers.starts[unit : unit + 2])
-        plain, loyal = (matrix[own] @ coef.T + offers.log_share[own, None] for matrix in self._average)
-        return Offer(plain, loyal, offers.can_be_state[own]).steady_state()
+        offers, of_unit = self._offers, slice(*self._offers.starts[unit : unit + 2])
+        plain, loyal = (matrix[of_unit] @ coef.T + offers.log_share[of_unit, None] for matrix in self._average)
+        return Offer(plain, loyal, offers.can_be_state[of_unit]).steady_state()
 
     def _filter(self, unit: int, coef: Floats) -> Iterator[Piece]:
         """The probabilities in a unit's tasks whose state is uncertain, given the answers before each."""
         offers, history, tasks = self._offers, self._history, self._tasks_of(unit)
-        own = slice(*offers.starts[unit : unit + 2])
-        steady, alternatives = self._steady_state(unit, coef), offers.alternative[own, None]
+        of_unit = slice(*offers.starts[unit : unit + 2])
+        steady, alternatives = self._steady_state(unit, coef), offers.alternative[of_unit, None]
         state, feeds_next = steady, np.append((self._uncertain[tasks] & ~history.after_gap[tasks])[1:], False)
         for task in tasks[self._uncertain[tasks] | feeds_next]:
             if history.after_gap[task]:
@@ -153,9 +153,9 @@ class LoyalTasks(Tasks):
             if not self._uncertain[task]:
                 state = (alternatives == history.states[task]) * np.ones(len(coef))
             rows = self.choices.task_starts[task] + np.arange(self.choices.task_sizes[task])
-            at, utilities = offers.row_of[rows] - own.start, np.full((2, *state.shape), -np.inf)
+            at, utilities = offers.row_of[rows] - of_unit.start, np.full((2, *state.shape), -np.inf)
             utilities[:, at] = self.plain[rows] @ coef.T, self._loyal[rows] @ coef.T
-            offer = Offer(utilities[0], utilities[1], offers.can_be_state[own])
+            offer = Offer(utilities[0], utilities[1], offers.can_be_state[of_unit])
             if self._uncertain[task]:
                 yield rows, offer.probabilities(state)[at]
             if history.answers[task] == LOST:

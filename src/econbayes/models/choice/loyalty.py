@@ -24,7 +24,7 @@ class Offer:
 
     def __init__(self, plain: Floats, loyal: Floats, can_be_state: Flags) -> None:
         largest = np.maximum(plain.max(axis=0), loyal.max(axis=0))
-        self._plain, self._loyal = (np.exp(np.maximum(own - largest, _SMALLEST_LOG)) for own in (plain, loyal))
+        self._plain, self._loyal = (np.exp(np.maximum(utility - largest, _SMALLEST_LOG)) for utility in (plain, loyal))
         self._odds = self._loyal + _sum_of_others(self._plain)
         self._inside = can_be_state.reshape(-1, *[1] * (plain.ndim - 1))
 

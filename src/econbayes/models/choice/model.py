@@ -14,32 +14,30 @@ import xarray as xr
 from econbayes.arguments import Missing, check_missing, check_option
 from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.choice.attributes import Attribute, find_attributes, products_by_level, typical_products
-from econbayes.data.choice.choices import COLUMN_ROLES, DROP_TASKS, ChoiceData
+from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import ChoiceCoding, incomplete_rows, usable_tasks
 from econbayes.data.choice.history import History, state_codes
+from econbayes.data.choice.table import COLUMN_ROLES, DROP_TASKS
 from econbayes.data.columns import LAST_CHOICE, find_column, has_column, label_array, label_text, positions_of, replaced
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.scaling import main_columns
 from econbayes.data.separation import find_separation, report_separation
-from econbayes.errors import DataError, ModelError
-from econbayes.inference.fit import Fit
-from econbayes.inference.model import NO_DATA, Arrays, Model, Pointwise
+from econbayes.errors import NO_DATA, DataError, ModelError
+from econbayes.inference.fit import Fit, TableColumn
+from econbayes.inference.sampler import Arrays
 from econbayes.inference.summaries import interval
 from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
 from econbayes.models.choice.tasks import Piece, Tasks
+from econbayes.models.model import Model, Pointwise
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
 COEF_SD = 5.0
 
 
-def _reread(frame: pd.DataFrame, roles: dict[str, Any], **changes: Any) -> ChoiceData:
-    return ChoiceData(frame, **roles | changes)
-
-
 class ChoiceModel(Model):
-    """A model of which alternative is chosen in each task.
+    """A model of which alternative is chosen in each task. If `is_logit`, that is j with probability ∝ exp(xⱼ′β).
 
     Attributes:
         terms: The names of the coefficients.
@@ -49,13 +47,12 @@ class ChoiceModel(Model):
         first_trip: How the unseen first state is treated, where the formula has `last_choice()`.
     """
 
-    measure = "a choice"
+    measure, is_logit = "a choice", True
     coding: ChoiceCoding
     roles: dict[str, Any]
     first_trip: str
     _bridges_gaps = False  # as in `History`
     _choices: ChoiceData | None
-    _transform: Floats  # the user's coefficients are this times the standard ones
 
     def _keep_complete(
         self, formula: Formula, choices: ChoiceData, missing: Missing | None, first_trip: str = FIRST_TRIPS[0]
@@ -111,9 +108,15 @@ class ChoiceModel(Model):
     def has_data(self) -> bool:
         return self._choices is not None
 
-    @cached_property
+    @property
     def unit_ids(self) -> Array:
-        return label_array(self.choices.unit_ids)
+        return self.hierarchy.unit_ids if self.hierarchy else label_array(self.choices.unit_ids)
+
+    @property
+    def unit_table(self) -> pd.DataFrame | None:
+        """The covariates' columns, as `unit_data`."""
+        table = self.hierarchy.unit_table if self.hierarchy else None
+        return None if table is None else table.rename_axis(self.roles["unit"] or self.roles["task"])
 
     @cached_property
     def unit_weights(self) -> Floats:
@@ -177,14 +180,30 @@ class ChoiceModel(Model):
         """This model, with the same prior and coding, for some of its tasks or another order of them."""
         result = copy.copy(self)
         result._choices, result._bridges_gaps = usable_tasks(self.coding.formula, choices, None), False
-        for name in "tasks", "last_states", "unit_ids", "unit_weights":
+        for name in "tasks", "last_states", "unit_weights":
             result.__dict__.pop(name, None)
         return result
 
-    def title(self) -> str:
+    def facts(self) -> dict[str, str]:
         data = self._stored or self._choices or "saved without its data"
         first = "" if self.first_trip == FIRST_TRIPS[0] else f', first_trip="{self.first_trip}"'
-        return f"{type(self).__name__}: {self.coding.formula.text}{first}\nData: {data}"
+        return {type(self).__name__: self.coding.formula.text + first, "Data": str(data)}
+
+    def table_column(self) -> TableColumn:
+        has_tasks = self.has_data and not self._stored
+        return super().table_column()._replace(facts={"Observations": f"{self.choices.n_tasks:,}"} if has_tasks else {})
+
+    def _unit_coefficients(self, parameters: Arrays) -> Floats:
+        """(unit, term)."""
+        if self.hierarchy:
+            return self.hierarchy.population.natural(parameters["unit_coef"])
+        return np.broadcast_to(parameters["coef"], (self.choices.n_units, len(self.terms)))
+
+    def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
+        return self.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
+
+    def log_likelihood(self, parameters: Arrays) -> float:
+        return self.tasks.log_likelihood(self._unit_coefficients(parameters))
 
     def observed(self) -> xr.DataArray:
         order = np.argsort(self.choices.rows)
@@ -193,7 +212,8 @@ class ChoiceModel(Model):
 
     def data(self) -> ChoiceData:
         name, frame = self.choices.chosen or "chosen", self.choices.frame.iloc[np.sort(self.choices.rows)]
-        result = _reread(replaced(frame, name, self.observed().values), self.roles, chosen=name)
+        roles: dict[str, Any] = self.roles | {"chosen": name}
+        result = ChoiceData(replaced(frame, name, self.observed().values), **roles)
         if not self.coding.formula.has_state:
             return result
         after_gap = History(self.choices, None, self._bridges_gaps).after_gap[self.choices.task_of_row]
@@ -214,9 +234,10 @@ class ChoiceModel(Model):
         choices = self.choices
         return choices.unit_of_row[np.argsort(choices.rows)] if choices.n_tasks > choices.n_units > 1 else None
 
-    @abstractmethod
     def _log_chosen(self, draws: Arrays) -> Pointwise:
         """By position among the rows in use."""
+        coef = draws["coef"]
+        return self.tasks.log_chosen(coef if coef.ndim == 2 else lambda unit: coef[:, unit].astype(float))
 
     @abstractmethod
     def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
@@ -244,7 +265,8 @@ class ChoiceModel(Model):
             for role in optional:
                 if roles[role] is not None and not has_column(frame, roles[role]):
                     roles[role] = None
-            choices, answers = _reread(frame, roles, chosen=None), roles["chosen"] if has_state else None
+            answers, roles["chosen"] = roles["chosen"] if has_state else None, None
+            choices = ChoiceData(frame, **roles)
         if answers is not None and choices.chosen is None:
             choices = choices.with_answers_so_far(answers)
         if "drop" in (self.roles["missing"], choices.missing):
@@ -266,7 +288,7 @@ class ChoiceModel(Model):
         return {}
 
     def to_record(self) -> dict[str, Any]:
-        record = {"roles": self.roles, "coding": self.coding.to_record(), "transform": self._transform.tolist()}
+        record: dict[str, Any] = {"roles": self.roles, "coding": self.coding.to_record()}
         record["attributes"] = [asdict(attribute) for attribute in self.attributes]
         record["unit_weights"] = self.unit_weights.tolist() if self.roles["weight"] else len(self.unit_weights)
         if self.coding.formula.has_state:
@@ -294,7 +316,7 @@ class ChoiceModel(Model):
         return {"choices": table, "rows": rows}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
-        self.roles, self._transform = record["roles"], np.array(record["transform"])
+        self.roles = record["roles"]
         self.coding, self.first_trip = (
             ChoiceCoding.from_record(record["coding"]),
             record.get("first_trip", FIRST_TRIPS[0]),
@@ -305,28 +327,12 @@ class ChoiceModel(Model):
             if "after_removed" in (rows := tables["rows"]):
                 marked = rows["position"][rows["after_removed"].astype(bool)]
                 self._choices = self._choices.with_gaps(np.isin(np.arange(len(tables["choices"])), marked))
-        if not (tables and any("ranges" in own for own in record["attributes"])):  # or else the data tell more
-            self.attributes = [Attribute.from_record(own, self.roles["alternative"]) for own in record["attributes"]]
+        if not (tables and any("ranges" in entry for entry in record["attributes"])):  # or else the data tell more
+            self.attributes = [
+                Attribute.from_record(entry, self.roles["alternative"]) for entry in record["attributes"]
+            ]
         self.unit_weights = (np.array if self.roles["weight"] else np.ones)(record["unit_weights"])
         if self.coding.formula.has_state:
             self.last_states = record["last_states"]
             self._choices = self._choices and self._choices.in_time_order()
             self._bridges_gaps = self._has_gaps and "restarts_after_gaps" not in record
-
-
-class LogitModel(ChoiceModel):
-    """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β)."""
-
-    @abstractmethod
-    def _unit_coefficients(self, parameters: Arrays) -> Floats:
-        """(unit, term)."""
-
-    def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
-        return self.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
-
-    def log_likelihood(self, parameters: Arrays) -> float:
-        return self.tasks.log_likelihood(self._unit_coefficients(parameters))
-
-    def _log_chosen(self, draws: Arrays) -> Pointwise:
-        coef = draws["coef"]
-        return self.tasks.log_chosen(coef if coef.ndim == 2 else lambda unit: coef[:, unit].astype(float))

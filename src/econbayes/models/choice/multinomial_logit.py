@@ -5,28 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from econbayes.arguments import Missing
 from econbayes.arrays import Floats
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import centre_within_tasks, choice_formula
-from econbayes.data.columns import label_array
 from econbayes.data.formulas.coding import term_keys
 from econbayes.data.io.reading import Source
 from econbayes.data.scaling import mean_square_root, standardise
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Chain, Layout, Quantity, SmoothPosterior, quantities_of
+from econbayes.inference.sampler import Arrays, Chain, Start
 from econbayes.models.choice.logit_sampler import pooled_chains
-from econbayes.models.choice.model import COEF_SD, ChoiceModel, LogitModel
+from econbayes.models.choice.model import COEF_SD, ChoiceModel
 from econbayes.models.choice.pooled import PooledChoiceModel
 from econbayes.models.choice.tasks import Piece, Tasks
-from econbayes.models.truth import read_truth
+from econbayes.models.model import PREDICTIVE_DRAWS, SmoothPosterior
+from econbayes.models.parameters import Parameters, Pooled
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 
-class MultinomialLogit(PooledChoiceModel, LogitModel):
+class MultinomialLogit(PooledChoiceModel):
     """Alternative j of a task is chosen with probability ∝ exp(xⱼ′β), and β is the same for every unit.
 
     The sampler takes Hamiltonian steps whose metric is the posterior's curvature at its mode.
@@ -78,17 +77,14 @@ class MultinomialLogit(PooledChoiceModel, LogitModel):
         return pooled
 
     @property
-    def layout(self) -> Layout:
-        return Layout({"term": label_array(self.terms)}, {"coef": ("term",)}, {"acceptance_rate": ()})
+    def parameters(self) -> list[Parameters]:
+        return [Pooled(self.terms, self._prior)]
 
     def prior_table(self) -> pd.DataFrame:
         return pd.DataFrame({"coef: mean": self._prior.mean, "coef: sd": self._prior.sd}, index=self.terms)
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        return pooled_chains(self.tasks, self._transform, *self._prior.standard(self._transform), seeds, warmup)
-
-    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        return {"coef": self._prior.log_density(draws["coef"])}
+    def start_chains(self, start: Start) -> Sequence[Chain]:
+        return pooled_chains(self.tasks, self._transform, *self._prior.standard(self._transform), start)
 
     @property
     def unstated_priors(self) -> list[str]:
@@ -108,25 +104,13 @@ class MultinomialLogit(PooledChoiceModel, LogitModel):
         return plain._replace(widen=widen) if self._is_clustered else plain
 
     def _log_probabilities(self, draws: Arrays) -> Iterator[Piece]:
-        return ((rows, np.log(own + 1e-300)) for rows, own in self.tasks.probabilities(draws["coef"]))
-
-    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        return quantities_of(posterior["coef"])
+        return ((rows, np.log(chances + 1e-300)) for rows, chances in self.tasks.probabilities(draws["coef"]))
 
     def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
         if unit_data is not None:
             raise ModelError("A pooled logit has no covariates, so it takes no unit_data.")
         coef = fit.posterior["coef"].values.reshape(-1, len(self.terms))
         return tasks.probabilities(coef[:: -(-len(coef) // PREDICTIVE_DRAWS)])
-
-    def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        return read_truth(given, self.layout) or {"coef": self._prior.draw(rng)}
-
-    def _unit_coefficients(self, parameters: Arrays) -> Floats:
-        return np.broadcast_to(parameters["coef"], (self.choices.n_units, len(self.terms)))
-
-    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        return self.layout.label(parameters, self.layout.posterior)
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"prior": self._prior.to_record()}

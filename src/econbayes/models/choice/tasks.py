@@ -47,12 +47,12 @@ class Tasks:
 
     def log_chosen(self, coef: Coefficients, units: Flags | int | None = None) -> Iterator[Piece]:
         """The chosen rows, and the logs of their probabilities."""
-        for rows, own in self.probabilities(coef, units):
-            yield rows[self._is_chosen[rows]], np.log(own[self._is_chosen[rows]] + 1e-300)
+        for rows, chances in self.probabilities(coef, units):
+            yield rows[self._is_chosen[rows]], np.log(chances[self._is_chosen[rows]] + 1e-300)
 
     def log_scores(self, coef: Floats, unit: int) -> Floats:
         """For each draw, the log probability of all of a unit's choices."""
-        return np.asarray(sum(own.sum(axis=0) for _, own in self.log_chosen(coef, unit)))
+        return np.asarray(sum(logs.sum(axis=0) for _, logs in self.log_chosen(coef, unit)))
 
     def log_likelihood(self, unit_coef: Floats) -> float:
         """`unit_coef` is (unit, term)."""
@@ -98,11 +98,11 @@ class Tasks:
             require_memory(32 * n_draws * most, f"A task of {most:,} alternatives", "Check task=, or offer fewer.")
             step = 1
         for first in range(0, len(tasks), step):
-            own = tasks[first : first + step]
-            rows, starts, sizes = self._rows_of(own)
+            run = tasks[first : first + step]
+            rows, starts, sizes = self._rows_of(run)
             matrix = self.matrix[rows] - np.repeat(self.matrix[rows[starts]], sizes, axis=0)
             if callable(coef):
-                units, cuts = np.unique(self.choices.unit_of_task[own], return_index=True)
+                units, cuts = np.unique(self.choices.unit_of_task[run], return_index=True)
                 parts = zip(units, np.split(matrix, starts[cuts[1:]]), strict=True)
                 odds = np.vstack([part @ coef(unit).T for unit, part in parts])
             else:

@@ -1,13 +1,15 @@
 """The ordered probit."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import special
 from scipy.linalg import block_diag
 
@@ -18,21 +20,60 @@ from econbayes.data.formulas.coding import term_keys
 from econbayes.data.formulas.formula import split_equation
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.outcomes import MOST_CATEGORIES, with_ranks
-from econbayes.data.rows import Rows
 from econbayes.data.scaling import linear_map
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import PREDICTIVE_DRAWS, Arrays, Layout, spread_draws
+from econbayes.inference.sampler import Arrays, Layout, Quantity, quantities_of, spread_draws
 from econbayes.inference.summaries import interval
-from econbayes.kernels.pooled.single_index import PROBIT
-from econbayes.models.families.binary import PERFECT_PREDICTION
+from econbayes.kernels.jit.compiling import PluginKernel
+from econbayes.kernels.jit.simd import WIDTH, Lanes, total, where
+from econbayes.kernels.likelihoods.rows import Extra
+from econbayes.kernels.math.special import normal_interval
+from econbayes.models.family import Family
 from econbayes.models.hmc_sampler import Conversion
 from econbayes.models.index_model import IndexModel
+from econbayes.models.model import PREDICTIVE_DRAWS
 from econbayes.models.orthants import log_normal_mass
+from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 _CUTPOINT_SD = 10.0
 _ATTEMPTS = 10_000
+
+
+def log_density(index: Lanes, outcome: Lanes, extra: Extra, exactly: bool) -> tuple[Lanes, Lanes]:
+    """All lanes have the same category."""
+    cutpoints, category = extra.values, int(total(outcome) / WIDTH)
+    if category == 0 or category == len(cutpoints):
+        sign, cut = (-1.0, 0) if category == 0 else (1.0, category - 1)
+        density, _, slope = normal_interval(index, sign * (index - cutpoints[cut]), category < 0, exactly)
+        slope *= sign
+        extra.gradient[cut] -= extra.weight * slope
+        return density, slope
+    lower, upper = cutpoints[category - 1] - index, cutpoints[category] - index
+    mirrored = lower + upper >= 0.0
+    lower, upper = where(mirrored, 0.0 - upper, lower), where(mirrored, 0.0 - lower, upper)
+    density, first, second = normal_interval(lower, upper, category > 0, exactly)
+    below, above = where(mirrored, second, first), where(mirrored, first, second)
+    extra.gradient[category - 1] -= extra.weight * below
+    extra.gradient[category] += extra.weight * above
+    return density, below - above
+
+
+class OrderedProbitFamily(Family):
+    kernel, coef_sd, is_categorical = PluginKernel(log_density), 6.0, True
+
+    def mean(self, index: Floats, draws: Arrays) -> Floats:
+        """Each category's probability, along a first axis."""
+        return np.diff(special.ndtr(draws["cutpoints"].T[:, None] - index), axis=0, prepend=0, append=1)
+
+    def log_density(self, outcome: Floats, index: Floats, draws: Arrays) -> Floats:
+        edges, rank = np.pad(draws["cutpoints"], [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf)).T, outcome[:, 0]
+        return log_normal_mass(edges[rank.astype(int)] - index, edges[rank.astype(int) + 1] - index)
+
+    def draw(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> Floats:
+        latent = index + rng.standard_normal(index.shape)
+        return np.asarray((draws["cutpoints"].T[:, None] < latent).sum(axis=0), dtype=float)
 
 
 class OrderedProbit(IndexModel):
@@ -51,7 +92,7 @@ class OrderedProbit(IndexModel):
         categories: Those that occur, in order. `observed` and the predictive draws give positions among them.
     """
 
-    family, coef_sd = PROBIT, 6.0
+    family = OrderedProbitFamily()
 
     def __init__(
         self,
@@ -67,8 +108,8 @@ class OrderedProbit(IndexModel):
         right.intercept = True  # so that a factor loses a level; the cutpoints then stand in for it
         self._learn_index(left, right, frame, missing)
         design, root = self._designs[0], self._default_root()
-        own = root[1:, 1:]
-        default = ResolvedNormal(np.zeros(len(own)), own)
+        slopes_root = root[1:, 1:]
+        default = ResolvedNormal(np.zeros(len(slopes_root)), slopes_root)
         keys = term_keys(design.blocks, design.names)[1:]
         self._coef = resolve_normal("coef", stated.get("coef"), default, keys).without_conjugacy("OrderedProbit")
         size = len(self.categories) - 1
@@ -78,11 +119,11 @@ class OrderedProbit(IndexModel):
             "OrderedProbit"
         )
         # By default the prior is on the cutpoints at a typical row, which no column's origin can move.
-        self._centre = -np.linalg.solve(own.T, root[0, 1:]) * ("cutpoints" not in stated)
+        self._centre = -np.linalg.solve(slopes_root.T, root[0, 1:]) * ("cutpoints" not in stated)
         standard, rank, cuts = self._matrix @ self._transform, self._observed[:, 0].astype(int), np.eye(size + 1, size)
         standard[:, 0] = 0
         margins = [np.hstack([-standard, cuts[rank]])[rank < size], np.hstack([standard, -cuts[rank - 1]])[rank > 0]]
-        self._check_separation(np.vstack(margins), PERFECT_PREDICTION)
+        self._check_separation(np.vstack(margins))
 
     def _check_outcomes(self) -> None:
         values = np.unique(self.rows.matrix(self._responses))
@@ -92,10 +133,10 @@ class OrderedProbit(IndexModel):
                 f"from 2 to {MOST_CATEGORIES}. Check the column, or fit a Regression."
             )
         numbers = [int(value) if value.is_integer() else value for value in values.tolist()]
-        self.categories = [label_text(self._labels[own]) for own in numbers] if self._labels else numbers
+        self.categories = [label_text(self._labels[number]) for number in numbers] if self._labels else numbers
 
-    def title(self) -> str:
-        return f"{super().title()}\nCategories: {' < '.join(map(str, self.categories))}"
+    def facts(self) -> dict[str, str]:
+        return super().facts() | {"Categories": " < ".join(map(str, self.categories))}
 
     @cached_property
     def _observed(self) -> Floats:
@@ -111,23 +152,28 @@ class OrderedProbit(IndexModel):
 
     @property
     def layout(self) -> Layout:
-        own = super().layout
-        coords = {**own.coords, "cutpoint": label_array(self._cutpoint_names)}
-        return Layout(coords, {**own.posterior, "cutpoints": ("cutpoint",)}, own.stats)
+        cutpoints = Layout({"cutpoint": label_array(self._cutpoint_names)}, {"cutpoints": ("cutpoint",)})
+        return super().layout.joined(cutpoints)
+
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        return itertools.chain(super().quantities(posterior), quantities_of(posterior["cutpoints"]))
+
+    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
+        return self.layout.label(parameters, self.layout.posterior)
 
     def prior_table(self) -> pd.DataFrame:
         names = [
             f"cutpoints[{name}]{', at the average row' * bool(self._centre.any())}" for name in self._cutpoint_names
         ]
-        own = pd.DataFrame({"mean": self._cutpoints.mean, "sd": self._cutpoints.sd}, names)
-        return pd.concat([super().prior_table(), own])
+        cutpoints = pd.DataFrame({"mean": self._cutpoints.mean, "sd": self._cutpoints.sd}, names)
+        return pd.concat([super().prior_table(), cutpoints])
 
     def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
-        own, size, count = self._transform[1:, 1:], len(self.terms), len(self.categories) - 1
+        slopes_transform, size, count = self._transform[1:, 1:], len(self.terms), len(self.categories) - 1
         # The sampler's columns are centred, so its cutpoints are those at the average row.
-        transform = block_diag(own, np.eye(count))
+        transform = block_diag(slopes_transform, np.eye(count))
         transform[size:, :size] = -self._transform[0, 1:]
-        for_prior = transform - np.pad(np.tile(self._centre @ own, (count, 1)), [(size, 0), (0, count)])
+        for_prior = transform - np.pad(np.tile(self._centre @ slopes_transform, (count, 1)), [(size, 0), (0, count)])
         whitener = block_diag(self._coef.whitener, self._cutpoints.whitener) @ for_prior
         mean = np.linalg.solve(for_prior, np.r_[self._coef.mean, self._cutpoints.mean])
 
@@ -152,18 +198,6 @@ class OrderedProbit(IndexModel):
     def response_labels(self) -> list[Any]:
         return self.categories
 
-    def response(self, index: Floats, draws: Arrays, rows: Rows, piece: slice, kind: str | None) -> Floats:
-        return np.diff(special.ndtr(draws["cutpoints"].T[:, None] - index), axis=0, prepend=0, append=1)
-
-    def _log_mass(self, outcome: Floats, index: Floats, draws: Arrays) -> Floats:
-        edges, rank = np.pad(draws["cutpoints"], [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf)).T, outcome[:, 0]
-        return log_normal_mass(edges[rank.astype(int)] - index, edges[rank.astype(int) + 1] - index)
-
-    def _draw(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> Floats:
-        return np.asarray(
-            (draws["cutpoints"].T[:, None] < index + rng.standard_normal(index.shape)).sum(axis=0), dtype=float
-        )
-
     def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
         """Each category's probability."""
         index, complete, rows = self._rows_to_predict(data, unit_data)
@@ -172,7 +206,7 @@ class OrderedProbit(IndexModel):
             np.full((len(index), 3, len(self.categories)), np.nan),
         )
         for piece in rows.pieces(PREDICTIVE_DRAWS * len(self.categories)):
-            chances = self.response(self._index(draws, rows, piece), draws, rows, piece, None).swapaxes(0, 1)
+            chances = self.family.mean(self._index(draws, rows, piece), draws).swapaxes(0, 1)
             values[np.flatnonzero(complete)[piece]] = np.stack(
                 [chances.mean(axis=-1), *interval(chances, prob)], axis=1
             )
@@ -203,7 +237,8 @@ class OrderedProbit(IndexModel):
         return super().unstated_priors + ["cutpoints"] * (not self._cutpoints.stated)
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        parameters = dict(super().draw_parameters(rng, given))
+        parameters = read_truth(given, self.layout)
+        parameters = parameters if "coef" in given else parameters | {"coef": self._coef.draw(rng)}
         for _ in range(_ATTEMPTS * ("cutpoints" not in given)):
             drawn = self._cutpoints.draw(rng) + parameters["coef"] @ self._centre
             parameters["cutpoints"] = np.sort(drawn) if self._cutpoints.is_exchangeable else drawn
@@ -214,8 +249,12 @@ class OrderedProbit(IndexModel):
         return parameters
 
     def to_record(self) -> dict[str, Any]:
-        own = {"cutpoints": self._cutpoints.to_record(), "centre": self._centre.tolist(), "categories": self.categories}
-        return super().to_record() | own
+        more = {
+            "cutpoints": self._cutpoints.to_record(),
+            "centre": self._centre.tolist(),
+            "categories": self.categories,
+        }
+        return super().to_record() | more
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)

@@ -7,24 +7,17 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats
-from econbayes.inference.executors.threads import Executor, ThreadExecutor
-from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.inference.executors.threads import ThreadExecutor
+from econbayes.inference.sampler import Arrays, Chain, Draws, Start
 from econbayes.kernels.hierarchical.interweaving import InterweavingTuning
 from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.sweep import STATS, Recorder
 from econbayes.models.hierarchical.dispatching import dispatch_to
+from econbayes.models.hierarchical.shards import HeldShard
 from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.mode_search import ModeSearch, likeliest_components
-from econbayes.models.population.normal import PopulationModel
 
 _LEAST_WARMUP = 50  # in a shorter one, the units have not settled enough to search among
-
-
-def stats_of(model: PopulationModel) -> dict[str, tuple[str, ...]]:
-    """The rates of the moves that this model's sweep makes."""
-    scales = len(model.coef_cov.rate) and not model.coef.conjugate
-    made = model.components > 1, True, True, scales, model.covariates or len(model.common)
-    return {name: () for name, flag in zip(STATS, made, strict=True) if flag}
 
 
 class HierarchicalChain(Chain, ABC):
@@ -32,16 +25,20 @@ class HierarchicalChain(Chain, ABC):
 
     holds_population = False
 
-    def __init__(
-        self, executor: Executor, number: int, coordinates: Coordinates, seed: np.random.SeedSequence, warmup: int
-    ) -> None:
-        self._executor, self._number, self._coordinates, self._warmup = executor, number, coordinates, warmup
-        own, units = seed.spawn(2)
-        self._population, self._sweeps = coordinates.start(own), np.zeros(1, np.int64)
+    def __init__(self, start: Start, number: int, coordinates: Coordinates) -> None:
+        self._executor, self._number, self._coordinates, self._warmup = (
+            start.executor,
+            number,
+            coordinates,
+            start.warmup,
+        )
+        population_seed, units = start.seeds[number].spawn(2)
+        self._population, self._sweeps = coordinates.start(population_seed), np.zeros(1, np.int64)
         self._tuning = InterweavingTuning(np.full(3, 0.25), np.zeros((coordinates.size, coordinates.size)))
-        sizes = executor.call("start", number, units, self._population, coordinates.mapping)
+        sizes = self._executor.call(HeldShard.start, number, units, self._population, coordinates.mapping)
         self._units, self._blocks = (
-            list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *own])))) for own in zip(*sizes, strict=True)
+            list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *counts]))))
+            for counts in zip(*sizes, strict=True)
         )
         self.n_units = int(self._units[-1].stop)
 
@@ -60,15 +57,15 @@ class HierarchicalChain(Chain, ABC):
     def _search(self) -> None:
         """Move to a better mode of the mixture, if the units' coefficients as they stand have one."""
         population, coordinates = self._population, self._coordinates
-        shards = self._executor.call("position", self._number)
-        coef = np.concatenate([own[0] for own in shards])
+        shards = self._executor.call(HeldShard.position, self._number)
+        coef = np.concatenate([shard[0] for shard in shards])
         points = (coef - coordinates.regressors @ population.shared)[:, : coordinates.size]
         rng = np.random.default_rng(population.stream.copy())
         if mode := ModeSearch(points, coordinates.prior, rng).better_than(population):
             mode.move(population)
             label = likeliest_components(points, population)
             for shard, units in enumerate(self._units):
-                self._executor.call_one(shard, "place", self._number, coef[units], label[units], None)
+                self._executor.call_one(shard, HeldShard.place, self._number, coef[units], label[units], None)
 
     @property
     def _searches(self) -> list[int]:
@@ -89,13 +86,15 @@ class HierarchicalChain(Chain, ABC):
             coordinates.blank_draws(count),
         )
         if stored:
-            self._executor.call("open_record", self._number, stored)
+            self._executor.call(HeldShard.open_record, self._number, stored)
         with self._holder() as shards:
             self._run(shards, out)
         self._sweeps += len(keep)
         rates = dict(zip(STATS, (out.stats / [self.n_units, self.n_units, 1, 1, 1]).T, strict=True))
         units = (
-            self._by_name(self._executor.call("take_record", self._number, coordinates.unit_dtype)) if stored else {}
+            self._by_name(self._executor.call(HeldShard.take_record, self._number, coordinates.unit_dtype))
+            if stored
+            else {}
         )
         return Draws(coordinates.model.describe(out.population._asdict()), rates, units)
 
@@ -110,36 +109,38 @@ class HierarchicalChain(Chain, ABC):
         return {"coef": values[..., :n_terms]} | ({"sigma": values[..., -1]} if values.shape[-1] > n_terms else {})
 
     def unit_sums(self) -> Arrays:
-        return self._by_name(self._executor.call("sums", self._number))
+        return self._by_name(self._executor.call(HeldShard.sums, self._number))
 
-    def _own_state(self) -> dict[str, Array]:
-        parts = {"population": self._population._asdict(), "weave": self._tuning._asdict()}
-        arrays = {f"{part}_{name}": array for part, own in parts.items() for name, array in own.items()}
+    def _population_state(self) -> dict[str, Array]:
+        parts = {"population": self._population._asdict(), "weave": self._tuning._asdict()}  # as in saved fits
+        arrays = {f"{part}_{name}": array for part, fields in parts.items() for name, array in fields.items()}
         return arrays | {"sweeps": self._sweeps}
 
     def state(self) -> Arrays:
-        state = self._own_state()
+        state = self._population_state()
         for shard, blocks in enumerate(self._blocks):
-            for name, array in self._executor.call_one(shard, "state", self._number).items():
+            for name, array in self._executor.call_one(shard, HeldShard.state, self._number).items():
                 if not shard:
                     state[name] = np.empty((self._blocks[-1].stop, *array.shape[1:]), array.dtype)
                 state[name][blocks] = array
         return state
 
     def restore(self, state: Arrays) -> None:
-        for name, array in (own := self._own_state()).items():
+        for name, array in (population_state := self._population_state()).items():
             array[...] = state[name]
         for shard, blocks in enumerate(self._blocks):
-            part = {name: array[blocks] for name, array in state.items() if name not in own}
-            self._executor.call_one(shard, "restore", self._number, part)
+            part = {name: array[blocks] for name, array in state.items() if name not in population_state}
+            self._executor.call_one(shard, HeldShard.restore, self._number, part)
 
     def place(self, parameters: Arrays) -> None:
         self._coordinates.place(parameters, self._population)
         coef, label = self._coordinates.to_standard(parameters["unit_coef"]), parameters["unit_component"]
         for shard, units in enumerate(self._units):
             sigma = parameters["unit_sigma"][units] if "unit_sigma" in parameters else None
-            self._executor.call_one(shard, "place", self._number, coef[units], label[units], sigma)
+            self._executor.call_one(shard, HeldShard.place, self._number, coef[units], label[units], sigma)
 
     def parameters(self) -> Arrays:
-        coef, label, *sigma = map(np.concatenate, zip(*self._executor.call("position", self._number), strict=True))
+        coef, label, *sigma = map(
+            np.concatenate, zip(*self._executor.call(HeldShard.position, self._number), strict=True)
+        )
         return self._coordinates.parameters(self._population, coef, label) | ({"unit_sigma": sigma[0]} if sigma else {})

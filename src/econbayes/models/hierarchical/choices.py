@@ -1,36 +1,76 @@
-"""The data of a hierarchical logit, which are either in memory or read in pieces from a large file."""
+"""Choices whose coefficients vary by unit. The table is in memory, or is read in pieces from a large file."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from econbayes.arrays import Floats
+from econbayes.arrays import Flags, Floats
 from econbayes.data.choice.attributes import find_attributes, typical_products
 from econbayes.data.choice.choices import ChoiceData
-from econbayes.data.choice.design import ChoiceCoding, usable_tasks
+from econbayes.data.choice.design import ChoiceCoding, choice_formula, usable_tasks
 from econbayes.data.choice.history import History
 from econbayes.data.choice.stored import StoredChoices
-from econbayes.data.columns import label_text, positions_of
+from econbayes.data.columns import LAST_CHOICE, label_text, positions_of
+from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.parquet import LargeTable
 from econbayes.data.io.reading import Source
 from econbayes.data.separation import find_separation_in_pieces
 from econbayes.errors import DataError, report_dropped
-from econbayes.inference.model import Arrays
-from econbayes.models.choice.loyal_tasks import tasks_under
-from econbayes.models.choice.model import LogitModel
-from econbayes.models.population.hierarchy import HierarchicalModel
+from econbayes.inference.executors.threads import ThreadExecutor
+from econbayes.inference.fit import Fit
+from econbayes.inference.sampler import Arrays, Sampler, Start, flat_draws, spread_draws
+from econbayes.inference.summaries import filled_out
+from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
+from econbayes.models.choice.model import COEF_SD, ChoiceModel
+from econbayes.models.choice.tasks import Piece, Tasks
+from econbayes.models.hierarchical.hmc_sweep import HmcUnitsChain
+from econbayes.models.hierarchical.packing import LogitPacker, hold_shards
+from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
+from econbayes.models.model import PREDICTIVE_DRAWS, Pointwise
+from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
+from econbayes.models.population.slopes import Design
+
+_UNIT_WARMUP = 40
 
 
-class UnitChoices(HierarchicalModel, LogitModel):
+class HierarchicalChoiceModel(ChoiceModel):
+    hierarchy: Hierarchy
     _stored: StoredChoices | None
-    _bytes_an_information = 4
+
+    def _learn_table(
+        self, formula: Formula, choices: ChoiceData, covariates: str | None, unit_data: Source | None
+    ) -> Floats:
+        """Fix the units and the coding, and return the root of the design's mean square within tasks."""
+        self.hierarchy, remedy = Hierarchy(), self._remedy_for_missing
+        if choices.stored:
+            self._stored = StoredChoices(choices.stored, choices.roles(), formula, remedy is None)
+            return self._learn_in_pieces(self._stored, covariates, unit_data)
+        complete = usable_tasks(formula, choices, remedy)
+        lacking = self.hierarchy.learn_units(covariates, unit_data, complete.unit_rows, remedy)
+        root = self._learn(formula, complete.without_tasks(lacking[complete.unit_of_row]))
+        self.choices.report_dropped(choices.dropped_tasks)
+        return root
+
+    def _learn_population(self, structure: Structure, stated: Mapping[str, object], root: Floats) -> None:
+        def columns() -> pd.DataFrame:
+            return coding.inside_columns(self._sample(self._stored) if self._stored else self.choices)
+
+        def rows(table: pd.DataFrame) -> Floats:
+            return coding.rows(table, str, table[LAST_CHOICE].to_numpy() == 1, finite=False)
+
+        coding = self.coding
+        design = Design(coding.coding, coding.names, coding.blocks, functools.cache(columns), rows)
+        transform = self.hierarchy.learn_population(structure, stated, design, root, COEF_SD, np.zeros(len(root)))
+        self._check_separation(root, transform, self.hierarchy.population.coef.flat)
 
     def _learn_in_pieces(self, stored: StoredChoices, covariates: str | None, unit_data: Source | None) -> Floats:
-        """As `_learn`."""
         (formula,), weights, self._choices, self.last_states = stored.formulas, [], None, {}
-        for part in self._survey(stored, covariates, unit_data, self._remedy_for_missing):
+        for part in self.hierarchy.survey(stored, covariates, unit_data, self._remedy_for_missing):
             weights.append(part.unit_weights)
             if formula.has_state:
                 self.last_states |= dict(zip(map(label_text, part.unit_ids), History(part).last_states(), strict=True))
@@ -61,11 +101,31 @@ class UnitChoices(HierarchicalModel, LogitModel):
         return find_separation_in_pieces(margins(self._sample(stored)), pieces)
 
     @property
-    def _rows_and_bytes(self) -> tuple[int, float]:
+    def _extent(self) -> Extent:
         tasks, rows = self._stored.counts[:2] if self._stored else (self.choices.n_tasks, len(self.choices.rows))
         dropped = self._stored.counts[2] if self._stored else self.choices.dropped_tasks
         initial = (4 * len(self.unit_ids) + 3 * min(dropped, tasks)) * rows / tasks * self.coding.formula.has_state
-        return rows, 4 * (len(self.terms) + 1) * (rows - tasks + initial)
+        return Extent(self.hierarchy.bounds(self._stored, rows), 4 * (len(self.terms) + 1) * (rows - tasks + initial))
+
+    def sampler(self) -> Sampler:
+        return self.hierarchy.sampler(super().sampler(), self._extent)
+
+    def start_chains(self, start: Start) -> list[HmcUnitsChain]:
+        (columns, _, constrained), bounds = self.hierarchy.standard_columns(), self._extent.bounds
+        packer = LogitPacker(self.coding, self.first_trip, self._bridges_gaps, columns, constrained)
+        coordinates = self.hierarchy.coordinates()
+        hold_shards(
+            start.executor,
+            coordinates,
+            bounds,
+            self._stored,
+            packer.of_part,
+            lambda: packer.of_tasks(self.tasks, bounds),
+        )
+        return [HmcUnitsChain(start, number, coordinates) for number in range(len(start.seeds))]
+
+    def facts(self) -> dict[str, str]:
+        return super().facts() | self.hierarchy.population.facts()
 
     @property
     def choices(self) -> ChoiceData:
@@ -88,21 +148,100 @@ class UnitChoices(HierarchicalModel, LogitModel):
         known = pd.Index(self.unit_ids[(position := positions_of(ids, self.unit_ids))[position >= 0]])
         return stored.part_with(known) if len(known) else None
 
-    @property
-    def unit_table(self) -> pd.DataFrame | None:
-        """The covariates' columns, as `unit_data`."""
-        name = self.roles["unit"] or self.roles["task"]
-        return None if self._unit_table is None else self._unit_table.rename_axis(name)
-
     def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
-        if unit_data is None and self._unit_table is not None and set(names) <= set(self._unit_table):
-            return self._unit_table[names]
+        if unit_data is None and (table := self.hierarchy.unit_table) is not None and set(names) <= set(table):
+            return table[names]
         if self._stored:
             return self._stored.unit_rows(names).gather(names, unit_data, purpose="characteristic")
         return super().unit_columns(names, unit_data)
 
+    def draw_units(self, population: Mapping[Any, Any], count: int, rng: np.random.Generator) -> Floats:
+        """Draws (draw, unit, term) of the units' coefficients, with the population held at one posterior draw."""
+        seed = np.random.SeedSequence(int(rng.integers(2**62)))
+        (chain,) = self.start_chains(Start([seed], _UNIT_WARMUP, ThreadExecutor()))
+        chain.place(self.draw_parameters(rng, population))
+        chain.holds_population = True
+        keep = np.arange(_UNIT_WARMUP + count) >= _UNIT_WARMUP
+        return chain.advance(np.zeros_like(keep), keep).units["coef"]
+
+    def with_choices(self, choices: ChoiceData) -> Self:
+        result = super().with_choices(choices)
+        choices = result.choices
+        result._choices = choices.without_tasks((self.known_units(choices) < 0)[choices.unit_of_row])
+        result.hierarchy = self.hierarchy.of_units(self.known_units(result.choices))
+        return result
+
+    def with_terms(self, formula: str, choices: ChoiceData, common: Sequence[str]) -> Self:
+        """A model with this one's population and default priors, in which these further terms are common and free."""
+        hierarchy, parsed, result = self.hierarchy, choice_formula(formula, choices), object.__new__(type(self))
+        blocks = ChoiceCoding.learn(self.coding.formula, self.choices)[0].blocks
+        kept = [block.term for block in blocks if block.columns[0] in hierarchy.population.common]
+        kept = [term for term in kept if term in parsed.terms]
+        signs = {
+            key: sign for key, sign in (hierarchy.signs or {}).items() if parsed.has_state or LAST_CHOICE not in key
+        }
+        exempt = [term for text in common for term in Formula(text).terms]
+        result._learn_roles(parsed, choices, None, self.first_trip if parsed.has_state else FIRST_TRIPS[0])
+        covariates = hierarchy.covariates.coding.formula.text if hierarchy.covariates else None
+        root = result._learn_table(parsed, choices, covariates, self.unit_table)
+        structure = Structure(hierarchy.population.components, [*kept, *common], signs, hierarchy.order, exempt)
+        result._learn_population(structure, {}, root)
+        return result
+
+    def covariates_of_new(self, choices: ChoiceData, is_new: Flags, unit_data: Source | None) -> Floats:
+        """(unit, covariate), with zeros for the other units."""
+        rows, covariates = (
+            choices.unit_rows.only(is_new),
+            np.zeros((len(is_new), len(self.hierarchy.population.covariates))),
+        )
+        lacks_ids = choices.unit is None and self.roles["unit"] is not None
+        covariates[is_new] = self.hierarchy.covariates_of(replace(rows, unit=None) if lacks_ids else rows, unit_data)
+        return covariates
+
+    def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
+        position, unit_coef = self.known_units(tasks.choices), flat_draws(fit.unit_posterior)["coef"]
+        if (position >= 0).any():
+            fill = filled_out if fit.has_few_unit_draws else np.asarray
+            yield from tasks.probabilities(lambda unit: fill(unit_coef[:, position[unit]]), position >= 0)
+        if (position < 0).any():
+            covariates = self.covariates_of_new(tasks.choices, position < 0, unit_data)
+            count = self.hierarchy.population.affordable(PREDICTIVE_DRAWS)
+            components = self.hierarchy.population.components_of(spread_draws(fit.posterior, count))
+            latent = components.draw(np.random.default_rng(fit.seed), 0 * covariates[0], mirrored=True)
+
+            def coef(unit: int) -> Floats:
+                return self.hierarchy.population.natural(latent + covariates[unit] @ components.effects)
+
+            yield from tasks.probabilities(coef if self.hierarchy.covariates else coef(0), position < 0)
+
+    def population_log_likelihoods(self, fit: Fit, most: int) -> Pointwise:
+        choices, tasks, is_chosen = self.choices, self.tasks, self.choices.is_chosen
+
+        def likelihood(unit: int, coef: Floats) -> UnitLikelihood:
+            rows, chances = map(np.concatenate, zip(*tasks.probabilities(coef, unit), strict=True))
+            logs = np.log(chances + 1e-300)
+            totals = logs[is_chosen[rows]].sum(axis=0)
+            return UnitLikelihood(
+                totals, logs, chances.mean(axis=1, keepdims=True), partial(tasks.log_scores, unit=unit)
+            )
+
+        first_rows = np.argsort(np.argsort(choices.rows))[choices.task_starts[choices.unit_starts]]
+        return integrate_units(fit, self.hierarchy, most, first_rows, likelihood)
+
+    def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
+        choices, known = tasks.choices, np.zeros(len(tasks.choices.frame), dtype=bool)
+        known[choices.rows] = (self.known_units(choices) >= 0)[choices.unit_of_row]
+        return {"known_unit": known}
+
+    def to_record(self) -> dict[str, Any]:
+        return super().to_record() | self.hierarchy.to_record(self._stored)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return ({"sample": self._stored.sample} if self._stored else super().tables()) | self.hierarchy.tables()
+
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
-        super().restore(record, tables, coords)
+        self.hierarchy = Hierarchy.from_record(record, tables, coords)
+        super().restore(record, {} if "stored" in record else tables, coords)
         if "sample" in tables:
             table, drops = LargeTable.from_record(record["stored"]["table"]), self._remedy_for_missing is None
             self._stored = StoredChoices(table, self.roles, self.coding.formula, drops)

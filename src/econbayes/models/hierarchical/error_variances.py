@@ -6,17 +6,19 @@ A unit whose outcome never changes has a likelihood that grows without bound as 
 `sigma` along. Such a unit is left out of the steps for `sigma` and `sigma_df`, and has σᵢ = sigma.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.errors import ModelError
-from econbayes.inference.model import Arrays, Dims, Layout
+from econbayes.inference.sampler import Arrays, Layout, Quantity
 from econbayes.kernels.hierarchical.error_variances import DF_RANGE
+from econbayes.models.parameters import Parameters
 from econbayes.models.row_model import ERROR_HALF_T
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedCovariance, resolve_errors
@@ -34,7 +36,7 @@ def never_changes(outcome: Floats, unit_of_row: Integers) -> Flags:
 
 
 @dataclass(frozen=True)
-class ErrorVariances:
+class ErrorVariances(Parameters):
     prior: ResolvedCovariance  # of each σᵢ², at a fixed df
     kind: str | None  # one of VARIANCES; or None, where every unit has its own variance under just that prior
 
@@ -61,14 +63,16 @@ class ErrorVariances:
         return self.kind == "unit" and not self.prior.stated
 
     @property
-    def dims(self) -> Dims:
-        return dict.fromkeys(["sigma", *["sigma_df"] * self.learns_df], ())
+    def layout(self) -> Layout:
+        return Layout({}, dict.fromkeys(["sigma", *["sigma_df"] * self.learns_df], ()), units={"sigma": ("unit",)})
 
-    @property
-    def estimated(self) -> list[str]:
-        return list(self.dims) if self.is_shared or len(self.prior.rate) else []
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        return super().quantities(posterior) if self.is_shared or len(self.prior.rate) else iter(())
 
-    def has_own(self, outcome: Floats, unit_of_row: Integers) -> Flags:
+    def label(self, parameters: Arrays) -> xr.Dataset:
+        return super().label(parameters).assign(unit_sigma=("unit", parameters["unit_sigma"]))
+
+    def has_own_variance(self, outcome: Floats, unit_of_row: Integers) -> Flags:
         """Which units have a variance of their own."""
         if self.kind == "unit":
             return ~never_changes(outcome, unit_of_row)
@@ -80,14 +84,13 @@ class ErrorVariances:
         ends = {"sigma_df: log-uniform from": DF_RANGE[0], "to": DF_RANGE[1]} if self.learns_df else {}
         return pd.DataFrame(columns | ends, index=["(errors)"])
 
-    def log_prior(self, sigma: Floats) -> Floats:
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         if self.learns_df:
-            return np.asarray(-((sigma / self.prior.root[0, 0]) ** 2) / 2)
-        return self.prior.log_density_of_sds(sigma[:, None, None] ** 2)
+            return {"variance": -((draws["sigma"] / self.prior.root[0, 0]) ** 2) / 2}
+        return {"variance": self.prior.log_density_of_sds(draws["sigma"][:, None, None] ** 2)}
 
     def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
-        """What is `given`, and the rest from the prior."""
-        prior, fixed = self.prior, read_truth(given, Layout({}, self.dims))
+        prior, fixed = self.prior, read_truth(given, self.layout)
         for name, value in fixed.items():
             if value <= 0:
                 raise ModelError(f"The true {name} must be positive.")

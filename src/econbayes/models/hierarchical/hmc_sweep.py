@@ -1,11 +1,16 @@
-"""The sweep of the hierarchical logit, and the chain that repeats it."""
+"""The sweep of a hierarchical model whose units take Hamiltonian steps, and the chain that repeats it."""
 
 from econbayes.kernels.hierarchical.interweaving import InterweavingTuning
-from econbayes.kernels.hierarchical.operations import Shards, ask
+from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior
-from econbayes.kernels.hierarchical.shard import Operation
 from econbayes.kernels.hierarchical.sweep import Recorder, move_population, record_sweep
-from econbayes.kernels.jit.compiling import entry_point
+from econbayes.kernels.hierarchical.unit_moves import (
+    average_approximation,
+    evaluate_stale_units,
+    jump_units,
+    move_units,
+)
+from econbayes.kernels.jit.compiling import boolean, entry_point
 from econbayes.kernels.math.hmc import averaging_share, tuning_gain
 from econbayes.models.hierarchical.chain import HierarchicalChain
 
@@ -23,20 +28,21 @@ def run_sweeps(
     holds_population: bool,
     out: Recorder,
 ) -> None:
+    evaluate_stale_units(shards)
     for sweep in range(first, first + len(out.keep)):
         share = averaging_share(sweep, warmup)
         if share > 0:
-            ask(shards, population, Operation.APPROXIMATE, share)
+            average_approximation(shards, share)
         if len(population.weights) > 1:
-            out.rates[0] = ask(shards, population, Operation.JUMP, 0.0)[0, 0, 0]
-        out.rates[1] = ask(shards, population, Operation.MOVE, tuning_gain(sweep, warmup))[0, 0, 0]
+            out.rates[0] = jump_units(shards, population, boolean(False))
+        out.rates[1] = move_units(shards, population, tuning_gain(sweep, warmup))
         if not holds_population:
             move_population(shards, population, prior, tuning, sweep, warmup, _OVERSHOOT, out.rates)
         if sweep >= warmup:
             record_sweep(shards, population, out, sweep - first)
 
 
-class LogitChain(HierarchicalChain):
+class HmcUnitsChain(HierarchicalChain):
     def _run(self, shards: Shards, out: Recorder) -> None:
-        own = self._population, self._coordinates.prior, self._tuning
-        run_sweeps(shards, *own, self._sweeps[0], self._warmup, self.holds_population, out)
+        state = self._population, self._coordinates.prior, self._tuning
+        run_sweeps(shards, *state, self._sweeps[0], self._warmup, self.holds_population, out)

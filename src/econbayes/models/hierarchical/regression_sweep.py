@@ -3,25 +3,31 @@
 import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats
-from econbayes.inference.executors.threads import Executor
-from econbayes.inference.model import Arrays, Draws
+from econbayes.inference.sampler import Arrays, Draws, Start
 from econbayes.kernels.hierarchical.error_variances import Variances, draw_error_variances
 from econbayes.kernels.hierarchical.interweaving import InterweavingTuning, add_shared_prior
-from econbayes.kernels.hierarchical.operations import Shards, ask
+from econbayes.kernels.hierarchical.normal_moves import (
+    record_sigmas,
+    refresh_stale_likelihood,
+    set_common,
+    sum_marginal_evidence,
+)
+from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import (
     Population,
     PopulationPrior,
     mean_prior_precision,
     shared_prior_block,
 )
-from econbayes.kernels.hierarchical.shard import Operation
 from econbayes.kernels.hierarchical.sweep import Recorder, move_population, record_sweep
-from econbayes.kernels.jit.compiling import entry_point, integer, kernel
+from econbayes.kernels.hierarchical.unit_moves import jump_units
+from econbayes.kernels.jit.compiling import boolean, entry_point, integer, kernel
 from econbayes.kernels.math.covariance import covariance_prior, typical_scales
 from econbayes.kernels.math.linalg import add_matrix
 from econbayes.kernels.math.relaxation import relax_normal
 from econbayes.models.hierarchical.chain import HierarchicalChain
 from econbayes.models.hierarchical.error_variances import ErrorVariances
+from econbayes.models.hierarchical.shards import HeldShard
 from econbayes.models.population.coordinates import Coordinates
 
 
@@ -36,7 +42,7 @@ def _draw_common(shards: Shards, population: Population, prior: PopulationPrior)
     add_shared_prior(linear, np.zeros(population.shared.shape), population, prior)
     for c in range(len(population.weights)):
         add_matrix(precision, mean_prior_precision(population, prior, population.precision[c]), 1.0)
-    evidence = ask(shards, population, Operation.EVIDENCE, 0.0)[0]
+    evidence = sum_marginal_evidence(shards, population)[0]
     add_matrix(precision, evidence, 1.0)
     add_matrix(linear, evidence[n_terms:], 1.0)
     shift = relax_normal(population.stream, precision, linear[0], 0.0)
@@ -45,7 +51,7 @@ def _draw_common(shards: Shards, population: Population, prior: PopulationPrior)
             population.mean[c, k] += shift[k]
     for k in range(size, n_terms):
         population.shared[0, k] += shift[k]
-    ask(shards, population, Operation.SET_COMMON, 0.0)
+    set_common(shards, population)
 
 
 @entry_point
@@ -59,16 +65,18 @@ def run_sweeps(
     warmup: int,
     out: Recorder,
 ) -> None:
+    refresh_stale_likelihood(shards)
     for sweep in range(first, first + len(out.keep)):
         if population.shared.shape[1] > len(population.centre):
             _draw_common(shards, population, prior)
-        out.rates[0] = ask(shards, population, Operation.JUMP, 0.0)[0, 0, 0]
+        out.rates[0] = jump_units(shards, population, boolean(True))
         draw_error_variances(shards, population, variances)
         move_population(shards, population, prior, tuning, sweep, warmup, 0.0, out.rates)
         if sweep >= warmup:
             if out.keep[sweep - first]:
                 draw = variances.draws[out.kept[0]]
                 draw[0], draw[1], draw[2] = variances.scale[0], variances.df[0], variances.shared[0]
+            record_sigmas(shards, out.kept[1] if out.keep_units[sweep - first] else -1)
             record_sweep(shards, population, out, sweep - first)
 
 
@@ -76,24 +84,19 @@ class RegressionChain(HierarchicalChain):
     """`unit` is the outcome's standard unit, in the user's."""
 
     def __init__(
-        self,
-        executor: Executor,
-        number: int,
-        coordinates: Coordinates,
-        seed: np.random.SeedSequence,
-        warmup: int,
-        errors: ErrorVariances,
-        unit: float,
+        self, start: Start, number: int, coordinates: Coordinates, errors: ErrorVariances, unit: float
     ) -> None:
-        super().__init__(executor, number, coordinates, seed, warmup)
+        super().__init__(start, number, coordinates)
         self._unit, prior = unit, covariance_prior(*errors.prior.standard(np.full((1, 1), unit)))
-        lengths, counts = np.unique(np.concatenate(executor.call("row_counts", errors.is_shared)), return_counts=True)
+        lengths, counts = np.unique(
+            np.concatenate(start.executor.call(HeldShard.row_counts, errors.is_shared)), return_counts=True
+        )
         state = typical_scales(prior), np.full(1, prior.df), np.ones(1), np.zeros((0, 3))
         self._variances = Variances(prior, errors.is_shared, errors.learns_df, lengths, counts.astype(float), *state)
 
     def _run(self, shards: Shards, out: Recorder) -> None:
-        own = self._population, self._coordinates.prior, self._tuning, self._variances
-        run_sweeps(shards, *own, self._sweeps[0], self._warmup, out)
+        state = self._population, self._coordinates.prior, self._tuning, self._variances
+        run_sweeps(shards, *state, self._sweeps[0], self._warmup, out)
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
         self._variances = self._variances._replace(draws=np.zeros((keep.sum(), 3)))
@@ -101,22 +104,30 @@ class RegressionChain(HierarchicalChain):
         return Draws({**posterior, **self._described(*self._variances.draws.T)}, stats, units)
 
     def _described(self, scale: Floats, df: Floats, shared: Floats) -> Arrays:
-        own = self._variances
-        sigma = self._unit * (np.sqrt(shared) if own.is_shared else abs(own.prior.basis[0, 0]) * np.sqrt(scale / df))
-        return {"sigma": np.asarray(sigma)} | ({"sigma_df": np.array(df)} if own.learns_df else {})
+        variances = self._variances
+        sigma = self._unit * (
+            np.sqrt(shared) if variances.is_shared else abs(variances.prior.basis[0, 0]) * np.sqrt(scale / df)
+        )
+        return {"sigma": np.asarray(sigma)} | ({"sigma_df": np.array(df)} if variances.learns_df else {})
 
-    def _own_state(self) -> dict[str, Array]:
-        own = self._variances
-        more = {"error_variance": own.shared} if own.is_shared else {"error_df": own.df} if own.learns_df else {}
-        return super()._own_state() | {"error_scale": own.scale} | more
+    def _population_state(self) -> dict[str, Array]:
+        variances = self._variances
+        more = (
+            {"error_variance": variances.shared}
+            if variances.is_shared
+            else {"error_df": variances.df}
+            if variances.learns_df
+            else {}
+        )
+        return super()._population_state() | {"error_scale": variances.scale} | more
 
     def place(self, parameters: Arrays) -> None:
         super().place(parameters)
-        own, typical = self._variances, (parameters["sigma"] / self._unit) ** 2
-        own.shared[:], own.df[:] = typical, parameters.get("sigma_df", own.df)
-        if not own.is_shared:
-            own.scale[:] = typical * own.df / own.prior.basis[0, 0] ** 2
+        variances, typical = self._variances, (parameters["sigma"] / self._unit) ** 2
+        variances.shared[:], variances.df[:] = typical, parameters.get("sigma_df", variances.df)
+        if not variances.is_shared:
+            variances.scale[:] = typical * variances.df / variances.prior.basis[0, 0] ** 2
 
     def parameters(self) -> Arrays:
-        own = self._variances
-        return {**super().parameters(), **self._described(own.scale[0], own.df[0], own.shared[0])}
+        variances = self._variances
+        return {**super().parameters(), **self._described(variances.scale[0], variances.df[0], variances.shared[0])}

@@ -1,26 +1,41 @@
 """One shard's data, and each chain's state in it, wherever the shard is held."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from econbayes.arrays import Array, Floats, Integers
-from econbayes.inference.model import Arrays
-from econbayes.kernels.hierarchical.operations import serve
+from econbayes.inference.sampler import Arrays
+from econbayes.kernels.hierarchical.operations import OPERATIONS
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.hierarchical.recording import UnitRecord, UserMapping
 from econbayes.kernels.hierarchical.shard import Likelihood, Shard, Trial, UnitTuning
 from econbayes.kernels.hierarchical.unit_moves import LONGEST_STEP
 from econbayes.kernels.hierarchical.units import Units
+from econbayes.kernels.jit.compiling import entry_point
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
-from econbayes.kernels.likelihoods.choices import new_workspace
 from econbayes.kernels.likelihoods.normal import NormalPanel
-from econbayes.kernels.likelihoods.panels import AnyPanel
+from econbayes.kernels.likelihoods.panels import AnyPanel, Workspace
 from econbayes.kernels.math.random import new_streams
 from econbayes.models.lane_layout import LaneLayout
 
-Request = tuple[Population, int, float, Floats]  # the operation goes by its number, which Numba takes in more quickly
+# These are part of the saved format.
+_STATE_NAMES = ["unit_coef", "unit_label", "unit_streams", "likelihood_value", "likelihood_force"]
+_STATE_NAMES += ["tuning_information", "tuning_slope", "tuning_step"]
+
+
+class Request(NamedTuple):
+    operation: Callable[..., Any]
+    arguments: tuple[Any, ...]  # after the shard
+
+
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    if function not in OPERATIONS.values():
+        raise LookupError(f"{function!r} is no operation on a shard.")
+    return entry_point(function)
 
 
 def start_units(
@@ -56,17 +71,17 @@ class HeldShard:
         if isinstance(panel, NormalPanel):
             panel = panel._replace(precision=np.ones((blocks, WIDTH)))
         else:
-            work = new_workspace(panel)
+            work = Workspace(panel.data.new_workspace(), aligned_zeros((terms,)))
 
         def blank_likelihood() -> Likelihood:
             return Likelihood(np.full((blocks, WIDTH), np.nan), aligned_zeros((blocks, terms), np.float32))
 
-        own = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, self._number))
+        shard_seed = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, self._number))
         dtype = np.float64 if is_normal else np.float32  # a regression's approximation is exact
         self.chains[chain] = Shard(
             panel,
             work,
-            start_units(population, self.lane_layout, self._regressors, own),
+            start_units(population, self.lane_layout, self._regressors, shard_seed),
             blank_likelihood(),
             UnitTuning(
                 aligned_zeros((blocks, terms, terms), dtype),
@@ -84,8 +99,8 @@ class HeldShard:
         assert isinstance(panel, NormalPanel)
         return np.asarray(panel.n_rows[(panel.n_rows if of_all else panel.has_own_variance) > 0])
 
-    def perform(self, chain: int, requests: Sequence[Request]) -> list[Floats]:
-        return [serve(self.chains[chain], *request) for request in requests]
+    def perform(self, chain: int, requests: Sequence[Request]) -> list[Any]:
+        return [_compiled(function)(self.chains[chain], *arguments) for function, arguments in requests]
 
     def open_record(self, chain: int, count: int) -> None:
         """Make room for so many draws."""
@@ -106,9 +121,8 @@ class HeldShard:
     def state(self, chain: int) -> dict[str, Array]:
         """The live arrays, each with the block as its first axis."""
         shard = self.chains[chain]
-        parts: Mapping[str, Any] = {"unit": shard.units, "likelihood": shard.likelihood, "tuning": shard.tuning}
-        arrays = {f"{part}_{name}": array for part, own in parts.items() for name, array in own._asdict().items()}
-        del arrays["unit_regressors"]
+        parts = shard.units.coef, shard.units.label, shard.units.streams, *shard.likelihood, *shard.tuning
+        arrays: dict[str, Any] = dict(zip(_STATE_NAMES, parts, strict=True))
         errors = {"unit_precision": shard.panel.precision} if isinstance(shard.panel, NormalPanel) else {}
         return arrays | errors | {"unit_sums": shard.record.sums}
 
@@ -124,9 +138,9 @@ class HeldShard:
         shard.likelihood.value[:] = np.nan
 
     def position(self, chain: int) -> tuple[Array, ...]:
-        """What `place` takes; a logit has no σ."""
+        """What `place` takes; only a regression has σ."""
         shard, places = self.chains[chain], (self.lane_layout.block, self.lane_layout.lane)
-        own = self.lane_layout.from_lanes(shard.units.coef), shard.units.label[places].astype(int)
+        position = self.lane_layout.from_lanes(shard.units.coef), shard.units.label[places].astype(int)
         if isinstance(shard.panel, NormalPanel):
-            return *own, shard.panel.outcome_unit / np.sqrt(shard.panel.precision[places])
-        return own
+            return *position, shard.panel.outcome_unit / np.sqrt(shard.panel.precision[places])
+        return position

@@ -1,12 +1,19 @@
 """The probability of a unit's outcomes given the population alone, which leaving out whole units needs."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import chdtri, gammaln, logsumexp, softmax
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Floats, Integers
 from econbayes.data.scaling import mean_square_root, triangular_root
-from econbayes.models.choice.tasks import Tasks
+from econbayes.errors import ModelError
+from econbayes.inference.fit import FEW_DRAWS, Fit
+from econbayes.inference.sampler import distinct_draws, spread_draws
+from econbayes.models.model import Pointwise
 from econbayes.models.population.components import Components
+from econbayes.models.population.hierarchy import Hierarchy
 from econbayes.models.population.normal import PopulationModel
 
 INTEGRATED_DRAWS = 500  # each costs every unit a Cholesky factor
@@ -50,17 +57,44 @@ def _solve_lower(lower: Floats, values: Floats) -> Floats:
     return result
 
 
-def integrate_logit(
-    tasks: Tasks,
-    is_chosen: Flags,
-    unit: int,
+class UnitLikelihood(NamedTuple):
+    """Of one unit, at its own draws."""
+
+    totals: Floats  # (draw): the log likelihood
+    rows: Floats  # (row, draw): the information is roughly the sum of the outer products of their slopes
+    weights: Floats  # (row, 1): in that sum
+    at: Callable[[Floats], Floats]  # the log likelihood at other coefficients
+
+
+def integrate_units(
+    fit: Fit, hierarchy: Hierarchy, most: int, first_rows: Integers, likelihood: Callable[[int, Floats], UnitLikelihood]
+) -> Pointwise:
+    population, rng = hierarchy.population, np.random.default_rng(fit.seed)
+    count, least = population.affordable(min(most, INTEGRATED_DRAWS)), max(FEW_DRAWS, 3 * len(population.terms))
+    coef = distinct_draws(fit.unit_posterior, max(count, least))["coef"]
+    if len(coef) < least:
+        raise ModelError(
+            f"Leaving out units needs {least} stored draws of them, and this fit has {len(coef)}. "
+            "Fit with more draws= or unit_memory=, or use eb.holdout."
+        )
+    components = population.components_of(spread_draws(fit.posterior.sel(draw=fit.unit_posterior["draw"]), len(coef)))
+    for unit, covariates in enumerate(hierarchy.covariate_matrix):
+        draws = coef[:, unit].astype(float)
+        yield (
+            first_rows[[unit]],
+            _integrate(likelihood(unit, draws), draws, population, components, covariates, rng)[None],
+        )
+
+
+def _integrate(
+    likelihood: UnitLikelihood,
     coef: Floats,
     population: PopulationModel,
     components: Components,
     covariates: Floats,
     rng: np.random.Generator,
 ) -> Floats:
-    """The log probability of a unit's choices in each draw, where `coef` has its own draws from the same sweeps.
+    """The log probability of a unit's outcomes in each draw, where `coef` has its own draws from the same sweeps.
 
     A quadratic that is fitted to the log likelihood at those draws is integrated exactly. What it misses is taken to be
     the same factor in all draws, and comes from a geometric bridge between them and the quadratic's own.
@@ -69,11 +103,9 @@ def integrate_logit(
     centre = latent.mean(axis=0)
     whiten = np.linalg.inv(mean_square_root(latent - centre))
     scores = (latent - centre) @ whiten
-    rows, chances = map(np.concatenate, zip(*tasks.probabilities(coef, unit), strict=True))
-    logs = np.log(chances + 1e-300)
     # The information has the shape that the rows' average slopes give it, and the size that fits best.
-    shape = triangular_root(np.sqrt(chances.mean(axis=1, keepdims=True)) * (logs @ scores) / len(scores))
-    squares, actual = ((scores @ shape.T) ** 2).sum(axis=1) / 2, logs[is_chosen[rows]].sum(axis=0)
+    shape = triangular_root(np.sqrt(likelihood.weights) * (likelihood.rows @ scores) / len(scores))
+    squares, actual = ((scores @ shape.T) ** 2).sum(axis=1) / 2, likelihood.totals
     curved = squares - squares.mean() - scores @ (squares @ scores) / len(scores)
     size = max(-(curved @ actual) / (curved @ curved + 1e-300), 0)
     slope, root = whiten @ ((actual + size * squares) @ scores) / len(scores), np.sqrt(size) * shape @ whiten.T
@@ -83,7 +115,7 @@ def integrate_logit(
 
     update = NormalUpdate(components, covariates, centre, slope, root)
     fresh = update.draw(rng)
-    into = logsumexp((tasks.log_scores(population.natural(centre + fresh), unit) - quadratic(fresh)) / 2)
+    into = logsumexp((likelihood.at(population.natural(centre + fresh)) - quadratic(fresh)) / 2)
     return np.asarray(update.log_integral + into - logsumexp((quadratic(latent - centre) - actual) / 2))
 
 

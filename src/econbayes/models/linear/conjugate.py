@@ -14,7 +14,7 @@ from scipy import special
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.scaling import triangular_root
-from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.inference.sampler import Arrays, Chain, Draws
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal
 
 _VALUES_A_PAGE = 2**14
@@ -107,7 +107,7 @@ class IndependentDraws(Chain):
             if self._page[0] != number:
                 self._page = number, self._posterior.draw(np.random.default_rng([*self._seed, number]), self._page_size)
             start = first - number * self._page_size
-            parts.append([own[max(start, 0) : start + count] for own in self._page[1]])
+            parts.append([variable[max(start, 0) : start + count] for variable in self._page[1]])
         coef, cov = map(np.concatenate, zip(*parts, strict=True))
         return coef, cov
 

@@ -18,8 +18,8 @@ from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces
 from econbayes.errors import DataWarning, ModelError, listing, warn
-from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, spread_draws
+from econbayes.inference.fit import Fit, TableColumn
+from econbayes.inference.sampler import Arrays, spread_draws
 from econbayes.kernels.pooled.linear import Instruments
 from econbayes.models.linear.instrument_prior import InstrumentScale, orthonormal_instruments
 from econbayes.models.linear.model import LinearModel
@@ -59,9 +59,12 @@ class IV(LinearModel):
     ) -> None:
         outcome, exogenous, endogenous, instruments = split_instruments(formula)
         endogenous.require_brackets()
-        self._formula, own = formula, [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()]
-        left = [outcome, *(Formula(f"0 + {expression.quoted}") for expression in own)]
-        structural = Formula(" + ".join([exogenous, *(expression.quoted for expression in own)]))
+        self._formula, instrumented = (
+            formula,
+            [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()],
+        )
+        left = [outcome, *(Formula(f"0 + {expression.quoted}") for expression in instrumented)]
+        structural = Formula(" + ".join([exogenous, *(expression.quoted for expression in instrumented)]))
         first_stage = Formula(f"{exogenous} + {instruments.text}")
         for term, factors in first_stage.terms.items():
             read = {name for text in factors for name in first_stage.expressions[text].columns}
@@ -71,12 +74,12 @@ class IV(LinearModel):
                     "so it cannot be exogenous or an instrument. "
                     "Remove it, or put it among the endogenous terms."
                 )
-        right = [structural, *[first_stage] * len(own)]
+        right = [structural, *[first_stage] * len(instrumented)]
         self._learn(left, right, self._read(left, right, read_table(data), missing))
         check_size(len(self.terms))
-        if self._n_instruments < len(own):
+        if self._n_instruments < len(instrumented):
             raise ModelError(
-                f"{len(own)} endogenous terms need as many instruments that are not among the other terms, "
+                f"{len(instrumented)} endogenous terms need as many instruments that are not among the other terms, "
                 f"not {self._n_instruments}."
             )
         self._untie()
@@ -88,15 +91,19 @@ class IV(LinearModel):
     def _untie(self) -> None:
         """A term that an identity ties to the others and the instruments has no error, and so no first stage."""
         first, names, size = self._designs[1], self.outcomes, len(self._designs[1].names)
-        pieces = (np.hstack([self.rows.matrix([first], own), self._observed[own]]) for own in self.rows.pieces(size))
+        pieces = (
+            np.hstack([self.rows.matrix([first], piece), self._observed[piece]]) for piece in self.rows.pieces(size)
+        )
         root, kept = mean_square_root_of_pieces(pieces), list(range(1, len(names)))
         while (weights := dependent_columns(root[size:, size:][:, kept], 1e-5)) is not None and len(kept) > 1:
             kept.pop(int(np.flatnonzero(weights)[-1]))
         known = root[:, [*range(size), *(size + at for at in kept)]]
         norms, tied = np.linalg.norm(known, axis=0) + 1e-300, sorted(set(range(1, len(names))) - set(kept))
         solved = np.linalg.lstsq(known / norms, root[:, size:][:, tied])[0].T / norms
-        self._ties = {names[at]: np.insert(own, size, 0) for at, own in zip(tied, solved, strict=True)}
-        self._responses, self._designs = ([own[at] for at in (0, *kept)] for own in (self._responses, self._designs))
+        self._ties = {names[at]: np.insert(weights, size, 0) for at, weights in zip(tied, solved, strict=True)}
+        self._responses, self._designs = (
+            [codings[at] for at in (0, *kept)] for codings in (self._responses, self._designs)
+        )
         del self._observed
 
     @property
@@ -151,10 +158,16 @@ class IV(LinearModel):
         if self.standing_cautions:
             warn(text, DataWarning)
 
-    def title(self) -> str:
-        data = super().title().split("\n")[-1]
+    def facts(self) -> dict[str, str]:
         learned = "; the prior scale of their coefficients is learned" * bool(self._prior.instruments)
-        return f"IV: {self._formula.strip()}\n{data}\nInstruments: first-stage F {self.strength:.1f}{learned}"
+        strength = f"first-stage F {self.strength:.1f}{learned}"
+        return super().facts() | {type(self).__name__: self._formula.strip(), "Instruments": strength}
+
+    def table_column(self) -> TableColumn:
+        """Only the outcome's equation."""
+        outcome, facts = self.outcomes[0], dict(super().table_column().facts)
+        rows = {f"coef[{outcome}~{term}]": term for term in self._designs[0].names}
+        return TableColumn(rows, False, facts | {"Outcome": outcome, "First-stage F": f"{self.strength:.1f}"})
 
     @property
     def index_codings(self) -> list[Coding]:
@@ -206,10 +219,10 @@ class IV(LinearModel):
         return result
 
     def to_record(self) -> dict[str, Any]:
-        ties = {"ties": {name: own.tolist() for name, own in self._ties.items()}} if self._ties else {}
+        ties = {"ties": {name: weights.tolist() for name, weights in self._ties.items()}} if self._ties else {}
         return super().to_record() | {"formula": self._formula, "strength": self.strength} | ties
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._formula, self.strength = record["formula"], record["strength"]
-        self._ties = {name: np.array(own) for name, own in record.get("ties", {}).items()}
+        self._ties = {name: np.array(weights) for name, weights in record.get("ties", {}).items()}

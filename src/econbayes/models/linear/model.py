@@ -25,22 +25,14 @@ from econbayes.data.scaling import (
 )
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import (
-    Arrays,
-    Chain,
-    Layout,
-    Pointwise,
-    Quantity,
-    SmoothPosterior,
-    quantities_of,
-    spread_draws,
-)
+from econbayes.inference.sampler import Arrays, Chain, Layout, Quantity, Start, quantities_of, spread_draws
 from econbayes.kernels.math.covariance import covariance_prior
 from econbayes.kernels.pooled.linear import Instruments
 from econbayes.models.linear.censored_rows import censoring_of
 from econbayes.models.linear.conjugate import ExactPosterior, IndependentDraws
 from econbayes.models.linear.prior import DataScales, LinearPrior
 from econbayes.models.linear.sampler import LinearChain, LinearTarget, Scaling
+from econbayes.models.model import Pointwise, SmoothPosterior
 from econbayes.models.recursion import correlated_errors
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
@@ -76,7 +68,10 @@ class LinearModel(RowModel):
 
     def _standardise(self, root: Floats) -> list[Floats]:
         pairs = zip(self._designs, self._columns, strict=False)
-        transforms = [standardise(triangular_root(root[:, own]), design.blocks, design.names) for design, own in pairs]
+        transforms = [
+            standardise(triangular_root(root[:, design_root]), design.blocks, design.names)
+            for design, design_root in pairs
+        ]
         return transforms * (len(self.outcomes) // len(transforms))
 
     def _resolve_prior(
@@ -104,18 +99,21 @@ class LinearModel(RowModel):
 
     def _standard_terms(self) -> Floats:
         return np.hstack(
-            [self._root[:, own] @ transform for own, transform in zip(self._columns, self._transforms, strict=True)]
+            [
+                self._root[:, columns] @ transform
+                for columns, transform in zip(self._columns, self._transforms, strict=True)
+            ]
         )
 
     def _least_squares(self) -> tuple[Floats, Floats]:
         """Each equation's coefficients in turn, and the matrix that takes a row of the data to its residuals."""
         n_outcomes, coef = len(self.outcomes), []
         to_residuals = np.eye(self._root.shape[1])[:, -n_outcomes:].copy()
-        for outcome, (own, transform) in enumerate(zip(self._columns, self._transforms, strict=True)):
+        for outcome, (columns, transform) in enumerate(zip(self._columns, self._transforms, strict=True)):
             coef.append(
-                transform @ np.linalg.lstsq(self._root[:, own] @ transform, self._root[:, outcome - n_outcomes])[0]
+                transform @ np.linalg.lstsq(self._root[:, columns] @ transform, self._root[:, outcome - n_outcomes])[0]
             )
-            to_residuals[own, outcome] = -coef[-1]
+            to_residuals[columns, outcome] = -coef[-1]
         return np.concatenate(coef), to_residuals
 
     @property
@@ -157,14 +155,14 @@ class LinearModel(RowModel):
         """For an IV's sweep, in the standard coordinates that `transform` takes to the user's."""
         return None
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+    def start_chains(self, start: Start) -> Sequence[Chain]:
         if exact := self._exact():
-            return [IndependentDraws(exact, seed) for seed in seeds]
+            return [IndependentDraws(exact, seed) for seed in start.seeds]
         prior, (origin, to_residuals) = self._prior, self._least_squares()
         sigma = np.linalg.norm(self._root @ to_residuals, axis=0)
         sigma[sigma == 0] = 1  # simulated outcomes may all be censored
         transform = block_diag(*self._transforms) * sigma[self._equation]
-        selector = np.hstack([np.eye(self._root.shape[1])[:, own] for own in self._columns])
+        selector = np.hstack([np.eye(self._root.shape[1])[:, column] for column in self._columns])
         to_standard = np.hstack([selector @ block_diag(*self._transforms), to_residuals / sigma])
 
         plain, count = self._root @ to_standard * np.sqrt(self._n_rows), float(self._n_rows)
@@ -190,7 +188,7 @@ class LinearModel(RowModel):
             latent = latent[:0]
         target = LinearTarget(cross, count, self._equation, latent, df, mean, precision, errors, coef_cov)
         scaling = Scaling(origin[None], np.ascontiguousarray(transform.T), np.diag(sigma))
-        return [LinearChain(target, scaling, seed, censoring, self._instruments(transform)) for seed in seeds]
+        return [LinearChain(target, scaling, seed, censoring, self._instruments(transform)) for seed in start.seeds]
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         exact, n_outcomes = self._exact(), len(self.outcomes)
@@ -337,7 +335,7 @@ class LinearModel(RowModel):
 
     def log_likelihood(self, parameters: Arrays) -> float:
         draws = {name: parameters[name][None] for name in ("coef", "cov")}
-        return float(sum(own.sum() for _, own in self.log_likelihoods(draws)))
+        return float(sum(pointwise.sum() for _, pointwise in self.log_likelihoods(draws)))
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         prior, cov = self._prior, self._covariances(draws)
@@ -358,19 +356,19 @@ class LinearModel(RowModel):
             "coef": self._prior.coef,
             "cov" if self.several_outcomes else "variance": self._prior.errors,
         }
-        return [key for key, own in parts.items() if own.flat or not own.stated]
+        return [key for key, part in parts.items() if part.flat or not part.stated]
 
     def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
         """Of some rows' outcomes, from their standardised residuals (row, outcome, draw)."""
         return np.asarray(-(standard**2 + np.log(2 * np.pi)) / 2 - log_sd)
 
     def to_record(self) -> dict[str, Any]:
-        own = {
+        more = {
             "root": self._root.tolist(),
             "n_rows": self._n_rows,
-            "transforms": [own.tolist() for own in self._transforms],
+            "transforms": [transform.tolist() for transform in self._transforms],
         }
-        return super().to_record() | own | {"prior": self._prior.to_record()}
+        return super().to_record() | more | {"prior": self._prior.to_record()}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)

@@ -58,7 +58,7 @@ class LinearPrior:
         data: DataScales,
         can_be_exact: bool,
     ) -> Self:
-        n_outcomes, size, own = len(outcomes), len(data.transforms[0]), stated.get("coef")
+        n_outcomes, size, coef_prior = len(outcomes), len(data.transforms[0]), stated.get("coef")
         mean, ungrouped = np.concatenate(data.origins), (np.arange(n_outcomes), np.zeros(0))
         default = ResolvedNormal(
             mean, COEF_SD * block_diag(*(u * t for u, t in zip(data.units, data.transforms, strict=True)))
@@ -75,10 +75,18 @@ class LinearPrior:
             return cls(replace(default, flat=True), flat, None, stand_in=cls(default, errors, None))
 
         same_terms = all(len(transform) == size for transform in data.transforms)
-        if isinstance(own, Normal) and can_be_exact and np.shape(own.cov) == (size, size) != (len(keys), len(keys)):
+        if (
+            isinstance(coef_prior, Normal)
+            and can_be_exact
+            and np.shape(coef_prior.cov) == (size, size) != (len(keys), len(keys))
+        ):
             names = [str(entry[0]).removeprefix(f"{outcomes[0]}~") for entry in keys[:size]]
-            own = replace(own, cov=np.kron(np.eye(n_outcomes), in_order(own.cov, names, "The prior cov of 'coef'")))
-        coef = resolve_normal("coef", own, default, keys, (n_outcomes, size) if same_terms and n_outcomes > 1 else None)
+            coef_prior = replace(
+                coef_prior, cov=np.kron(np.eye(n_outcomes), in_order(coef_prior.cov, names, "The prior cov of 'coef'"))
+            )
+        coef = resolve_normal(
+            "coef", coef_prior, default, keys, (n_outcomes, size) if same_terms and n_outcomes > 1 else None
+        )
         if coef.conjugate:
             errors = ResolvedCovariance(
                 df, data.residual_root.T * np.sqrt(df * data.n_rows / max(spare, 1)), *ungrouped
@@ -97,7 +105,7 @@ class LinearPrior:
                 )
         coef_cov = None
         if "coef_cov" in stated:
-            if own is not None:
+            if coef_prior is not None:
                 raise ModelError(
                     "With a prior on 'coef_cov' the coefficients are N(0, coef_cov). Remove the prior on 'coef'."
                 )

@@ -12,7 +12,7 @@ from econbayes.arrays import Flags, Floats
 from econbayes.data.formulas.formula import split_equation
 from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import ModelError
-from econbayes.inference.model import Arrays
+from econbayes.inference.sampler import Arrays
 from econbayes.models.linear.model import LinearModel
 
 
@@ -63,8 +63,8 @@ class Regression(LinearModel):
     def _normal_errors(self) -> bool:  # type: ignore[override]
         return self._df is None
 
-    def title(self) -> str:
-        return super().title() + (f"\nErrors: Student t with {self._df:g} degrees of freedom" if self._df else "")
+    def facts(self) -> dict[str, str]:
+        return super().facts() | ({"Errors": f"Student t with {self._df:g} degrees of freedom"} if self._df else {})
 
     def _latent_rows(self) -> tuple[Flags, Floats, float] | None:
         return (np.ones(self._n_rows, dtype=bool), np.zeros(0), self._df) if self._df else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.inference.sampler import Arrays, Chain, Draws
 from econbayes.kernels.jit.compiling import entry_point, integer
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.covariance import CovariancePrior, draw_scales, scale_root, typical_scales
@@ -142,7 +142,7 @@ class LinearChain(Chain):
         instruments: Instruments | None,
     ) -> None:
         self._target, self._scaling, self._censoring, self._instruments = target, scaling, censoring, instruments
-        own, scatter = seed.spawn(2)
+        stream_seed, scatter = seed.spawn(2)
         rng, size = np.random.default_rng(scatter), len(target.equation)
         self._state = LinearState(
             coef=rng.normal(0, 3 / np.sqrt(target.n_rows), (1, size)),
@@ -150,7 +150,7 @@ class LinearChain(Chain):
             error_scales=typical_scales(target.errors),
             coef_precision=target.prior_precision.copy(),
             coef_scales=typical_scales(target.coef_cov),
-            stream=new_streams(own, 1)[0],
+            stream=new_streams(stream_seed, 1)[0],
         )
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:

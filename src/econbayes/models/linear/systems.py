@@ -18,15 +18,7 @@ def check_size(count: int) -> None:
         raise ModelError(f"The equations have {count:,} coefficients; the limit is {_MOST_COEFFICIENTS:,}.")
 
 
-class _System(LinearModel):
-    several_outcomes = True
-
-    def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
-        check_size(len(self.terms))
-        super()._learn_prior(prior)
-
-
-class MultivariateRegression(_System):
+class MultivariateRegression(LinearModel):
     """Y = X B + E, where every outcome has the same terms and each row of E is N(0, Σ).
 
     Under the default, a conjugate or a flat prior the posterior is exact, and the draws are independent. Under
@@ -39,15 +31,18 @@ class MultivariateRegression(_System):
         missing: "drop" leaves out, and counts, rows that lack a value. By default they are an error.
     """
 
+    several_outcomes = True
+
     def __init__(
         self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
     ) -> None:
         left, right = split_equation(formula, several=True)
         self._learn([left], [right], self._read([left], [right], read_table(data), missing))
+        check_size(len(self.terms))
         self._learn_prior(prior)
 
 
-class SUR(_System):
+class SUR(LinearModel):
     """Seemingly unrelated regressions: yⱼ = xⱼ′βⱼ + eⱼ, where a row's errors are N(0, Σ).
 
     A Gibbs sweep draws all the βⱼ together from their normal conditional, then the scales of Σ's half-t prior, and
@@ -59,6 +54,8 @@ class SUR(_System):
         prior: Maps "coef" and "cov" to priors. `print(model)` shows the defaults.
         missing: "drop" leaves out, and counts, rows that lack a value in any equation. By default they are an error.
     """
+
+    several_outcomes = True
 
     def __init__(
         self,
@@ -73,16 +70,17 @@ class SUR(_System):
         left, right = zip(*map(split_equation, formulas), strict=True)
         refuse_simultaneous(left, right)
         self._learn(left, right, self._read(left, right, read_table(data), missing))
+        check_size(len(self.terms))
         self._learn_prior(prior)
 
 
 def refuse_simultaneous(left: Sequence[Formula], right: Sequence[Formula]) -> None:
     """Outcomes that explain each other have another likelihood. Where one only feeds the next, SUR's is right."""
     feeds = {
-        own.text.strip(): [
-            other.text.strip() for other in left if other is not own and set(other.columns) <= set(terms.columns)
+        outcome.text.strip(): [
+            other.text.strip() for other in left if other is not outcome and set(other.columns) <= set(terms.columns)
         ]
-        for own, terms in zip(left, right, strict=True)
+        for outcome, terms in zip(left, right, strict=True)
     }
     try:
         graphlib.TopologicalSorter(feeds).prepare()

@@ -18,7 +18,7 @@ from econbayes.data.rows import Rows
 from econbayes.data.scaling import main_columns
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import DataError, DataWarning, ModelError, warn
-from econbayes.inference.model import Arrays
+from econbayes.inference.sampler import Arrays
 from econbayes.models.linear.censored_rows import spared_degrees
 from econbayes.models.linear.model import LinearModel
 from econbayes.models.orthants import log_normal_mass
@@ -150,14 +150,14 @@ class Tobit(LinearModel):
                 f"With {len(seen)} uncensored rows, a flat prior on 'variance' leaves no posterior. State a proper one."
             )
 
-    def title(self) -> str:
+    def facts(self) -> dict[str, str]:
         limits = [
             f"{side} at {limit}"
             for side, limit in zip(("below", "above"), self._limits, strict=True)
             if limit is not None
         ]
         count = "" if self._rows is None else f", in {np.count_nonzero(self._sides()):,} rows"
-        return f"{super().title()}\nCensored: {' and '.join(limits)}{count}"
+        return super().facts() | {"Censored": " and ".join(limits) + count}
 
     def _latent_rows(self) -> tuple[Flags, Floats, float]:
         sides = self._sides()
@@ -167,7 +167,7 @@ class Tobit(LinearModel):
         if not self._matches_censoring:
             return 0.0
         means, sigma = self._matrix @ (origin + transform @ mode[:-1] / mode[-1]), unit / mode[-1]
-        return spared_degrees(self._matrix @ transform, *((own - means) / sigma for own in self._bounds(self.rows)))
+        return spared_degrees(self._matrix @ transform, *((bound - means) / sigma for bound in self._bounds(self.rows)))
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
         return super().predictive_columns(frame) + self._limit_columns

@@ -18,19 +18,11 @@ from econbayes.data.rows import Rows
 from econbayes.data.scaling import dependent_columns, main_columns, mean_square_root, without_far_values
 from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import (
-    Arrays,
-    Chain,
-    Layout,
-    Pointwise,
-    Quantity,
-    flat_draws,
-    quantities_of,
-    spread_draws,
-)
+from econbayes.inference.sampler import Arrays, Chain, Layout, Quantity, Start, flat_draws, quantities_of, spread_draws
 from econbayes.models.lane_layout import LaneLayout
 from econbayes.models.mixture.relabelling import match_components
 from econbayes.models.mixture.sampler import NAMES, MixtureChain
+from econbayes.models.model import Pointwise
 from econbayes.models.population.common_terms import MOST_VARYING
 from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.mode_search import Modes, ModeSearch
@@ -135,7 +127,7 @@ class NormalMixture(RowModel):
 
     @property
     def layout(self) -> Layout:
-        own = {
+        renamed_prior = {
             "weights": ("component",),
             "component_mean": ("component", "outcome"),
             "component_cov": ("component", "row", "column"),
@@ -145,27 +137,30 @@ class NormalMixture(RowModel):
             "mixture_sd": ("outcome",),
             "mixture_quantile": ("percentile", "outcome"),
         }
-        return Layout(self._population.coords() | {"outcome": label_array(self.outcomes)}, whole | own)
+        return Layout(self._population.coords() | {"outcome": label_array(self.outcomes)}, whole | renamed_prior)
 
-    def title(self) -> str:
-        return f"{super().title()}\nComponents: {self._population.components}"
+    def facts(self) -> dict[str, str]:
+        return super().facts() | {"Components": str(self._population.components)}
 
     def prior_table(self) -> pd.DataFrame:
         return self._population.prior_table().rename(
             columns=lambda name: name.replace("coef_sd", "sd").replace("coef", "mean")
         )
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+    def start_chains(self, start: Start) -> Sequence[Chain]:
         lane_layout, no_covariates = LaneLayout(np.zeros(len(self._observed))), np.zeros((len(self._observed), 0))
         coordinates = Coordinates(self._population, self._origin, np.diag(self._unit), no_covariates)
         standard = coordinates.to_standard(self._observed)
         by_lane = lane_layout.to_lanes(standard), lane_layout.to_lanes(coordinates.regressors)
-        starts: list[Modes | None] = [None] * len(seeds)
+        starts: list[Modes | None] = [None] * len(start.seeds)
         if self._population.components > 1:
-            modes = ModeSearch(standard, coordinates.prior, np.random.default_rng(seeds[0])).explore()
-            starts = [modes.take(np.array([at * len(modes.log_mass) // len(seeds)])) for at in range(len(seeds))]
+            modes = ModeSearch(standard, coordinates.prior, np.random.default_rng(start.seeds[0])).explore()
+            starts = [
+                modes.take(np.array([at * len(modes.log_mass) // len(start.seeds)])) for at in range(len(start.seeds))
+            ]
         return [
-            MixtureChain(coordinates, lane_layout, own, *by_lane, seed) for own, seed in zip(starts, seeds, strict=True)
+            MixtureChain(coordinates, lane_layout, mode, *by_lane, seed)
+            for mode, seed in zip(starts, start.seeds, strict=True)
         ]
 
     def mode_markers(self, posterior: xr.Dataset) -> Iterator[Quantity]:
@@ -240,16 +235,16 @@ class NormalMixture(RowModel):
             raise ModelError(
                 f"A mixture's truth takes {listing(_COMPONENTS)}, not {listing(set(given) - set(_COMPONENTS))}."
             )
-        own = {name: given[name] for name in _COMPONENTS if name in given}
-        own = {
+        truth = {name: given[name] for name in _COMPONENTS if name in given}
+        truth = {
             name: value.rename(outcome="term") if "outcome" in getattr(value, "dims", ()) else value
-            for name, value in own.items()
+            for name, value in truth.items()
         }
-        return self._population.draw(rng, own, np.zeros((len(self.rows), 0)))
+        return self._population.draw(rng, truth, np.zeros((len(self.rows), 0)))
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        own = self.layout.label(parameters, {name: self.layout.posterior[name] for name in _COMPONENTS})
-        return own.assign(row_component=("observation", parameters["unit_component"]))
+        labelled = self.layout.label(parameters, {name: self.layout.posterior[name] for name in _COMPONENTS})
+        return labelled.assign(row_component=("observation", parameters["unit_component"]))
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
         return parameters["unit_coef"]
@@ -267,12 +262,16 @@ class NormalMixture(RowModel):
             )
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        own = self._population.log_priors(draws)
-        return {"mean": own["coef"], "cov": own["coef_cov"]}
+        densities = self._population.log_priors(draws)
+        return {"mean": densities["coef"], "cov": densities["coef_cov"]}
 
     def to_record(self) -> dict[str, Any]:
-        own = {"origin": self._origin.tolist(), "unit": self._unit.tolist(), "population": self._population.to_record()}
-        return super().to_record() | own
+        scaling = {
+            "origin": self._origin.tolist(),
+            "unit": self._unit.tolist(),
+            "population": self._population.to_record(),
+        }
+        return super().to_record() | scaling
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from econbayes.arrays import Flags, Floats
-from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.inference.sampler import Arrays, Chain, Draws
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior
 from econbayes.kernels.hierarchical.population_sweep import draw_population
 from econbayes.kernels.hierarchical.recording import PopulationDraws, UserMapping, record_population
-from econbayes.kernels.hierarchical.units import Units
+from econbayes.kernels.hierarchical.units import Points
 from econbayes.kernels.jit.compiling import entry_point, integer
 from econbayes.models.hierarchical.shards import start_units
 from econbayes.models.lane_layout import LaneLayout
@@ -19,7 +19,7 @@ NAMES = {"mixture_mean": "coef", "mixture_sd": "coef_sd", "mixture_quantile": "c
 
 @entry_point
 def run_sweeps(
-    units: Units,
+    points: Points,
     population: Population,
     prior: PopulationPrior,
     keep: Flags,
@@ -28,7 +28,7 @@ def run_sweeps(
 ) -> None:
     kept = integer(0)
     for sweep in range(len(keep)):
-        draw_population(units, population, prior, 0.0)
+        draw_population(points, population, prior, 0.0)
         if keep[sweep]:
             record_population(population, mapping, out, kept)
             kept += 1
@@ -44,8 +44,12 @@ class MixtureChain(Chain):
         ones: Floats,
         seed: np.random.SeedSequence,
     ) -> None:
-        own, units = seed.spawn(2)
-        self._coordinates, self._lane_layout, self._population = coordinates, lane_layout, coordinates.start(own)
+        population_seed, units = seed.spawn(2)
+        self._coordinates, self._lane_layout, self._population = (
+            coordinates,
+            lane_layout,
+            coordinates.start(population_seed),
+        )
         self._units = start_units(self._population, lane_layout, ones, units)._replace(coef=by_lane)
         if start:
             start.move(self._population)
@@ -53,8 +57,8 @@ class MixtureChain(Chain):
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
         coordinates = self._coordinates
         out = coordinates.blank_draws(keep.sum())
-        run_sweeps(self._units, self._population, coordinates.prior, keep, coordinates.mapping, out)
-        return Draws(out._asdict() | {name: getattr(out, own) for name, own in NAMES.items()}, {}, {})
+        run_sweeps(Points(self._units), self._population, coordinates.prior, keep, coordinates.mapping, out)
+        return Draws(out._asdict() | {name: getattr(out, recorded) for name, recorded in NAMES.items()}, {}, {})
 
     def state(self) -> Arrays:
         return self._population._asdict() | {"label": self._units.label, "streams": self._units.streams}

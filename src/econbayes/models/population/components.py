@@ -33,8 +33,8 @@ class Components:
 
     @cached_property
     def _whiteners(self) -> Floats:
-        own = self.covs[..., self.varying, :][..., self.varying]
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(own)), dtype=float)
+        covs = self.covs[..., self.varying, :][..., self.varying]
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(covs)), dtype=float)
 
     def draw(self, rng: np.random.Generator, covariates: Floats, mirrored: bool = False) -> Floats:
         """One new unit (draw, term) from each draw.

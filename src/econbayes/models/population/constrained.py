@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from econbayes.arrays import Array, Floats
 from econbayes.errors import ModelError, listing
-from econbayes.inference.model import Arrays, Dims, Layout
+from econbayes.inference.sampler import Arrays, Dims, Layout
 from econbayes.kernels.hierarchical.recording import QUANTILES
 from econbayes.models.population.components import Components
 from econbayes.models.population.constraints import Constraints
@@ -41,7 +41,11 @@ class ConstrainedPopulation(PopulationModel):
 
     @classmethod
     def of(cls, latent: PopulationModel, constraints: Constraints) -> Self:
-        return cls(**{own.name: getattr(latent, own.name) for own in fields(latent)}, constraints=constraints)
+        if latent.coef.flat:
+            raise ModelError(
+                "Under constraints a flat prior leaves no posterior, since an effect may be nil. Use a Normal."
+            )
+        return cls(**{field.name: getattr(latent, field.name) for field in fields(latent)}, constraints=constraints)
 
     @property
     def has_wild_tails(self) -> bool:
@@ -57,11 +61,15 @@ class ConstrainedPopulation(PopulationModel):
         return self.constraints.positions, np.ascontiguousarray(self.constraints.steps)
 
     def dims(self) -> Dims:
-        own = {"latent_mean": ("component", "term"), "latent_cov": ("component", "row", "column")}
-        return {**super().dims(), **own, **({"latent_effect": ("covariate", "term")} if self.covariates else {})}
+        latent_dims = {"latent_mean": ("component", "term"), "latent_cov": ("component", "row", "column")}
+        return {
+            **super().dims(),
+            **latent_dims,
+            **({"latent_effect": ("covariate", "term")} if self.covariates else {}),
+        }
 
-    def title(self) -> str:
-        return f"{super().title()}\nConstraints: {'; '.join(self.constraints.rules)}"
+    def facts(self) -> dict[str, str]:
+        return super().facts() | {"Constraints": "; ".join(self.constraints.rules)}
 
     def prior_table(self) -> pd.DataFrame:
         pairs = zip(self.constraints.positions, self.constraints.names, strict=True)
@@ -69,8 +77,8 @@ class ConstrainedPopulation(PopulationModel):
 
     def components_of(self, draws: Arrays) -> Components:
         weights = draws.get("weights", np.ones((len(draws["latent_mean"]), 1)))
-        own = {name: draws[latent] for latent, name in _LATENT.items() if latent in draws}
-        return super().components_of(own | {"weights": weights})
+        latent_draws = {name: draws[latent] for latent, name in _LATENT.items() if latent in draws}
+        return super().components_of(latent_draws | {"weights": weights})
 
     def describe(self, draws: Arrays) -> Arrays:
         """The moments are those of lognormals, and a covariate's effect is that on the population's mean."""
@@ -94,9 +102,11 @@ class ConstrainedPopulation(PopulationModel):
         result = np.empty_like(draws["coef_quantile"])
         for term, column in enumerate(self.constraints.steps.T):
             if len(sources := np.flatnonzero(column)) == 1:  # a monotone function of one latent value
-                own = draws["coef_quantile"][..., sources[0]]
-                own = column[sources[0]] * (np.exp(own) if sources[0] in self.constraints.positions else own)
-                result[..., term] = np.sort(own, axis=1)
+                quantiles = draws["coef_quantile"][..., sources[0]]
+                quantiles = column[sources[0]] * (
+                    np.exp(quantiles) if sources[0] in self.constraints.positions else quantiles
+                )
+                result[..., term] = np.sort(quantiles, axis=1)
                 continue
             for at, values, below in self._distributions(draws, term):
                 ranks = np.array([(below < level).sum(axis=1) for level in QUANTILES]).T
@@ -121,8 +131,8 @@ class ConstrainedPopulation(PopulationModel):
     def marginal_density(self, draws: Arrays, term: int, points: Floats, blur: float) -> Floats:
         """The rise of the distribution function over a small interval about each point."""
         latent, curves = self.components_of(draws), []
-        own = {"weights": latent.weights, "component_mean": latent.means, "component_cov": latent.covs}
-        for _, values, below in self._distributions({name: array[::4] for name, array in own.items()}, term):
+        components = {"weights": latent.weights, "component_mean": latent.means, "component_cov": latent.covs}
+        for _, values, below in self._distributions({name: array[::4] for name, array in components.items()}, term):
             for row, shares in zip(values, below, strict=True):
                 half = max(blur, 0.02 * np.ptp(np.interp([0.1, 0.9], shares, row))) * np.sqrt(3)
                 lower, upper = np.interp([points - half, points + half], row, shares)
@@ -138,7 +148,7 @@ class ConstrainedPopulation(PopulationModel):
 
     def label_parameters(self, parameters: Arrays, unit_ids: Array) -> xr.Dataset:
         described = self.describe({name: parameters[name][None] for name in ("weights", *_LATENT.values())})
-        values = {**parameters, **{name: own[0] for name, own in described.items()}}
+        values = {**parameters, **{name: variable[0] for name, variable in described.items()}}
         return super().label_parameters(values | {"unit_coef": self.natural(values["unit_coef"])}, unit_ids)
 
     def to_record(self) -> dict[str, Any]:

@@ -8,20 +8,17 @@ In an interaction there is such a combination for each level of the other attrib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Floats, Integers
-from econbayes.data.choice.attributes import Attribute
-from econbayes.data.choice.choices import ChoiceData
-from econbayes.data.choice.design import ChoiceCoding
-from econbayes.data.columns import label_text
+from econbayes.data.columns import LAST_CHOICE, label_text
 from econbayes.data.formulas.coding import Block
 from econbayes.data.numerals import amounts
 from econbayes.errors import ModelError, listing, suggestion
-from econbayes.models.population.slopes import Combinations, Interactions, find_levels
+from econbayes.models.population.slopes import Combinations, Design, Interactions, Slopes, find_levels
 
 Signs = Mapping[str, str] | None
 Orders = Mapping[str, Sequence[object]] | None
@@ -72,7 +69,7 @@ class Constraints:
 
     def check_common(self, common: Sequence[int], terms: Sequence[str]) -> None:
         for k in common:
-            if varying := [own for own in np.flatnonzero(self.steps[:, k]).tolist() if own not in common]:
+            if varying := [moved for moved in np.flatnonzero(self.steps[:, k]).tolist() if moved not in common]:
                 raise ModelError(
                     f"A constraint ties the common term {terms[k]!r} to {terms[varying[0]]!r}, which varies by unit, "
                     "so it cannot hold for every unit. Make both common, or neither."
@@ -91,19 +88,12 @@ class Constraints:
         return cls(np.array(record["positions"]), np.array(record["steps"]), record["names"], record["rules"])
 
 
-def find_constraints(
-    signs: Signs,
-    orders: Orders,
-    coding: ChoiceCoding,
-    choices: ChoiceData,
-    attributes: Sequence[Attribute],
-    exempt: Collection[str] = (),
-) -> Constraints:
+def find_constraints(signs: Signs, orders: Orders, design: Design, exempt: Collection[str] = ()) -> Constraints:
     """An attribute's constraint reaches every term that uses it, but for the `exempt` ones."""
-    if not all(isinstance(own, Mapping | None) for own in (signs, orders)):
+    if not all(isinstance(argument, Mapping | None) for argument in (signs, orders)):
         raise ModelError('Constraints are mappings, as in signs={"price": "-"} or order={"size": ["S", "M", "L"]}.')
-    terms, interactions = coding.names, Interactions(coding, choices, exempt)
-    finder, rows = _Finder(terms, interactions, attributes), Combinations()
+    terms, interactions = design.names, Interactions(design, exempt)
+    finder, rows = _Finder(design, interactions), Combinations()
     for key, sign in (signs or {}).items():
         if sign not in ("+", "-"):
             raise ModelError(f'The sign of {key!r} must be "+" or "-", not {sign!r}.')
@@ -125,23 +115,44 @@ def find_constraints(
     )
 
 
+class _Attribute(NamedTuple):
+    name: str
+    levels: list[Any]
+    rows: Floats  # (level, term)
+
+
 class _Finder:
     """For an attribute with one term of its own. Any other is left to `interactions`."""
 
-    def __init__(self, terms: list[str], interactions: Interactions, attributes: Sequence[Attribute]) -> None:
-        self._terms, self._blocks, self._attributes = terms, interactions.blocks, {own.name: own for own in attributes}
-        self._interactions = interactions
+    def __init__(self, design: Design, interactions: Interactions) -> None:
+        self._design, self._terms, self._blocks, self._interactions = (
+            design,
+            design.names,
+            interactions.blocks,
+            interactions,
+        )
+        self._columns = [name for name in design.coding.formula.columns if self._has_main_effect(name)]
 
-    def _main_effect(self, key: str) -> tuple[Attribute | None, list[int]]:
+    def _attribute(self, name: str, block: Block) -> _Attribute:
+        factor = next((text for text in block.ingredients if text in self._design.coding.levels), None)
+        levels = (
+            self._design.coding.levels[factor] if factor else Slopes(self._design, name, block.columns).points(name)
+        )
+        base = self._design.columns().ffill().iloc[-1].to_dict() | {LAST_CHOICE: 0.0}
+        return _Attribute(name, levels, self._design.rows(pd.DataFrame([base | {name: level} for level in levels])))
+
+    def _main_effect(self, key: str) -> tuple[_Attribute | None, list[int]]:
         """The attribute, and the columns of the term that is named, or of those that use only that attribute."""
         unspaced = str(key).replace(" ", "")
-        own = [block for block in self._blocks if block.term.replace(" ", "") == unspaced]
-        own = own or [block for block in self._blocks if key in block.ingredients and block.is_main_effect]
-        if not own:
-            known = [*self._terms, *(name for name in self._attributes if self._has_main_effect(name))]
+        named = [block for block in self._blocks if block.term.replace(" ", "") == unspaced]
+        named = named or [block for block in self._blocks if key in block.ingredients and block.is_main_effect]
+        if not named:
+            known = [*self._terms, *self._columns]
             raise ModelError(f"A constraint names {key!r}, which is no term of the formula. {suggestion(key, known)}")
-        attribute = next((self._attributes[name] for name in own[0].ingredients if name in self._attributes), None)
-        return attribute if own[0].is_main_effect else None, [column for block in own for column in block.columns]
+        name = next((name for name in self._columns if name in named[0].ingredients and named[0].is_main_effect), None)
+        return self._attribute(name, named[0]) if name else None, [
+            column for block in named for column in block.columns
+        ]
 
     def _has_main_effect(self, name: str) -> bool:
         return any(name in block.ingredients and block.is_main_effect for block in self._blocks)
@@ -156,7 +167,7 @@ class _Finder:
         if len(columns) == 1 and not is_factor:
             name, row = self._terms[columns[0]], np.eye(len(self._terms))[columns[0]]
             if attribute is not None and key == attribute.name:  # utility goes with the attribute, whatever its term
-                steps = np.sign(np.diff(np.array(attribute.rows)[np.argsort(values), columns[0]]))
+                steps = np.sign(np.diff(attribute.rows[np.argsort(values), columns[0]]))
                 if steps.min() < 0 < steps.max():
                     raise ModelError(f"{name!r} both rises and falls with {key!r}. Give the sign of that term itself.")
                 sign = sign if steps.max() > 0 else {"+": "-", "-": "+"}[sign]
@@ -179,11 +190,11 @@ class _Finder:
         if attribute is None:
             return {}
         found = find_levels(attribute.name, levels, attribute.levels)
-        rows, names = np.array(attribute.rows), [f"{attribute.name}[{label_text(own)}]" for own in attribute.levels]
-        own = np.isin(np.arange(len(self._terms)), columns)
+        rows, names = attribute.rows, [f"{attribute.name}[{label_text(level)}]" for level in attribute.levels]
+        in_columns = np.isin(np.arange(len(self._terms)), columns)
         return {
-            (f"{names[high]} - {names[low]}", f"{names[high]} > {names[low]}"): ((rows[high] - rows[low]) * own).round(
-                12
-            )
+            (f"{names[high]} - {names[low]}", f"{names[high]} > {names[low]}"): (
+                (rows[high] - rows[low]) * in_columns
+            ).round(12)
             for low, high in pairwise(found)
         }

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from econbayes.arrays import Array, Floats
-from econbayes.inference.model import Arrays
+from econbayes.inference.sampler import Arrays
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior
 from econbayes.kernels.hierarchical.recording import QUANTILES, PopulationDraws, UserMapping
 from econbayes.kernels.math.covariance import covariance_prior, typical_scales
@@ -16,10 +16,10 @@ from econbayes.models.population.normal import PopulationModel
 class Coordinates:
     """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
 
-    unit_dtype: type[np.floating[Any]] = np.float64  # in which the units' draws leave their shards
-
-    def __init__(self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats) -> None:
-        self.model, self.size = model, len(model.varying)
+    def __init__(
+        self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats, unit_dtype: Any = float
+    ) -> None:
+        self.model, self.size, self.unit_dtype = model, len(model.varying), unit_dtype
         self.order = np.r_[model.varying, model.common]
         self.to_terms = np.ascontiguousarray(transform[:, self.order].T)  # acts on rows of coefficients
         self._from_terms = np.linalg.inv(self.to_terms)
@@ -33,7 +33,7 @@ class Coordinates:
     def _standard_prior(self, transform: Floats) -> PopulationPrior:
         model, size, n_terms = self.model, self.size, len(transform)
         mean, precision = model.coef.standard(self.to_terms.T, self.mapping.origin)
-        own = np.ascontiguousarray(precision[:size, :size])
+        varying_precision = np.ascontiguousarray(precision[:size, :size])
         # The shared coefficients are a matrix with γ at the end of row 0, and Δ at the start of the others.
         entries = np.arange((1 + len(model.covariates)) * n_terms).reshape(-1, n_terms)
         shared_mean, shared_precision = np.zeros(entries.size), np.zeros((entries.size, entries.size))
@@ -45,12 +45,14 @@ class Coordinates:
         cov = covariance_prior(*model.coef_cov.standard(self._varying))
         return PopulationPrior(
             concentration=model.concentration.astype(float),
-            mean_precision=model.spread.precision(self._varying) if model.spread else own * (not model.coef.conjugate),
+            mean_precision=model.spread.precision(self._varying)
+            if model.spread
+            else varying_precision * (not model.coef.conjugate),
             conjugacy=model.conjugacy,
             spread_df=float(model.spread.df) if model.spread else 0.0,
             spread_group=(model.spread or model.coef_cov).group.astype(np.int64),
             centre_mean=mean[:size].copy(),
-            centre_precision=own if model.spread else np.zeros((0, 0)),
+            centre_precision=varying_precision if model.spread else np.zeros((0, 0)),
             cov=cov,
             inverse_basis=np.ascontiguousarray(np.linalg.inv(cov.basis), dtype=float),
             shared_mean=shared_mean,
@@ -59,7 +61,7 @@ class Coordinates:
 
     def start(self, seed: np.random.SeedSequence) -> Population:
         """Scattered more widely than an ordinary posterior."""
-        own, scatter = seed.spawn(2)
+        stream_seed, scatter = seed.spawn(2)
         rng, size, n_components = np.random.default_rng(scatter), self.size, self.model.components
         n_terms = len(self.order)
         centre = rng.uniform(-0.5, 0.5, n_terms)
@@ -75,7 +77,7 @@ class Coordinates:
             spreads=np.ones(size),
             scales=typical_scales(self.prior.cov),
             shared=shared,
-            stream=new_streams(own, 1)[0],
+            stream=new_streams(stream_seed, 1)[0],
         )
 
     def to_standard(self, coef: Floats) -> Floats:
@@ -96,13 +98,13 @@ class Coordinates:
         population.precision[:] = self._varying.T @ np.linalg.inv(cov) @ self._varying
 
     def parameters(self, population: Population, coef: Floats, label: Array) -> dict[str, Array]:
-        own, shared = self.to_terms[: self.size], population.shared @ self.to_terms
+        to_varying, shared = self.to_terms[: self.size], population.shared @ self.to_terms
         shared[0] += self.mapping.origin
-        centre = population.centre @ own + shared[0] if self.model.spread else self.model.coef.mean
+        centre = population.centre @ to_varying + shared[0] if self.model.spread else self.model.coef.mean
         return {
             "weights": population.weights.copy(),
-            "component_mean": population.mean @ own + shared[0],
-            "component_cov": own.T @ np.linalg.inv(population.precision) @ own,
+            "component_mean": population.mean @ to_varying + shared[0],
+            "component_cov": to_varying.T @ np.linalg.inv(population.precision) @ to_varying,
             "covariate_effect": self.to_covariates @ shared[1:],
             "centre": centre[self.model.varying],
             "spreads": population.spreads.copy(),

@@ -1,54 +1,85 @@
-"""What the hierarchical models share: a population of units, their covariates, and how both are saved."""
+"""The units of a hierarchical model, their covariates, and the population that their coefficients come from."""
 
 import copy
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.columns import label_array
+from econbayes.arrays import Array, Flags, Floats, Integers
+from econbayes.data.columns import label_array, label_text
 from econbayes.data.covariates import Covariates, UnitRows, unit_locator
-from econbayes.data.formulas.coding import Block, find_missing, read_columns, term_keys
+from econbayes.data.formulas.coding import find_missing, read_columns, term_keys
 from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.parquet import divide_units
 from econbayes.data.io.reading import Source
+from econbayes.data.scaling import standardise
 from econbayes.data.stored_panel import Part, StoredPanel
-from econbayes.errors import DataError, ModelError
-from econbayes.inference.executors.threads import Blueprint, Executor, ThreadExecutor
-from econbayes.inference.model import NO_DATA, Arrays, Chain, Footprint, Layout, Model, Quantity
-from econbayes.models.hierarchical.chain import stats_of
-from econbayes.models.hierarchical.packing import Packing, read_packings, shard_makers
-from econbayes.models.population.constrained import population_from_record
+from econbayes.errors import NO_DATA, DataError, ModelError
+from econbayes.inference.sampler import Arrays, Footprint, Layout, Quantity, Sampler
+from econbayes.kernels.hierarchical.sweep import STATS
+from econbayes.kernels.likelihoods.panels import LOG_SCALE
+from econbayes.models.parameters import Parameters
+from econbayes.models.population.common_terms import find_common
+from econbayes.models.population.constrained import ConstrainedPopulation, population_from_record
+from econbayes.models.population.constraints import Orders, Signs, find_constraints
 from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.normal import PopulationModel
+from econbayes.models.population.slopes import Design
 from econbayes.priors.resolved import ResolvedNormal
 
 _MANY_UNITS = 20_000
+_TYPICAL_STEP = 0.5  # the default prior's median for a constrained coefficient, in standard coordinates
 
 
-class HierarchicalModel(Model):
-    _transform: Floats
+class Structure(NamedTuple):
+    """What the user asks of a population."""
+
+    components: int
+    common: str | Collection[str] | None
+    signs: Signs = None
+    order: Orders = None
+    exempt: Sequence[str] = ()  # terms that no constraint reaches
+
+
+class Extent(NamedTuple):
+    """Of a table, for its shards."""
+
+    bounds: Integers  # shard s has the units from bounds[s] up to bounds[s + 1]
+    size: float  # in bytes
+    bytes_an_information: int = 4
+
+
+class Hierarchy(Parameters):
+    """It learns its units first, and its population once the design is known.
+
+    Attributes:
+        origin, transform: The user's latent coefficients are origin + transform · the standard ones.
+    """
+
+    unit_ids: Array
     population: PopulationModel
-    _covariates: Covariates | None
-    _unit_table: pd.DataFrame | None = None
-    _bytes_an_information: ClassVar[int]
+    origin: Floats
+    transform: Floats
+    covariates: Covariates | None = None
+    unit_table: pd.DataFrame | None = None  # the covariates' columns
+    signs: Signs = None
+    order: Orders = None
 
-    def _learn_covariates(
-        self, text: str | None, unit_data: Source | None, rows: UnitRows, remedy: str | None
-    ) -> Flags:
+    def learn_units(self, text: str | None, unit_data: Source | None, rows: UnitRows, remedy: str | None) -> Flags:
         """Returns which units lack a covariate. Given a `remedy`, any such unit is an error."""
-        self._covariates, self._covariate_transform = None, np.zeros((0, 0))
+        self.covariates, self._covariate_transform = None, np.zeros((0, 0))
         lacking = np.zeros(len(rows.ids), dtype=bool)
         if text is not None:
             formula = Formula(text, "covariates")
             table = rows.gather(formula.columns, unit_data, allow_absent=remedy is None)
             lacking = find_missing(read_columns(formula, table, unit_locator(table)), unit_locator(table), remedy)
-            self._unit_table = table[~lacking]
+            self.unit_table = table[~lacking]
         elif unit_data is not None:
             raise ModelError(
                 "unit_data is used only through covariates. Name its columns, as in covariates='income + age'."
@@ -58,148 +89,126 @@ class HierarchicalModel(Model):
                 "A population needs at least two units with complete data. Check unit=, or fit the pooled model."
             )
         if text is not None:
-            self._covariates, self._covariate_transform = Covariates.learn(formula, table[~lacking])
+            self.covariates, self._covariate_transform = Covariates.learn(formula, table[~lacking])
         self.unit_ids = label_array(rows.ids[~lacking])
         return lacking
 
-    def _survey(
+    def survey(
         self, stored: StoredPanel[Part], covariates: str | None, unit_data: Source | None, remedy: str | None
     ) -> Iterator[Part]:
-        """Take on a panel that is read in pieces, and learn its units and their covariates."""
+        """The same for a panel that is read in pieces, which the caller may look at on the way."""
         stored.check_columns()
-        self._stored = stored
         if covariates is not None:
-            self._learn_covariates(
-                covariates, unit_data, stored.unit_rows(Formula(covariates, "covariates").columns), remedy
-            )
+            self.learn_units(covariates, unit_data, stored.unit_rows(Formula(covariates, "covariates").columns), remedy)
             stored.ids = pd.Index(self.unit_ids)
         yield from stored.survey()
         if covariates is None:
-            self._learn_covariates(None, unit_data, stored.unit_rows([]), remedy)
+            self.learn_units(None, unit_data, stored.unit_rows([]), remedy)
 
-    def __copy__(self) -> Self:
-        """A copy is about to get other data than the file's."""
-        result = object.__new__(type(self))
-        result.__dict__.update(self.__dict__, _stored=None)
-        return result
-
-    @property
-    @abstractmethod
-    def _rows_and_bytes(self) -> tuple[int, float]:
-        """How many rows are in use, and the size of their shards."""
-
-    @property
-    def _bounds(self) -> Integers:
-        """Shard s has the units from bounds[s] up to bounds[s + 1]."""
-        if self._stored:
-            return np.cumsum([0, *self._stored.sizes.values()])
-        return divide_units(len(self.unit_ids), self._rows_and_bytes[0])
-
-    @property
-    def footprint(self) -> Footprint:
-        n_terms, n_units = len(self.population.terms), len(self.unit_ids)
-        state = n_units * (self._bytes_an_information * n_terms * (n_terms + 1) + 28 * n_terms + 48)
-        return Footprint(len(self._bounds) - 1, self._rows_and_bytes[1], state + n_units * (36 * n_terms + 16), state)
-
-    @property
-    def _is_brief(self) -> bool:
-        """With very many units every sweep is dear, and one normal's posterior is nearly normal and soon found."""
-        return len(self.unit_ids) > _MANY_UNITS and self.population.components == 1
-
-    @property
-    def default_warmup(self) -> int:  # type: ignore[override]
-        return 200 if self._is_brief else 500
-
-    @property
-    def first_check(self) -> int:
-        return 400 if self._is_brief else super().first_check
-
-    def _hold(
+    def learn_population(
         self,
-        executor: Executor,
-        coordinates: Coordinates,
-        pack: Callable[[Any], Packing],
-        whole: Callable[[], Iterator[Packing]],
-    ) -> None:
-        """`pack` takes a part of a stored panel. Otherwise `whole` gives all shards, which are asked for together."""
-        coordinates.unit_dtype = self.layout.unit_dtype
-        packings = partial(read_packings, self._stored, pack) if self._stored else lambda _: whole()
-        makers = partial(shard_makers, packings, self._bounds, coordinates.regressors)
-        executor.hold(Blueprint(len(self._bounds) - 1, makers, travels=self._stored is not None))
-
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
-        return self.start_chains_on(ThreadExecutor(), seeds, warmup)
-
-    def _learn_population(
-        self,
+        structure: Structure,
         stated: Mapping[str, object],
-        components: int,
-        common: Sequence[int],
-        names: list[str],
-        blocks: Sequence[Block],
-        transform: Floats,
-        default: ResolvedNormal,
-    ) -> None:
-        self._transform = transform
-        self.population = PopulationModel.resolve(
-            stated,
-            components,
-            term_keys(blocks, names),
-            blocks,
-            common,
-            transform,
-            default,
-            self._covariates.names if self._covariates else [],
-            self._covariate_transform,
-        )
+        design: Design,
+        root: Floats,
+        coef_sd: float,
+        origin: Floats,
+        unit: float = 1.0,
+    ) -> Floats:
+        """Returns the transform that there would be without constraints.
 
-    def _choose_precision(self, root: Floats, transform: Floats, offset: float = 0.0) -> None:
+        `root` is that of the design's mean square. The default prior is about `origin`, in multiples of `unit`.
+        """
+        names, blocks, is_stated = design.names, design.blocks, "coef" in stated
+        common, constraints = find_common(structure.common, blocks, names), None
+        self.signs, self.order = copy.deepcopy((structure.signs, structure.order))
+        self.origin, self.transform = (
+            origin.copy(),
+            (plain := unit * standardise(root, blocks, names, common, is_stated)),
+        )
+        if self.signs or self.order:
+            constraints = find_constraints(self.signs, self.order, design, structure.exempt)
+            constraints.check_common(common, names)
+            bound, steps = constraints.positions, constraints.steps
+            self.transform = unit * standardise(
+                root @ steps.T, constraints.blocks(blocks), names, common, is_stated, bound.tolist()
+            )
+            # What standardising moves from a constrained column to simpler ones, such as the mean price to the outside
+            # constant, is linear in the natural coefficient. It joins the steps, unless a prior is stated for those.
+            sizes, moved = self.transform[bound, bound], np.eye(len(root))
+            if not stated:
+                moved[:, bound] = self.transform[:, bound] / sizes
+            self.transform[:, bound] = LOG_SCALE * np.eye(len(root))[:, bound]
+            self.origin[bound], constraints = np.log(_TYPICAL_STEP * sizes), replace(constraints, steps=moved.T @ steps)
+        default = ResolvedNormal(self.origin, coef_sd * self.transform)
+        covariates = self.covariates.names if self.covariates else [], self._covariate_transform
+        keys = term_keys(blocks, names)
+        self.population = PopulationModel.resolve(
+            stated, structure.components, keys, blocks, common, self.transform, default, *covariates
+        )
+        if constraints:
+            self.population = ConstrainedPopulation.of(self.population, constraints)
         # Single precision halves the stored draws, unless the user's columns nearly cancel and need every digit.
-        self._needs_double = bool(max((np.linalg.norm(root, axis=0) @ np.abs(transform)).max(), offset) > 1e3)
+        reach = max((np.linalg.norm(root, axis=0) @ np.abs(plain)).max(), np.abs(origin).max())
+        self._needs_double = bool(reach > 1e3 * unit)
+        return plain
+
+    def standard_columns(self) -> tuple[Floats, Floats, Integers]:
+        """The maps from the user's columns to the sampler's and to an offset, and which terms are constrained."""
+        population, columns, free = self.population, self.transform.copy(), self.origin.copy()
+        order, (bound, steps) = np.r_[population.varying, population.common], population.exponentials()
+        if len(bound):
+            columns[bound, bound], free[bound] = np.exp(self.origin[bound]), 0
+            columns, free = steps.T @ columns, free @ steps
+        return columns[:, order], free, np.argsort(order)[bound]
+
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.population, self.origin, self.transform, self.covariate_matrix, self.layout.unit_dtype)
+
+    def bounds(self, stored: StoredPanel[Any] | None, n_rows: int) -> Integers:
+        return np.cumsum([0, *stored.sizes.values()]) if stored else divide_units(len(self.unit_ids), n_rows)
+
+    def sampler(self, plain: Sampler, extent: Extent) -> Sampler:
+        n_terms, n_units, is_mixture = len(self.population.terms), len(self.unit_ids), self.population.components > 1
+        state = n_units * (extent.bytes_an_information * n_terms * (n_terms + 1) + 28 * n_terms + 48)
+        footprint = Footprint(len(extent.bounds) - 1, extent.size, state + n_units * (36 * n_terms + 16), state)
+        remedy = f"{'use fewer components, ' * is_mixture}make weakly measured terms common=, or {plain.remedy}"
+        # With very many units every sweep is dear, and one normal's posterior is nearly normal and soon found.
+        brief = plain._replace(warmup=200, first_check=400) if n_units > _MANY_UNITS and not is_mixture else plain
+        return brief._replace(footprint=footprint, remedy=remedy)
 
     @cached_property
     def covariate_matrix(self) -> Floats:
-        if not self._covariates:
-            return np.zeros((len(self.unit_ids), 0))
-        if self._unit_table is None:
+        if not self.covariates or not len(self.unit_ids):
+            return np.zeros((len(self.unit_ids), len(self.population.covariates)))
+        if self.unit_table is None:
             raise DataError(NO_DATA)
-        return self._covariates.matrix(self._unit_table)
+        return self.covariates.matrix(self.unit_table)
 
-    def without_units(self) -> Self:
-        """For quick draws of the population alone."""
-        result = copy.copy(self)
-        result.unit_ids, result.covariate_matrix = self.unit_ids[:0], np.zeros((0, len(self.population.covariates)))
-        return result
-
-    def _keep_units(self, positions: Integers) -> None:
-        self.unit_ids = self.unit_ids[positions]
-        self._unit_table = None if self._unit_table is None else self._unit_table.iloc[positions]
-        self.__dict__.pop("covariate_matrix", None)
-
-    def _covariates_of(self, rows: UnitRows, unit_data: Source | None) -> Floats:
+    def covariates_of(self, rows: UnitRows, unit_data: Source | None) -> Floats:
         """For units that were not in the fit."""
-        if not self._covariates:
+        if not self.covariates:
             return np.zeros((len(rows.ids), 0))
-        return self._covariates.matrix(rows.gather(self._covariates.coding.formula.columns, unit_data))
+        return self.covariates.matrix(rows.gather(self.covariates.coding.formula.columns, unit_data))
 
-    @property
-    def remedy(self) -> str:
-        fewer = "use fewer components, " if self.population.components > 1 else ""
-        return f"{fewer}make weakly measured terms common=, or state a more informative prior"
+    def of_units(self, positions: Integers) -> Self:
+        result = copy.copy(self)
+        result.unit_ids = self.unit_ids[positions]
+        result.unit_table = None if self.unit_table is None else self.unit_table.iloc[positions]
+        result.__dict__.pop("covariate_matrix", None)
+        return result
 
     @property
     def layout(self) -> Layout:
         population = self.population
-        return Layout(
-            population.coords() | {"unit": self.unit_ids},
-            population.dims(),
-            stats_of(population),
-            {"coef": ("unit", "term")},
+        has_scales = len(population.coef_cov.rate) and not population.coef.conjugate
+        moves = population.components > 1, True, True, has_scales, population.covariates or len(population.common)
+        stats, dtype = (
+            dict.fromkeys(itertools.compress(STATS, moves), ()),
             np.float64 if self._needs_double else np.float32,
         )
-
-    def title(self) -> str:
-        return f"{super().title()}\n{self.population.title()}"
+        coords = population.coords() | {"unit": self.unit_ids}
+        return Layout(coords, population.dims(), stats, {"coef": ("unit", "term")}, dtype)
 
     def prior_table(self) -> pd.DataFrame:
         return self.population.prior_table()
@@ -207,37 +216,36 @@ class HierarchicalModel(Model):
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         return self.population.quantities(posterior)
 
-    def mode_markers(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        return self.population.mode_markers(posterior)
-
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         return self.population.log_priors(draws)
 
-    def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
+    def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
         return self.population.draw(rng, given, self.covariate_matrix)
 
-    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
+    def label(self, parameters: Arrays) -> xr.Dataset:
         return self.population.label_parameters(parameters, self.unit_ids)
 
-    def to_record(self) -> dict[str, Any]:
-        return (
-            super().to_record()
-            | {
-                "population": self.population.to_record(),
-                "covariates": self._covariates and self._covariates.to_record(),
-                "needs_double": self._needs_double,
-            }
-            | ({"stored": self._stored.to_record()} if self._stored else {})
-        )
-
     def tables(self) -> dict[str, pd.DataFrame]:
-        own = {"sample": self._stored.sample} if self._stored else super().tables()
-        return own | ({} if self._unit_table is None else {"units": self._unit_table.reset_index(drop=True)})
+        return {} if self.unit_table is None else {"units": self.unit_table.reset_index(drop=True)}
 
-    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
-        super().restore(record, {} if "stored" in record else tables, coords)
-        self.population = population_from_record(record["population"])
-        self._covariates = record["covariates"] and Covariates.from_record(record["covariates"])
+    def to_record(self, stored: StoredPanel[Any] | None) -> dict[str, Any]:
+        record = {
+            "population": self.population.to_record(),
+            "covariates": self.covariates and self.covariates.to_record(),
+        }
+        more: dict[str, Any] = {"needs_double": self._needs_double, "transform": self.transform.tolist()}
+        if self.signs or self.order:
+            order = {key: list(map(label_text, levels)) for key, levels in (self.order or {}).items()}
+            more |= {"signs": self.signs, "order": order, "origin": self.origin.tolist()}
+        return record | more | ({"stored": stored.to_record()} if stored else {})
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> Self:
+        self = cls()
+        self.population, self.transform = population_from_record(record["population"]), np.array(record["transform"])
+        self.origin = np.array(record.get("origin", np.zeros(len(self.transform))))
+        self.covariates = record["covariates"] and Covariates.from_record(record["covariates"])
+        self.signs, self.order = record.get("signs"), record.get("order")
         self.unit_ids, self._needs_double = label_array(coords["unit"].tolist()), record["needs_double"]
-        if "units" in tables:
-            self._unit_table = tables["units"].set_axis(pd.Index(self.unit_ids))
+        self.unit_table = tables["units"].set_axis(pd.Index(self.unit_ids)) if "units" in tables else None
+        return self

@@ -33,7 +33,7 @@ class Modes(NamedTuple):
     scales: Floats  # of the covariances' prior
 
     def take(self, positions: Integers) -> "Modes":
-        return Modes(*(own[positions] for own in self))
+        return Modes(*(field[positions] for field in self))
 
     def best(self, count: int) -> "Modes":
         return self.take(np.argsort(-self.log_mass, kind="stable")[:count])
@@ -88,8 +88,8 @@ class ModeSearch:
 
     def better_than(self, population: Population) -> Modes | None:
         """The best mode, if it clearly beats the one that a chain's population climbs to."""
-        own = Modes(np.zeros(1), *(getattr(population, name)[None] for name in Modes._fields[1:]))
-        nearest, best = self._climb(self._memberships(own), own.scales, sum(_STEPS)), self.explore().best(1)
+        current = Modes(np.zeros(1), *(getattr(population, name)[None] for name in Modes._fields[1:]))
+        nearest, best = self._climb(self._memberships(current), current.scales, sum(_STEPS)), self.explore().best(1)
         return best if best.log_mass[0] > nearest.log_mass[0] + MARGIN else None
 
     def _race(self, memberships: Floats) -> Modes:
@@ -123,12 +123,12 @@ class ModeSearch:
         rng, (log_odds,), starts = self._rng, self._log_odds(mode), []
         for number in range(count):
             freed, split = rng.choice(len(log_odds), 2, replace=False)
-            own = softmax(np.where(np.arange(len(log_odds))[:, None] == freed, -np.inf, log_odds), axis=0)
-            gaps = self._points - own[split] @ self._points / (own[split].sum() + 1e-300)
-            across = mode.precision[0, split] @ gaps[np.argmax(own[split] * rng.random(len(gaps)))]
-            own[freed] = own[split] * (gaps @ across > 0) * (number % 4 > 0)
-            own[split] -= own[freed]
-            starts.append(own)
+            chances = softmax(np.where(np.arange(len(log_odds))[:, None] == freed, -np.inf, log_odds), axis=0)
+            gaps = self._points - chances[split] @ self._points / (chances[split].sum() + 1e-300)
+            across = mode.precision[0, split] @ gaps[np.argmax(chances[split] * rng.random(len(gaps)))]
+            chances[freed] = chances[split] * (gaps @ across > 0) * (number % 4 > 0)
+            chances[split] -= chances[freed]
+            starts.append(chances)
         return np.array(starts)
 
     def _log_odds(self, modes: Modes) -> Floats:
@@ -168,14 +168,14 @@ class ModeSearch:
             else posterior_df / np.exp((volume + self._log_mean_precision) / size)
         )
         narrowing = np.log1p(counts * ratio)
-        own = (
+        log_densities = (
             gammaln((posterior_df[..., None] - np.arange(size)) / 2).sum(axis=-1)
             + (df * np.linalg.slogdet(prior_scale)[1][:, None] - posterior_df * volume) / 2
             + (posterior_df - df) * size / 2 * np.log(2)
             - size / 2 * narrowing
             + gammaln(self._concentration + counts)
         )
-        log_mass = own.sum(axis=1) - np.einsum("scp,scp->s", memberships, np.log(memberships + 1e-300))
+        log_mass = log_densities.sum(axis=1) - np.einsum("scp,scp->s", memberships, np.log(memberships + 1e-300))
         if len(rate):
             members = group == np.arange(len(rate))[:, None]
             log_mass += ((np.log(scales) / 2 - rate[group] * scales) / members.sum(axis=1)[group]).sum(axis=1)

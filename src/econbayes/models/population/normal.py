@@ -18,7 +18,7 @@ from econbayes.arrays import Array, Floats, Integers
 from econbayes.data.columns import label_array
 from econbayes.data.formulas.coding import Block
 from econbayes.errors import ModelError
-from econbayes.inference.model import Arrays, Dims, Layout, Quantity, quantities_of
+from econbayes.inference.sampler import Arrays, Dims, Layout, Quantity, quantities_of
 from econbayes.kernels.hierarchical.recording import QUANTILES
 from econbayes.models.population.components import Components
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
@@ -93,24 +93,34 @@ class PopulationModel:
         covariate_transform: Floats,
     ) -> Self:
         varying = np.setdiff1d(np.arange(len(keys)), common)
-        size, own, own_keys = len(varying), transform[np.ix_(varying, varying)], [keys[k] for k in varying]
+        size, varying_transform, varying_keys = (
+            len(varying),
+            transform[np.ix_(varying, varying)],
+            [keys[k] for k in varying],
+        )
         coef = resolve_normal("coef", stated.get("coef"), default_coef, keys)
         df, scale = _MIXTURE_HALF_T if components > 1 else _ONE_NORMAL_HALF_T
         block_of = np.array([index for index, block in enumerate(blocks) for _ in block.columns])
         group = np.unique(block_of[varying], return_inverse=True)[1]
         df_between, between = _COMPONENT_SPREAD
-        spread = ResolvedSpread(df_between, between * own, group) if components > 1 and "coef" not in stated else None
-        default_cov = ResolvedCovariance.half_t(df, scale * own, group)
-        coef_cov = resolve_covariance("coef_cov", stated.get("coef_cov"), default_cov, own_keys)
+        spread = (
+            ResolvedSpread(df_between, between * varying_transform, group)
+            if components > 1 and "coef" not in stated
+            else None
+        )
+        default_cov = ResolvedCovariance.half_t(df, scale * varying_transform, group)
+        coef_cov = resolve_covariance("coef_cov", stated.get("coef_cov"), default_cov, varying_keys)
 
         if len(covariates) * len(keys) > MOST_EFFECTS:
             raise ModelError(
                 f"{len(covariates)} covariates times {len(keys)} terms is more than the limit of {MOST_EFFECTS:,}."
             )
         effect_keys: list[list[Hashable]] = [
-            [*((name, key) for key in entry), *entry] for name in covariates for entry in own_keys
+            [*((name, key) for key in entry), *entry] for name in covariates for entry in varying_keys
         ]
-        default_effect = ResolvedNormal(np.zeros(len(effect_keys)), _EFFECT_SD * np.kron(covariate_transform, own))
+        default_effect = ResolvedNormal(
+            np.zeros(len(effect_keys)), _EFFECT_SD * np.kron(covariate_transform, varying_transform)
+        )
         effect = resolve_normal(
             "covariate_effect", stated.get("covariate_effect"), default_effect, effect_keys, (len(covariates), size)
         )
@@ -140,8 +150,8 @@ class PopulationModel:
             raise ModelError(
                 f"The prior on {mean_key!r} correlates common terms with varying ones. Set those covariances to zero."
             )
-        own = prior.root[self.varying] @ prior.root[self.varying].T
-        if prior.conjugate and not np.allclose(own / own[0, 0], np.eye(size)):
+        varying_cov = prior.root[self.varying] @ prior.root[self.varying].T
+        if prior.conjugate and not np.allclose(varying_cov / varying_cov[0, 0], np.eye(size)):
             raise ModelError(
                 f"A conjugate prior on {mean_key!r} takes its shape from {cov_key}, so its sd must be one number."
             )
@@ -198,30 +208,30 @@ class PopulationModel:
             volumes = np.linalg.slogdet(covs[..., self.varying, :][..., self.varying])[1]
             yield Quantity("the mixture's entropy", (weights * (volumes / 2 - np.log(weights + 1e-300))).sum(axis=-1))
 
-    def title(self) -> str:
+    def facts(self) -> dict[str, str]:
         parts = ["one normal" if self.components == 1 else f"a mixture of {self.components} normals"]
         if self.covariates:
             parts.append(f"covariates {', '.join(self.covariates)}")
         if len(self.common):
             parts.append(f"common to all units: {', '.join(self.terms[k] for k in self.common)}")
-        return f"Population: {'; '.join(parts)}"
+        return {"Population": "; ".join(parts)}
 
     def prior_table(self) -> pd.DataFrame:
         sd_name = "coef: sd / coef_sd" if self.coef.conjugate else "coef: sd"
         table = pd.DataFrame({"coef: mean": self.coef.mean, sd_name: self.coef.sd}, index=self.terms)
         family, scale = self.coef_cov.describe()
-        own = {f"coef_sd: {family} scale": scale}
+        spreads = {f"coef_sd: {family} scale": scale}
         if self.spread:
-            own[f"component_mean: t({self.spread.df:g}) scale"] = np.linalg.norm(self.spread.root, axis=1)
+            spreads[f"component_mean: t({self.spread.df:g}) scale"] = np.linalg.norm(self.spread.root, axis=1)
         for name, mean, sd in zip(
             self.covariates,
             self.effect.mean.reshape(-1, len(scale)),
             self.effect.sd.reshape(-1, len(scale)),
             strict=True,
         ):
-            own |= {f"effect of {name}: mean": mean} if mean.any() else {}
-            own[f"effect of {name}: sd"] = sd
-        return table.join(pd.DataFrame(own, index=table.index[self.varying]))
+            spreads |= {f"effect of {name}: mean": mean} if mean.any() else {}
+            spreads[f"effect of {name}: sd"] = sd
+        return table.join(pd.DataFrame(spreads, index=table.index[self.varying]))
 
     def draw(self, rng: np.random.Generator, given: Mapping[str, Any], covariates: Floats) -> dict[str, Array]:
         """A population, and a unit for each row of `covariates`: what is `given`, and the rest from the prior."""
@@ -277,9 +287,15 @@ class PopulationModel:
             given, Layout(self.coords(), stated | dict(self.dims())), ("coef_quantile", "unit_coef", "unit_component")
         )
         if self.components > 1:
-            for summary, own in ("coef", "component_mean"), ("coef_sd", "component_cov"), ("coef_cov", "component_cov"):
-                if summary in fixed and own not in fixed:
-                    raise ModelError(f"A mixture's {summary} follows from its components. Give the true {own} instead.")
+            for summary, by_component in (
+                ("coef", "component_mean"),
+                ("coef_sd", "component_cov"),
+                ("coef_cov", "component_cov"),
+            ):
+                if summary in fixed and by_component not in fixed:
+                    raise ModelError(
+                        f"A mixture's {summary} follows from its components. Give the true {by_component} instead."
+                    )
         else:
             if (fixed.get("coef_sd", np.zeros(1)) < 0).any():
                 raise ModelError("The true coef_sd cannot be negative.")
@@ -300,7 +316,7 @@ class PopulationModel:
 
     def label_parameters(self, parameters: Arrays, unit_ids: Array) -> xr.Dataset:
         values = {**parameters, **mixture_moments(*(parameters[name] for name in _COMPONENT_DIMS))}
-        dims = {name: own for name, own in self.dims().items() if name in values} | {"unit_coef": ("unit", "term")}
+        dims = {name: axes for name, axes in self.dims().items() if name in values} | {"unit_coef": ("unit", "term")}
         dims |= {"unit_component": ("unit",)} if self.components > 1 else {}
         return Layout(self.coords() | {"unit": unit_ids}, dims).label(values, dims)
 
@@ -326,10 +342,10 @@ class PopulationModel:
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         """Where the components' means have a centre, their average stands in for it."""
-        own, varying = self.components_of(draws), self.varying
+        components, varying = self.components_of(draws), self.varying
         covs, means = (
-            own.covs[..., varying, :][..., varying],
-            own.means.mean(axis=1, keepdims=True) if self.spread else own.means,
+            components.covs[..., varying, :][..., varying],
+            components.means.mean(axis=1, keepdims=True) if self.spread else components.means,
         )
         if self.coef.conjugate:
             gaps = (means - self.coef.mean)[..., varying, None]
@@ -339,7 +355,9 @@ class PopulationModel:
             coef = self.coef.log_density(means).sum(axis=1)
         result = {"coef": coef, "coef_cov": self.coef_cov.log_density_of_sds(covs).sum(axis=1)}
         if self.covariates:
-            result["covariate_effect"] = self.effect.log_density(own.effects[..., varying].reshape(len(coef), -1))
+            result["covariate_effect"] = self.effect.log_density(
+                components.effects[..., varying].reshape(len(coef), -1)
+            )
         return result
 
     def describe(self, draws: Arrays) -> Arrays:

@@ -5,18 +5,16 @@ Each slope is a combination of the coefficients, found by stepping the attribute
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
 
 from econbayes.arrays import Floats, Integers
-from econbayes.data.choice.choices import ChoiceData
-from econbayes.data.choice.design import ChoiceCoding
 from econbayes.data.columns import LAST_CHOICE, MOST_VALUES, NOT_SHOWN, label_text, positions_of
-from econbayes.data.formulas.coding import Block
+from econbayes.data.formulas.coding import Block, Coding
 from econbayes.data.formulas.expressions import MOST_COLUMNS
 from econbayes.data.numerals import amounts
 from econbayes.errors import ModelError, listing, suggestion
@@ -26,6 +24,16 @@ Slope = tuple[tuple[str, str], Floats]  # one of those
 
 # Where a curve's slope is taken, as shares of the tested range.
 _GRID = np.r_[0, 1e-5, np.linspace(0, 1, 25)[1:-1], 1 - 1e-5, 1]
+
+
+class Design(NamedTuple):
+    """What constraints need of a coding and its data, whether those are choices or rows."""
+
+    coding: Coding
+    names: list[str]
+    blocks: list[Block]
+    columns: Callable[[], pd.DataFrame]  # the formula's, in the data or in a sample that has every level
+    rows: Callable[[pd.DataFrame], Floats]  # of the design matrix, which need not be finite
 
 
 def is_implied(row: Floats, others: Sequence[Floats]) -> bool:
@@ -39,12 +47,16 @@ def is_implied(row: Floats, others: Sequence[Floats]) -> bool:
 class Slopes:
     """Of the data's column `name`, through the design's `columns`."""
 
-    def __init__(self, coding: ChoiceCoding, choices: ChoiceData, name: str, columns: list[int]) -> None:
-        self._coding, self._name, self._is_own = coding, name, np.isin(np.arange(len(coding.names)), columns)
-        self._table = coding.inside_columns(choices).assign(**{LAST_CHOICE: 0.0})
-        read = {own for block in coding.blocks if block.columns[0] in columns for own in block.ingredients}
-        self._partners = [own for own in coding.formula.columns if own in read and own != name]
-        self.numbers = [own for own in self._partners if self._is_number(own) and len(self._values(own)) > 2]
+    def __init__(self, design: Design, name: str, columns: list[int]) -> None:
+        self._design, self._name, self._is_constrained = design, name, np.isin(np.arange(len(design.names)), columns)
+        self._table = design.columns().assign(**{LAST_CHOICE: 0.0})
+        read = {
+            ingredient for block in design.blocks if block.columns[0] in columns for ingredient in block.ingredients
+        }
+        self._partners = [column for column in design.coding.formula.columns if column in read and column != name]
+        self.numbers = [
+            partner for partner in self._partners if self._is_number(partner) and len(self._values(partner)) > 2
+        ]
 
     def _is_number(self, name: str) -> bool:
         return bool(self._table[name].dtype == float)
@@ -63,11 +75,15 @@ class Slopes:
 
     def _cells(self) -> list[dict[str, Any]]:
         """Every combination of the partners' levels. Of 0/1 columns, which may exclude each other, those that occur."""
-        flags = [own for own in self._partners if self._is_number(own) and own not in (*self.numbers, LAST_CHOICE)]
+        flags = [
+            partner
+            for partner in self._partners
+            if self._is_number(partner) and partner not in (*self.numbers, LAST_CHOICE)
+        ]
         axes: list[list[Any]] = [
-            [{own: value} for value in [0.0] * (own in self.numbers) + self.points(own)]
-            for own in self._partners
-            if own not in flags
+            [{partner: value} for value in [0.0] * (partner in self.numbers) + self.points(partner)]
+            for partner in self._partners
+            if partner not in flags
         ]
         axes += [self._table[flags].dropna().drop_duplicates().sort_values(flags).to_dict("records")] if flags else []
         if math.prod(map(len, axes)) > 2 * MOST_COLUMNS:
@@ -78,19 +94,23 @@ class Slopes:
         """From each of these values to the next, in each cell: the step's position, the cell's labels, its change."""
         cells, base = self._cells(), self._table.ffill().iloc[-1].to_dict()
         table = pd.DataFrame([base | cell | {self._name: value} for cell in cells for value in values])
-        rows = self._coding.rows(table, str, table[LAST_CHOICE].to_numpy() == 1, finite=False)
-        for cell, own in zip(cells, np.where(self._is_own, rows, 0).reshape(len(cells), len(values), -1), strict=True):
+        rows = self._design.rows(table)
+        for cell, cell_rows in zip(
+            cells, np.where(self._is_constrained, rows, 0).reshape(len(cells), len(values), -1), strict=True
+        ):
             labels = [f"{name}[{label_text(value)}]" for name, value in cell.items() if name not in self.numbers]
-            if np.isfinite(own).all():
-                yield from ((at, labels, change) for at, change in enumerate(np.diff(own, axis=0)) if change.any())
+            if np.isfinite(cell_rows).all():
+                yield from (
+                    (at, labels, change) for at, change in enumerate(np.diff(cell_rows, axis=0)) if change.any()
+                )
 
 
 class Interactions:
     """Collects the slopes that constraints ask for, in all terms but the `exempt` ones."""
 
-    def __init__(self, coding: ChoiceCoding, choices: ChoiceData, exempt: Collection[str]) -> None:
-        self._coding, self._choices, left_out = coding, choices, [set(own.split(":")) for own in exempt]
-        self.blocks = [block for block in coding.blocks if set(block.term.split(":")) not in left_out]
+    def __init__(self, design: Design, exempt: Collection[str]) -> None:
+        self._design, self._coding, left_out = design, design.coding, [set(term.split(":")) for term in exempt]
+        self.blocks = [block for block in design.blocks if set(block.term.split(":")) not in left_out]
         self._slopes: dict[str, tuple[list[Slope], list[str]]] = {}  # by key, with the numbers that they depend on
 
     def find(self, key: str) -> tuple[str, list[Block]] | None:
@@ -105,7 +125,7 @@ class Interactions:
         return None if is_alone or not blocks else (name, blocks)
 
     def _slopes_of(self, name: str, blocks: list[Block]) -> Slopes:
-        return Slopes(self._coding, self._choices, name, [column for block in blocks for column in block.columns])
+        return Slopes(self._design, name, [column for block in blocks for column in block.columns])
 
     def add_sign(self, key: str, sign: str, name: str, blocks: list[Block]) -> None:
         slopes, rows = self._slopes_of(name, blocks), list[Slope]()
@@ -118,7 +138,7 @@ class Interactions:
             return
         # The sign of a term such as log(price) is that of its coefficient, whichever way it goes with the price.
         main = [block.columns[0] for block in blocks if block.term.replace(" ", "") == key.replace(" ", "")]
-        is_curve = len({own for block in blocks for own in self._factors_of(name, block)}) > 1
+        is_curve = len({factor for block in blocks for factor in self._factors_of(name, block)}) > 1
         for at, cell, change in slopes.steps(levels):
             lead = change[main[0] if main and change[main[0]] else np.abs(change).argmax()]
             row = (change / (abs(lead) if key == name else lead)).round(12)
@@ -133,7 +153,7 @@ class Interactions:
         return [text for text in block.ingredients if text in expressions and name in expressions[text].columns]
 
     def _is_factor(self, name: str, block: Block) -> bool:
-        return any(text in self._coding.coding.levels for text in self._factors_of(name, block))
+        return any(text in self._coding.levels for text in self._factors_of(name, block))
 
     def add_order(self, key: str, levels: Sequence[object], name: str, blocks: list[Block]) -> None:
         slopes, rows = self._slopes_of(name, blocks), list[Slope]()

@@ -17,20 +17,22 @@ from econbayes.data.io.reading import Source
 from econbayes.data.scaling import standardise
 from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Pointwise, Quantity, quantities_of, spread_draws
+from econbayes.inference.sampler import Arrays, Chain, Start, spread_draws
 from econbayes.models.choice.model import COEF_SD
 from econbayes.models.choice.pooled import PooledChoiceModel
 from econbayes.models.choice.tasks import Piece, Tasks
+from econbayes.models.model import Model, Pointwise
 from econbayes.models.orthants import log_orthant
-from econbayes.models.probit.prior import RAW_DIMS, LatentModel, LatentPrior
-from econbayes.models.truth import check_covariance, covariance_root, read_truth
+from econbayes.models.parameters import Parameters
+from econbayes.models.probit.prior import LatentParameters, LatentPrior
+from econbayes.models.truth import covariance_root
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys
 
 MOST_ALTERNATIVES = 30
 _TASKS_AT_ONCE = 500
 
 
-class MultinomialProbit(PooledChoiceModel, LatentModel):
+class MultinomialProbit(PooledChoiceModel):
     """The alternative with the highest utility is chosen. Less the base's, the utilities are (xⱼ − x_base)′β + eⱼ,
     where a task's errors are N(0, Σ). The sweep is that of `MultivariateProbit`, with five
     scans of its first two steps, and one scale for all equations.
@@ -48,7 +50,8 @@ class MultinomialProbit(PooledChoiceModel, LatentModel):
         clustered: As in `MultinomialLogit`.
     """
 
-    pointwise_draws = 200
+    pointwise_draws, is_logit = 200, False
+    log_likelihood = Model.log_likelihood
 
     def __init__(
         self,
@@ -90,11 +93,11 @@ class MultinomialProbit(PooledChoiceModel, LatentModel):
         self._check_separation(root, self._transform, flat=False)
 
     @property
-    def _equations(self) -> list[str]:
-        return self._alternatives[:-1]
+    def parameters(self) -> list[Parameters]:
+        return [LatentParameters(self._prior, self.terms, self._alternatives[:-1], self._normalise, False)]
 
-    def title(self) -> str:
-        return f"{super().title()}\nBase: {self._alternatives[-1]}"
+    def facts(self) -> dict[str, str]:
+        return super().facts() | {"Base": self._alternatives[-1]}
 
     def _grid(self, tasks: Tasks) -> tuple[Integers, Floats]:
         """Each task's row for each alternative, or −1, and the design (task, alternative, term) less the base's."""
@@ -113,21 +116,15 @@ class MultinomialProbit(PooledChoiceModel, LatentModel):
     def _normalise(self, coef: Floats, cov: Floats) -> Arrays:
         return {"coef": coef / np.sqrt(cov[..., 0, :1]), "cov": cov / cov[..., :1, :1]}
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+    def start_chains(self, start: Start) -> Sequence[Chain]:
         rows, design = self._grid(self.tasks)
         standard, side = design[:, :-1] @ self._transform, (2.0 * self.choices.is_chosen[rows] - 1) * (rows >= 0)
-        equation, coefficient = (own.copy() for own in np.nonzero(standard.any(axis=0)))
+        equation, coefficient = (positions.copy() for positions in np.nonzero(standard.any(axis=0)))
         slots, floor = (
             (standard[:, equation, coefficient].T, equation, coefficient),
             np.where(rows[:, -1] < 0, -np.inf, 0.0),
         )
-        return self._prior.chains(slots, side[:, :-1].T, floor, self._transform, self._normalise, seeds)
-
-    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        yield from quantities_of(posterior["coef"])
-        for at, quantity in enumerate(quantities_of(posterior["cov"])):
-            if at and at // posterior.sizes["row"] <= at % posterior.sizes["row"]:
-                yield quantity
+        return self._prior.chains(slots, side[:, :-1].T, floor, self._transform, self._normalise, start.seeds)
 
     def _log_chances(self, tasks: Tasks, draws: Arrays, only_chosen: bool) -> Iterator[list[Piece]]:
         """For runs of tasks with the same alternatives, each alternative's rows and their log probabilities."""
@@ -138,17 +135,17 @@ class MultinomialProbit(PooledChoiceModel, LatentModel):
             for run in np.array_split(alike, -(-len(alike) // _TASKS_AT_ONCE)):
                 pieces = []
                 for j in np.flatnonzero(offered):
-                    own = run[tasks.choices.is_chosen[rows[run, j]]] if only_chosen else run
+                    scored = run[tasks.choices.is_chosen[rows[run, j]]] if only_chosen else run
                     leads = axes[j] - axes[offered & (axes[j] == 0)]
-                    means = (leads @ design[own] @ draws["coef"].T).swapaxes(1, 2)
-                    pieces.append((rows[own, j], log_orthant(means, leads @ cov @ leads.T)))
+                    means = (leads @ design[scored] @ draws["coef"].T).swapaxes(1, 2)
+                    pieces.append((rows[scored, j], log_orthant(means, leads @ cov @ leads.T)))
                 yield pieces
 
     def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
         if unit_data is not None:
             raise ModelError("A multinomial probit has no covariates, so it takes no unit_data.")
         for pieces in self._log_chances(tasks, spread_draws(fit.posterior, self.pointwise_draws), only_chosen=False):
-            chances = np.exp([own for _, own in pieces])
+            chances = np.exp([logs for _, logs in pieces])
             yield np.concatenate([rows for rows, _ in pieces]), np.concatenate(chances / chances.sum(axis=0))
 
     def _log_probabilities(self, draws: Arrays) -> Iterator[Piece]:
@@ -166,12 +163,7 @@ class MultinomialProbit(PooledChoiceModel, LatentModel):
             yield from (piece for piece in pieces if len(piece[0]))
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        fixed = read_truth(given, self.layout, RAW_DIMS)
-        if "cov" in fixed and not np.isclose(check_covariance(fixed["cov"])[0, 0], 1):
-            raise ModelError("The true cov is normalised, so its first variance must be 1.")
-        raw = self._prior.draw(rng, fixed)
-        if "coef" in fixed:
-            raw["raw_cov"] = self._normalise(raw["raw_coef"], raw["raw_cov"])["cov"]
+        raw = dict(super().draw_parameters(rng, given))
         means = (self._grid(self.tasks)[1][:, :-1] @ raw["raw_coef"]).T
         return raw | {"latent": means + covariance_root(raw["raw_cov"]) @ rng.standard_normal(means.shape)}
 

@@ -1,11 +1,10 @@
 """The multivariate probit: several yes-or-no outcomes whose errors are correlated."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy import special
 from scipy.linalg import block_diag
 
@@ -19,18 +18,21 @@ from econbayes.data.scaling import main_columns, mean_square_root, standardise, 
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.model import Arrays, Chain, Pointwise, Quantity, quantities_of, spread_draws
-from econbayes.models.families.binary import PERFECT_PREDICTION, Probit
+from econbayes.inference.sampler import Arrays, Chain, Start, spread_draws
+from econbayes.models.families.probit import Probit
+from econbayes.models.family import PERFECT_PREDICTION
 from econbayes.models.linear.systems import check_size, refuse_simultaneous
+from econbayes.models.model import Pointwise
 from econbayes.models.orthants import log_orthant
-from econbayes.models.probit.prior import RAW_DIMS, LatentModel, LatentPrior
+from econbayes.models.parameters import Parameters
+from econbayes.models.probit.prior import LatentParameters, LatentPrior
 from econbayes.models.recursion import correlated_errors
 from econbayes.models.row_model import Predictor, RowModel
-from econbayes.models.truth import check_covariance, covariance_root, read_truth
+from econbayes.models.truth import covariance_root
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys
 
 
-class MultivariateProbit(RowModel, LatentModel):
+class MultivariateProbit(RowModel):
     """yⱼ = 1 where zⱼ = xⱼ′βⱼ + eⱼ is positive, and a row's errors are N(0, Σ). A Gibbs sweep draws
 
     1. each zⱼ from its truncated normal;
@@ -67,16 +69,16 @@ class MultivariateProbit(RowModel, LatentModel):
         self._learn(left, right, self._read(left, right, frame, missing))
         check_size(len(self.terms))
         transforms, unbounded = [], []
-        for at, (design, own) in enumerate(zip(self._designs, self._columns, strict=True)):
-            root, names = mean_square_root(without_far_values(self._matrix[:, own])), self.terms[own]
+        for at, (design, columns) in enumerate(zip(self._designs, self._columns, strict=True)):
+            root, names = mean_square_root(without_far_values(self._matrix[:, columns])), self.terms[columns]
             transforms.append(transform := standardise(root, design.blocks, design.names))
-            direction = find_separation(self._matrix[:, own] @ transform * (2 * self._observed[:, [at]] - 1))
+            direction = find_separation(self._matrix[:, columns] @ transform * (2 * self._observed[:, [at]] - 1))
             unbounded += [] if direction is None else main_columns(transform @ direction, root, names)
         self._transform, size = block_diag(*transforms), len(formulas)
         default = LatentPrior(
-            ResolvedNormal(np.zeros(len(self.terms)), Probit.coef_sd * self._transform),
+            ResolvedNormal(np.zeros(len(self.terms)), Probit.family.coef_sd * self._transform),
             ResolvedCovariance(size + 1.0, np.sqrt(2) * np.eye(size), np.arange(size), np.zeros(0)),
-            np.array([np.diag(own) for own in np.eye(size)]),
+            np.array([np.diag(indicator) for indicator in np.eye(size)]),
             self._equation,
         )
         self._prior = LatentPrior.resolve(stated, default, self._term_keys(), self.outcomes)
@@ -88,22 +90,18 @@ class MultivariateProbit(RowModel, LatentModel):
         super()._check_outcomes()
 
     @property
-    def _equations(self) -> list[str]:
-        return self.outcomes
+    def parameters(self) -> list[Parameters]:
+        return [LatentParameters(self._prior, self.terms, self.outcomes, self._normalise, True)]
 
     def _normalise(self, coef: Floats, cov: Floats) -> Arrays:
         sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
         return {"coef": coef / sd[..., self._equation], "cov": cov / sd[..., None] / sd[..., None, :]}
 
-    def start_chains(self, seeds: Sequence[np.random.SeedSequence], warmup: int) -> Sequence[Chain]:
+    def start_chains(self, start: Start) -> Sequence[Chain]:
         slots = (self._matrix @ self._transform).T, self._equation, np.arange(len(self.terms))
-        return self._prior.chains(slots, 2 * self._observed.T - 1, np.zeros(0), self._transform, self._normalise, seeds)
-
-    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        yield from quantities_of(posterior["coef"])
-        for at, quantity in enumerate(quantities_of(posterior["cov"])):
-            if at // len(self.outcomes) < at % len(self.outcomes):
-                yield quantity
+        return self._prior.chains(
+            slots, 2 * self._observed.T - 1, np.zeros(0), self._transform, self._normalise, start.seeds
+        )
 
     def _predictor(
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
@@ -118,12 +116,7 @@ class MultivariateProbit(RowModel, LatentModel):
         return predictor
 
     def draw_parameters(self, rng: np.random.Generator, given: Mapping[str, Any]) -> Arrays:
-        fixed = read_truth(given, self.layout, RAW_DIMS)
-        if "cov" in fixed and not np.allclose(np.diag(check_covariance(fixed["cov"])), 1):
-            raise ModelError("The true cov is a correlation, with ones on its diagonal.")
-        raw = self._prior.draw(rng, fixed)
-        if "coef" in fixed:
-            raw["raw_cov"] = self._normalise(raw["raw_coef"], raw["raw_cov"])["cov"]
+        raw = dict(super().draw_parameters(rng, given))
         latent = covariance_root(raw["raw_cov"]) @ rng.standard_normal((len(self.outcomes), len(self.rows)))
         return raw | {"latent": self._latents(raw["raw_coef"], latent)}
 

@@ -4,8 +4,8 @@ A stated prior on the coefficients applies before normalising. The default appli
 a wide prior on raw coefficients favours large variances, and with them extreme correlations.
 """
 
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,11 +16,13 @@ import xarray as xr
 from econbayes.arrays import Floats, Integers
 from econbayes.data.columns import label_array
 from econbayes.errors import ModelError
-from econbayes.inference.model import Arrays, Layout, Model
+from econbayes.inference.sampler import Arrays, Layout, Quantity, quantities_of
 from econbayes.kernels.pooled.latent_utilities import (
     LatentTarget,
 )
+from econbayes.models.parameters import Parameters
 from econbayes.models.probit.sampler import LatentChain, Normalise
+from econbayes.models.truth import check_covariance, read_truth
 from econbayes.priors.resolved import Keys, ResolvedCovariance, ResolvedNormal, resolve_covariance, resolve_normal
 
 RAW_DIMS = {"raw_coef": ("term",), "raw_cov": ("row", "column")}
@@ -71,14 +73,6 @@ class LatentPrior:
         )
         return [LatentChain(target, transform, normalise, seed) for seed in seeds]
 
-    def draw(self, rng: np.random.Generator, fixed: Arrays) -> dict[str, Floats]:
-        """What is fixed is normalised, and so the rest must be too."""
-        cov = fixed["cov"] if "cov" in fixed else self.cov.draw(rng, np.ones(len(self.cov.root)))
-        return {
-            "raw_coef": fixed["coef"] if "coef" in fixed else self.coef.draw(rng) * self.scales(cov),
-            "raw_cov": cov,
-        }
-
     def scales(self, cov: Floats) -> Floats:
         """Of each coefficient."""
         if not len(self.norms):
@@ -101,39 +95,49 @@ class LatentPrior:
         return cls(coef, cov, norms, np.array(group, np.int64))
 
 
-class LatentModel(Model):
-    _prior: LatentPrior
-
-    @property
-    @abstractmethod
-    def terms(self) -> list[str]: ...
-
-    @property
-    @abstractmethod
-    def _equations(self) -> list[str]: ...
-
-    @abstractmethod
-    def _normalise(self, coef: Floats, cov: Floats) -> Arrays: ...
+@dataclass(frozen=True)
+class LatentParameters(Parameters):
+    prior: LatentPrior
+    terms: list[str]
+    equations: list[str]
+    normalise: Normalise
+    is_correlation: bool  # whether every variance is normalised to 1, and not just the first
 
     @property
     def layout(self) -> Layout:
-        labels = label_array(self._equations)
+        labels = label_array(self.equations)
         coords = {"term": label_array(self.terms), "row": labels, "column": labels}
         return Layout(coords, {"coef": ("term",), "cov": ("row", "column")} | RAW_DIMS)
 
     def prior_table(self) -> pd.DataFrame:
-        return self._prior.table(self.terms, self._equations)
+        return self.prior.table(self.terms, self.equations)
 
-    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        normalised = self._normalise(parameters["raw_coef"], parameters["raw_cov"])
-        return self.layout.label({**parameters, **normalised}, self.layout.posterior)
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        is_free = ~np.tri(len(self.equations), k=self.is_correlation - 1, dtype=bool)
+        is_free[0, 0] = False
+        yield from quantities_of(posterior["coef"])
+        yield from itertools.compress(quantities_of(posterior["cov"]), is_free.ravel())
 
-    def log_likelihood(self, parameters: Arrays) -> float:
-        draws = self._normalise(parameters["raw_coef"][None], parameters["raw_cov"][None])
-        return float(sum(own.sum() for _, own in self.log_likelihoods(draws)))
+    def label(self, parameters: Arrays) -> xr.Dataset:
+        return super().label({**parameters, **self.normalise(parameters["raw_coef"], parameters["raw_cov"])})
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        return {
-            "coef": self._prior.coef.log_density(draws["raw_coef"] / self._prior.scales(draws["raw_cov"])),
-            "cov": self._prior.cov.log_density_of_sds(draws["raw_cov"]),
-        }
+        coef = self.prior.coef.log_density(draws["raw_coef"] / self.prior.scales(draws["raw_cov"]))
+        return {"coef": coef, "cov": self.prior.cov.log_density_of_sds(draws["raw_cov"])}
+
+    def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
+        """What is given is normalised, and so the rest must be too."""
+        fixed, prior = read_truth(given, self.layout, RAW_DIMS), self.prior
+        if "cov" in fixed and not np.allclose(
+            np.diag(check_covariance(fixed["cov"]))[: None if self.is_correlation else 1], 1
+        ):
+            rule = (
+                "a correlation, with ones on its diagonal"
+                if self.is_correlation
+                else "normalised, so its first variance must be 1"
+            )
+            raise ModelError(f"The true cov is {rule}.")
+        cov = fixed["cov"] if "cov" in fixed else prior.cov.draw(rng, np.ones(len(prior.cov.root)))
+        if "coef" in fixed:
+            return {"raw_coef": fixed["coef"], "raw_cov": self.normalise(fixed["coef"], cov)["cov"]}
+        return {"raw_coef": prior.coef.draw(rng) * prior.scales(cov), "raw_cov": cov}

@@ -6,7 +6,7 @@ import numpy as np
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.scaling import linear_map
-from econbayes.inference.model import Arrays, Chain, Draws
+from econbayes.inference.sampler import Arrays, Chain, Draws
 from econbayes.kernels.jit.compiling import entry_point, integer
 from econbayes.kernels.math.linalg import copy_matrix
 from econbayes.kernels.math.random import new_streams
@@ -46,11 +46,11 @@ class LatentChain(Chain):
         self, target: LatentTarget, transform: Floats, normalise: Normalise, seed: np.random.SeedSequence
     ) -> None:
         self._target, self._transform, self._normalise = target, transform, normalise
-        own, scatter = seed.spawn(2)
+        stream_seed, scatter = seed.spawn(2)
         rng, shape = np.random.default_rng(scatter), target.side.shape
         precision = np.diag(np.exp(rng.uniform(-0.7, 0.7, shape[0])))
         self._state = LatentState(
-            np.zeros(len(transform)), precision, np.zeros(shape), np.zeros(shape), new_streams(own, 1)[0]
+            np.zeros(len(transform)), precision, np.zeros(shape), np.zeros(shape), new_streams(stream_seed, 1)[0]
         )
         self._move_to(rng.normal(0, 0.3, len(transform)), target.side)
 
@@ -60,7 +60,7 @@ class LatentChain(Chain):
         np.subtract.at(state.errors, target.equation, target.columns * coef[target.coefficient, None])
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
-        coef, precision = (np.zeros((keep.sum(), *own.shape)) for own in self._state[:2])
+        coef, precision = (np.zeros((keep.sum(), *array.shape)) for array in self._state[:2])
         run_sweeps(self._target, self._state, keep, coef, precision)
         coef, cov = linear_map(coef, self._transform), np.linalg.inv(precision).astype(float)
         return Draws({"raw_coef": coef, "raw_cov": cov, **self._normalise(coef, cov)}, {}, {})
