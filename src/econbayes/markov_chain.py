@@ -67,10 +67,8 @@ class MarkovChain:
         """The greatest common divisor of the times at which the chain can return to a state. 1 is aperiodic."""
         inside = self._closed_class("period")
         steps = self.matrix[np.ix_(inside, inside)] > 0
-        depth, (source, target) = (
-            csgraph.shortest_path(steps, unweighted=True, indices=0).astype(int),
-            np.nonzero(steps),
-        )
+        depth = csgraph.shortest_path(steps, unweighted=True, indices=0).astype(int)
+        (source, target) = np.nonzero(steps)
         return int(np.gcd.reduce(depth[source] + 1 - depth[target]))
 
     def stationary(self) -> "pd.Series[float]":

@@ -261,10 +261,8 @@ def predictive_check(fit: Fit, observed: Any = None, replicas: Any = None, draws
         )
     if np.shape(replicas)[1:] != np.shape(observed):
         raise ModelError(f"Each of the replicas must have the shape of the observed outcomes, {np.shape(observed)}.")
-    real, drawn = (
-        np.reshape(np.asarray(observed), (-1, len(titles))),
-        np.reshape(np.asarray(replicas), (len(replicas), -1, len(titles))),
-    )
+    real = np.reshape(np.asarray(observed), (-1, len(titles)))
+    drawn = np.reshape(np.asarray(replicas), (len(replicas), -1, len(titles)))
     figure, panels = _panels(fit, titles, "Outcome", "Share at or below")
     levels = np.linspace(0, 1, min(len(real), 500))
     for index, panel in enumerate(panels):

@@ -70,11 +70,9 @@ def normal_approximation(
 def _users_peak(
     function: Callable[..., float], start: Mapping[str, Any], data: Mapping[str, Any], bounds: Bounds | None
 ) -> tuple[list[str], tuple[Floats, Floats] | None]:
-    blocks, values, step = (
-        Blocks(start, list(data), bounds),
-        tuple(data.values()),
-        RandomWalk(list(start), function),
-    )
+    blocks = Blocks(start, list(data), bounds)
+    values = tuple(data.values())
+    step = RandomWalk(list(start), function)
     names = [f"{name}{list(index) or ''}" for name, shape in blocks.shapes.items() for index in np.ndindex(shape)]
     step.check(blocks, blocks.flatten(start), values)
     free, density, to_state = step.free_density(blocks, blocks.flatten(start), values, jacobian=False)

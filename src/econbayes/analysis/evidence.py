@@ -52,10 +52,8 @@ def _bridge(fit: Fit, model: Model) -> Evidence:
     """The first half of each chain shapes a Student t, and the second half is bridged to it."""
     from arviz_stats.base import array_stats
 
-    draws, chains = (
-        {str(name): variable.values for name, variable in fit.posterior.items()},
-        fit.posterior.sizes["chain"],
-    )
+    draws = {str(name): variable.values for name, variable in fit.posterior.items()}
+    chains = fit.posterior.sizes["chain"]
     flat = {name: variable.reshape(-1, *variable.shape[2:]) for name, variable in draws.items()}
     space = Unbounded(flat)
     vectors = space.vectors(flat).reshape(chains, fit.posterior.sizes["draw"], -1)

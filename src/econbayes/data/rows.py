@@ -66,10 +66,8 @@ class Rows:
         if faulty.all():
             raise NothingLeft("Every row has a missing value, so none is left. Correct the data, or use other columns.")
         result = copy.copy(self)
-        result.frame, result.dropped = (
-            self.frame[~faulty] if faulty.any() else self.frame,
-            self.dropped + int(faulty.sum()),
-        )
+        result.frame = self.frame[~faulty] if faulty.any() else self.frame
+        result.dropped = self.dropped + int(faulty.sum())
         return result
 
     def report_dropped(self) -> None:

@@ -129,10 +129,8 @@ class StoredPanel(ABC, Generic[Part]):
         stateful = [
             expression for formula in self.formulas for expression in formula.expressions.values() if expression.learns
         ]
-        read, rng = (
-            list(dict.fromkeys(name for expression in stateful for name in expression.columns)),
-            np.random.default_rng(0),
-        )
+        read = list(dict.fromkeys(name for expression in stateful for name in expression.columns))
+        rng = np.random.default_rng(0)
         share = min(_SAMPLE_UNITS / len(self.census), _SAMPLE_ROWS / self.table.n_rows)
         witnesses, ids, samples, values, counts = _Witnesses(self.group), [], [], [], []
         for number, part in self.parts():

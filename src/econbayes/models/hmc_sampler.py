@@ -59,10 +59,8 @@ def _advance(
         state.density[0] = _evaluate(target, state.coef[0], state.gradient[0], boolean(True))
     for sweep in range(len(keep)):
         fill_normal(state.stream, momentum)
-        step, n_leapfrogs = (
-            jitter(state.stream, state.step[0]),
-            count_leapfrogs(QUARTER_TURN, state.step[0], _MOST_LEAPFROGS),
-        )
+        step = jitter(state.stream, state.step[0])
+        n_leapfrogs = count_leapfrogs(QUARTER_TURN, state.step[0], _MOST_LEAPFROGS)
         copy_matrix(coef, state.coef)
         copy_matrix(gradient, state.gradient)
         density = state.density[0]

@@ -74,10 +74,8 @@ class Recursion:
 
     def solve(self, rows: Rows, piece: slice, coef: Floats, errors: Floats, binary: bool = False) -> Floats:
         """x′β + e (row, outcome, draw), where x has the new outcomes. A `binary` one is 1 where that is positive."""
-        latent, parts = (
-            errors.copy(),
-            np.split(coef, np.cumsum([len(design.names) for design in self._designs]), axis=1),
-        )
+        latent = errors.copy()
+        parts = np.split(coef, np.cumsum([len(design.names) for design in self._designs]), axis=1)
         for at in self.order:
             matrices = self.matrices(at, rows, piece, (latent > 0).astype(float) if binary else latent)
             latent[:, at] += np.einsum("drk,dk->rd", matrices, parts[at])

@@ -80,10 +80,8 @@ class RowModel(Model):
 
     def _learn(self, left: Sequence[Formula], right: Sequence[Formula], rows: Rows) -> None:
         self._rows, state = rows, self._stored.state if self._stored else None
-        self._responses, self._designs = (
-            [rows.learn_outcomes(side, state=state) for side in left],
-            [rows.learn(side, state) for side in right],
-        )
+        self._responses = [rows.learn_outcomes(side, state=state) for side in left]
+        self._designs = [rows.learn(side, state) for side in right]
         if len(set(self.outcomes)) < len(self.outcomes):
             raise ModelError(f"An outcome is repeated among {listing(self.outcomes)}. Give each one equation.")
         self._check_outcomes()

@@ -80,10 +80,8 @@ def with_labels(column: "pd.Series[Any]", labels: Mapping[Any, str], missing: Co
     agreed, unclear = (
         ([], []) if is_settled else _non_answers([value for value in values if value not in absent], labels)
     )
-    column, values = (
-        column.mask(column.isin(absent + agreed)),
-        [value for value in values if value not in absent + agreed],
-    )
+    column = column.mask(column.isin(absent + agreed))
+    values = [value for value in values if value not in absent + agreed]
     marks = {code: f"{UNCLEAR_ANSWER}{label_text(code)} {labels[code]!r}" for code in unclear}
     if set(values) - set(unclear) <= {0, 1} or not all(value in labels for value in values):
         return column.astype(object).replace(marks) if marks else column

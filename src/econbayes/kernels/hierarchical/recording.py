@@ -62,12 +62,10 @@ def _mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float,
     low, high, x, narrowest = np.inf, -np.inf, 0.0, np.inf
     for c in range(len(weights)):
         quantile = means[c] + score * sds[c]
-        low, high, x, narrowest = (
-            min(low, quantile),
-            max(high, quantile),
-            x + weights[c] * quantile,
-            min(narrowest, sds[c]),
-        )
+        low = min(low, quantile)
+        high = max(high, quantile)
+        x = x + weights[c] * quantile
+        narrowest = min(narrowest, sds[c])
     if not high > low or narrowest == 0:
         return low
     for _ in range(100):

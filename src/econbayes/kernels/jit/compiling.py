@@ -122,7 +122,13 @@ def _compile_plugin(plugin: Any, *arguments: Any) -> Callable[..., Any]:
     return lambda plugin, *arguments: function(*arguments)
 
 
-numba.extending.typeof_impl.register(PluginKernel)(lambda plugin, _: numba.types.Opaque(plugin.name))
+class _PluginType(numba.types.Opaque):  # type: ignore[misc]
+    pass
+
+
+numba.extending.typeof_impl.register(PluginKernel)(lambda plugin, _: _PluginType(plugin.name))
+numba.extending.register_model(_PluginType)(numba.extending.models.OpaqueModel)
+numba.extending.unbox(_PluginType)(lambda kind, value, c: numba.extending.NativeValue(c.context.get_dummy_value()))
 numba.extending.overload(call_plugin, KERNEL_OPTIONS | {"forceinline": True}, strict=False)(_compile_plugin)
 
 

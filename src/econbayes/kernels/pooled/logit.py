@@ -26,10 +26,8 @@ def evaluate(target: PooledTarget, coef: Floats, gradient: Floats, exactly: bool
     work, scratch = target.work, target.scratch
     for k in range(len(coef)):
         lanes(spread)[k], gradient[k] = coef[k], 0.0
-    density, n_blocks = (
-        add_normal_gradient(gradient, target.prior_precision, target.prior_mean, coef),
-        len(target.panel.block_slots) - 1,
-    )
+    density = add_normal_gradient(gradient, target.prior_precision, target.prior_mean, coef)
+    n_blocks = len(target.panel.block_slots) - 1
     for block in range(n_blocks + len(target.initial.layout)):
         if block >= n_blocks:
             for k in range(len(coef)):

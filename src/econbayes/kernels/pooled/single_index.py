@@ -40,12 +40,10 @@ class IndexTarget(NamedTuple):
 @kernel
 def index_posterior(target: IndexTarget, theta: Floats, gradient: Floats, exactly: bool, slopes: Floats) -> float:
     """Write the gradient. If `exactly`, return the log density up to a constant. `slopes` may take each ∂/∂η."""
-    x, offset, present, outcome = (
-        lanes(target.columns),
-        lanes(target.offset),
-        lanes(target.present),
-        lanes(target.outcome),
-    )
+    x = lanes(target.columns)
+    offset = lanes(target.offset)
+    present = lanes(target.present)
+    outcome = lanes(target.outcome)
     size, n_linear = target.columns.shape[1], len(target.prior_mean)
     linear, pull, value = np.zeros(len(theta)), np.zeros(n_linear + 1), double(0.0)
     for k in range(n_linear):

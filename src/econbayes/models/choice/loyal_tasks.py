@@ -114,10 +114,8 @@ class LoyalTasks(Tasks):
         choices, offers, noise = self.choices, self._offers, rng.gumbel(size=len(self.plain))
         plain, loyal = (self._utility(matrix, unit_coef) + noise for matrix in (self.plain, self._loyal))
         after_gap, spells = self._history.after_gap, self._history.spells
-        firsts, n_spells = (
-            np.full(spells[-1] + 1, UNSEEN),
-            np.bincount(choices.unit_of_task[np.diff(spells, prepend=-1) > 0]),
-        )
+        firsts = np.full(spells[-1] + 1, UNSEEN)
+        n_spells = np.bincount(choices.unit_of_task[np.diff(spells, prepend=-1) > 0])
         for unit in range(choices.n_units * (self._first_trip != "none")):
             if (chances := self._steady_state(unit, unit_coef[[unit]])[:, 0]).any():
                 drawn = offers.starts[unit] + rng.choice(len(chances), n_spells[unit], p=chances)

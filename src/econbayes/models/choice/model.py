@@ -317,10 +317,8 @@ class ChoiceModel(Model):
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         self.roles = record["roles"]
-        self.coding, self.first_trip = (
-            ChoiceCoding.from_record(record["coding"]),
-            record.get("first_trip", FIRST_TRIPS[0]),
-        )
+        self.coding = ChoiceCoding.from_record(record["coding"])
+        self.first_trip = record.get("first_trip", FIRST_TRIPS[0])
         self._choices = None
         if tables:
             self._choices = ChoiceData.restore(tables["choices"], self.roles, tables["rows"]["position"].to_numpy())

@@ -44,10 +44,8 @@ class NegativeBinomialFamily(PoissonFamily):
 
     def log_density(self, outcome: Floats, index: Floats, draws: Arrays) -> Floats:
         dispersion = draws["dispersion"]
-        excess, ways = (
-            index - np.log(dispersion),
-            -special.betaln(dispersion, outcome + 1) - np.log(outcome + dispersion),
-        )
+        excess = index - np.log(dispersion)
+        ways = -special.betaln(dispersion, outcome + 1) - np.log(outcome + dispersion)
         return np.asarray(ways + outcome * special.log_expit(excess) + dispersion * special.log_expit(-excess))
 
     def draw(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> Floats:

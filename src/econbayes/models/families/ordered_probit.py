@@ -201,10 +201,8 @@ class OrderedProbit(IndexModel):
     def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
         """Each category's probability."""
         index, complete, rows = self._rows_to_predict(data, unit_data)
-        draws, values = (
-            spread_draws(fit.posterior, PREDICTIVE_DRAWS),
-            np.full((len(index), 3, len(self.categories)), np.nan),
-        )
+        draws = spread_draws(fit.posterior, PREDICTIVE_DRAWS)
+        values = np.full((len(index), 3, len(self.categories)), np.nan)
         for piece in rows.pieces(PREDICTIVE_DRAWS * len(self.categories)):
             chances = self.family.mean(self._index(draws, rows, piece), draws).swapaxes(0, 1)
             values[np.flatnonzero(complete)[piece]] = np.stack(

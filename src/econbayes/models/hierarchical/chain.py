@@ -23,15 +23,11 @@ _LEAST_WARMUP = 50  # in a shorter one, the units have not settled enough to sea
 class HierarchicalChain(Chain, ABC):
     """The population is here, and the units are in the executor's shards, under this chain's `number`."""
 
-    holds_population = False
-
     def __init__(self, start: Start, number: int, coordinates: Coordinates) -> None:
-        self._executor, self._number, self._coordinates, self._warmup = (
-            start.executor,
-            number,
-            coordinates,
-            start.warmup,
-        )
+        self._executor = start.executor
+        self._number = number
+        self._coordinates = coordinates
+        self._warmup = start.warmup
         population_seed, units = start.seeds[number].spawn(2)
         self._population, self._sweeps = coordinates.start(population_seed), np.zeros(1, np.int64)
         self._tuning = InterweavingTuning(np.full(3, 0.25), np.zeros((coordinates.size, coordinates.size)))
@@ -70,7 +66,7 @@ class HierarchicalChain(Chain, ABC):
     @property
     def _searches(self) -> list[int]:
         """The sweeps before which a mixture looks for a better mode."""
-        if len(self._population.weights) == 1 or self.holds_population or self._warmup < _LEAST_WARMUP:
+        if len(self._population.weights) == 1 or self._warmup < _LEAST_WARMUP:
             return []
         return [self._warmup // 8, self._warmup // 2]
 

@@ -21,7 +21,6 @@ from econbayes.data.io.parquet import LargeTable
 from econbayes.data.io.reading import Source
 from econbayes.data.separation import find_separation_in_pieces
 from econbayes.errors import DataError, report_dropped
-from econbayes.inference.executors.threads import ThreadExecutor
 from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import Arrays, Sampler, Start, flat_draws, spread_draws
 from econbayes.inference.summaries import filled_out
@@ -34,8 +33,6 @@ from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integra
 from econbayes.models.model import PREDICTIVE_DRAWS, Pointwise
 from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
 from econbayes.models.population.slopes import Design
-
-_UNIT_WARMUP = 40
 
 
 class HierarchicalChoiceModel(ChoiceModel):
@@ -155,15 +152,6 @@ class HierarchicalChoiceModel(ChoiceModel):
             return self._stored.unit_rows(names).gather(names, unit_data, purpose="characteristic")
         return super().unit_columns(names, unit_data)
 
-    def draw_units(self, population: Mapping[Any, Any], count: int, rng: np.random.Generator) -> Floats:
-        """Draws (draw, unit, term) of the units' coefficients, with the population held at one posterior draw."""
-        seed = np.random.SeedSequence(int(rng.integers(2**62)))
-        (chain,) = self.start_chains(Start([seed], _UNIT_WARMUP, ThreadExecutor()))
-        chain.place(self.draw_parameters(rng, population))
-        chain.holds_population = True
-        keep = np.arange(_UNIT_WARMUP + count) >= _UNIT_WARMUP
-        return chain.advance(np.zeros_like(keep), keep).units["coef"]
-
     def with_choices(self, choices: ChoiceData) -> Self:
         result = super().with_choices(choices)
         choices = result.choices
@@ -190,10 +178,8 @@ class HierarchicalChoiceModel(ChoiceModel):
 
     def covariates_of_new(self, choices: ChoiceData, is_new: Flags, unit_data: Source | None) -> Floats:
         """(unit, covariate), with zeros for the other units."""
-        rows, covariates = (
-            choices.unit_rows.only(is_new),
-            np.zeros((len(is_new), len(self.hierarchy.population.covariates))),
-        )
+        rows = choices.unit_rows.only(is_new)
+        covariates = np.zeros((len(is_new), len(self.hierarchy.population.covariates)))
         lacks_ids = choices.unit is None and self.roles["unit"] is not None
         covariates[is_new] = self.hierarchy.covariates_of(replace(rows, unit=None) if lacks_ids else rows, unit_data)
         return covariates

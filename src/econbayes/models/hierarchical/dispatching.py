@@ -74,10 +74,8 @@ def dispatch_to(executor: Executor, chain: int, population: Population) -> Itera
         return len(errors)
 
     callback = _CALLBACK(answer)
-    address, values = (
-        ctypes.cast(callback, ctypes.c_void_p).value or 0,
-        len(population.weights) * sum(population.shared.shape) ** 2,
-    )
+    address = ctypes.cast(callback, ctypes.c_void_p).value or 0
+    values = len(population.weights) * sum(population.shared.shape) ** 2
     dispatcher = Dispatcher(address, np.zeros(8), np.zeros(3, np.int64), np.zeros(values))
     try:
         yield dispatcher

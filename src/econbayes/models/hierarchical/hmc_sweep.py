@@ -25,7 +25,6 @@ def run_sweeps(
     tuning: InterweavingTuning,
     first: int,
     warmup: int,
-    holds_population: bool,
     out: Recorder,
 ) -> None:
     evaluate_stale_units(shards)
@@ -36,8 +35,7 @@ def run_sweeps(
         if len(population.weights) > 1:
             out.rates[0] = jump_units(shards, population, boolean(False))
         out.rates[1] = move_units(shards, population, tuning_gain(sweep, warmup))
-        if not holds_population:
-            move_population(shards, population, prior, tuning, sweep, warmup, _OVERSHOOT, out.rates)
+        move_population(shards, population, prior, tuning, sweep, warmup, _OVERSHOOT, out.rates)
         if sweep >= warmup:
             record_sweep(shards, population, out, sweep - first)
 
@@ -45,4 +43,4 @@ def run_sweeps(
 class HmcUnitsChain(HierarchicalChain):
     def _run(self, shards: Shards, out: Recorder) -> None:
         state = self._population, self._coordinates.prior, self._tuning
-        run_sweeps(shards, *state, self._sweeps[0], self._warmup, self.holds_population, out)
+        run_sweeps(shards, *state, self._sweeps[0], self._warmup, out)

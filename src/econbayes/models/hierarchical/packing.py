@@ -78,10 +78,8 @@ class RowPacker(NamedTuple):
         block_rows = np.r_[0, lane_layout.to_lanes(n_rows).max(axis=1).cumsum()].astype(np.int64)
         rank = np.argsort(np.argsort(unit_of_row, kind="stable")) - (n_rows.cumsum() - n_rows)[unit_of_row]
         row, lane = block_rows[lane_layout.block[unit_of_row]] + rank, lane_layout.lane[unit_of_row]
-        columns, by_row = (
-            aligned_zeros((block_rows[-1], matrix.shape[1]), np.float32),
-            aligned_zeros((3, block_rows[-1])),
-        )
+        columns = aligned_zeros((block_rows[-1], matrix.shape[1]), np.float32)
+        by_row = aligned_zeros((3, block_rows[-1]))
         columns[row, :, lane] = matrix @ self.columns
         by_row[:, row, lane] = outcome, matrix @ self.origin, np.ones(len(row))
         panel = RowPanel(self.family.kernel, columns, by_row[0], by_row[1], by_row[2], block_rows)

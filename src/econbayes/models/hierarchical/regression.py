@@ -148,10 +148,8 @@ class HierarchicalRegression(HierarchicalRowModel):
         population, outcome = self.hierarchy.population, self._observed[:, 0]
         draws = distinct_draws(fit.posterior, population.affordable(min(most, INTEGRATED_DRAWS)))
         components, sigma = population.components_of(draws), draws["sigma"]
-        df, has_own_variance = (
-            draws.get("sigma_df", np.full(len(sigma), self._errors.prior.df)),
-            self._errors.has_own_variance(outcome, self._unit_of_row),
-        )
+        df = draws.get("sigma_df", np.full(len(sigma), self._errors.prior.df))
+        has_own_variance = self._errors.has_own_variance(outcome, self._unit_of_row)
         for unit, rows in enumerate(self._rows_by_unit()):
             given = components, self.hierarchy.covariate_matrix[unit], sigma, df if has_own_variance[unit] else None
             yield rows[:1], integrate_regression(self._matrix[rows], outcome[rows], *given)[None]

@@ -197,11 +197,9 @@ class HierarchicalRowModel(RowModel):
     def _predictor(
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> Predictor:
-        grouped, stored, population = (
-            rows.by_unit(self._unit),
-            flat_draws(fit.unit_posterior),
-            self.hierarchy.population,
-        )
+        grouped = rows.by_unit(self._unit)
+        stored = flat_draws(fit.unit_posterior)
+        population = self.hierarchy.population
         at, position = spread_positions(fit.unit_posterior, count), self._known(grouped)
         # Every draw of a new unit uses the population at the same sweep as the known units' draws, if there are enough.
         shared = fit.posterior if fit.has_few_unit_draws else fit.posterior.sel(draw=fit.unit_posterior["draw"])

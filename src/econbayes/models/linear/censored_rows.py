@@ -35,10 +35,8 @@ def spared_degrees(matrix: Floats, lower: Floats, upper: Floats) -> float:
         parts = np.zeros((2, len(matrix)))
         for side, limit in (1, lower), (-1, upper):
             z = np.clip(side * (limit - shift), -30, 30)
-            density, ratio = (
-                np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi),
-                np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2)),
-            )
+            density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+            ratio = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
             censored = density * (ratio + z)
             parts += [0.5 - special.ndtr(z) + censored, side * (density + z * censored)]
         return parts

@@ -59,10 +59,8 @@ class IV(LinearModel):
     ) -> None:
         outcome, exogenous, endogenous, instruments = split_instruments(formula)
         endogenous.require_brackets()
-        self._formula, instrumented = (
-            formula,
-            [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()],
-        )
+        self._formula = formula
+        instrumented = [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()]
         left = [outcome, *(Formula(f"0 + {expression.quoted}") for expression in instrumented)]
         structural = Formula(" + ".join([exogenous, *(expression.quoted for expression in instrumented)]))
         first_stage = Formula(f"{exogenous} + {instruments.text}")

@@ -373,7 +373,5 @@ class LinearModel(RowModel):
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._root, self._n_rows = np.array(record["root"]), record["n_rows"]
-        self._transforms, self._prior = (
-            list(map(np.array, record["transforms"])),
-            LinearPrior.from_record(record["prior"]),
-        )
+        self._transforms = list(map(np.array, record["transforms"]))
+        self._prior = LinearPrior.from_record(record["prior"])

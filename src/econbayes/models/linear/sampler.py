@@ -169,10 +169,8 @@ class LinearChain(Chain):
     def place(self, parameters: Arrays) -> None:
         state, (origin, terms, errors) = self._state, self._scaling
         state.coef[0] = np.linalg.solve(terms.T, parameters["coef"] - origin[0])
-        state.error_precision[:], state.error_scales[:] = (
-            errors @ np.linalg.inv(parameters["cov"]) @ errors.T,
-            parameters["scales"],
-        )
+        state.error_precision[:] = errors @ np.linalg.inv(parameters["cov"]) @ errors.T
+        state.error_scales[:] = parameters["scales"]
         if len(state.coef_scales):
             state.coef_precision[:] = terms @ np.linalg.inv(parameters["coef_cov"]) @ terms.T
             state.coef_scales[:] = parameters["coef_scales"]

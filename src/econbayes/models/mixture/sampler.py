@@ -45,11 +45,9 @@ class MixtureChain(Chain):
         seed: np.random.SeedSequence,
     ) -> None:
         population_seed, units = seed.spawn(2)
-        self._coordinates, self._lane_layout, self._population = (
-            coordinates,
-            lane_layout,
-            coordinates.start(population_seed),
-        )
+        self._coordinates = coordinates
+        self._lane_layout = lane_layout
+        self._population = coordinates.start(population_seed)
         self._units = start_units(self._population, lane_layout, ones, units)._replace(coef=by_lane)
         if start:
             start.move(self._population)

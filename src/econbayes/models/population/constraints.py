@@ -125,12 +125,10 @@ class _Finder:
     """For an attribute with one term of its own. Any other is left to `interactions`."""
 
     def __init__(self, design: Design, interactions: Interactions) -> None:
-        self._design, self._terms, self._blocks, self._interactions = (
-            design,
-            design.names,
-            interactions.blocks,
-            interactions,
-        )
+        self._design = design
+        self._terms = design.names
+        self._blocks = interactions.blocks
+        self._interactions = interactions
         self._columns = [name for name in design.coding.formula.columns if self._has_main_effect(name)]
 
     def _attribute(self, name: str, block: Block) -> _Attribute:

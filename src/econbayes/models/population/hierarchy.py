@@ -122,10 +122,8 @@ class Hierarchy(Parameters):
         names, blocks, is_stated = design.names, design.blocks, "coef" in stated
         common, constraints = find_common(structure.common, blocks, names), None
         self.signs, self.order = copy.deepcopy((structure.signs, structure.order))
-        self.origin, self.transform = (
-            origin.copy(),
-            (plain := unit * standardise(root, blocks, names, common, is_stated)),
-        )
+        self.origin = origin.copy()
+        self.transform = (plain := unit * standardise(root, blocks, names, common, is_stated))
         if self.signs or self.order:
             constraints = find_constraints(self.signs, self.order, design, structure.exempt)
             constraints.check_common(common, names)
@@ -203,10 +201,8 @@ class Hierarchy(Parameters):
         population = self.population
         has_scales = len(population.coef_cov.rate) and not population.coef.conjugate
         moves = population.components > 1, True, True, has_scales, population.covariates or len(population.common)
-        stats, dtype = (
-            dict.fromkeys(itertools.compress(STATS, moves), ()),
-            np.float64 if self._needs_double else np.float32,
-        )
+        stats = dict.fromkeys(itertools.compress(STATS, moves), ())
+        dtype = np.float64 if self._needs_double else np.float32
         coords = population.coords() | {"unit": self.unit_ids}
         return Layout(coords, population.dims(), stats, {"coef": ("unit", "term")}, dtype)
 

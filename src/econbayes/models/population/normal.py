@@ -93,11 +93,9 @@ class PopulationModel:
         covariate_transform: Floats,
     ) -> Self:
         varying = np.setdiff1d(np.arange(len(keys)), common)
-        size, varying_transform, varying_keys = (
-            len(varying),
-            transform[np.ix_(varying, varying)],
-            [keys[k] for k in varying],
-        )
+        size = len(varying)
+        varying_transform = transform[np.ix_(varying, varying)]
+        varying_keys = [keys[k] for k in varying]
         coef = resolve_normal("coef", stated.get("coef"), default_coef, keys)
         df, scale = _MIXTURE_HALF_T if components > 1 else _ONE_NORMAL_HALF_T
         block_of = np.array([index for index, block in enumerate(blocks) for _ in block.columns])
@@ -343,10 +341,8 @@ class PopulationModel:
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         """Where the components' means have a centre, their average stands in for it."""
         components, varying = self.components_of(draws), self.varying
-        covs, means = (
-            components.covs[..., varying, :][..., varying],
-            components.means.mean(axis=1, keepdims=True) if self.spread else components.means,
-        )
+        covs = components.covs[..., varying, :][..., varying]
+        means = components.means.mean(axis=1, keepdims=True) if self.spread else components.means
         if self.coef.conjugate:
             gaps = (means - self.coef.mean)[..., varying, None]
             coef = -(self.conjugacy * gaps.mT @ np.linalg.solve(covs, gaps))[..., 0, 0].sum(axis=1) / 2

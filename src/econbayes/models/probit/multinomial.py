@@ -120,10 +120,8 @@ class MultinomialProbit(PooledChoiceModel):
         rows, design = self._grid(self.tasks)
         standard, side = design[:, :-1] @ self._transform, (2.0 * self.choices.is_chosen[rows] - 1) * (rows >= 0)
         equation, coefficient = (positions.copy() for positions in np.nonzero(standard.any(axis=0)))
-        slots, floor = (
-            (standard[:, equation, coefficient].T, equation, coefficient),
-            np.where(rows[:, -1] < 0, -np.inf, 0.0),
-        )
+        slots = (standard[:, equation, coefficient].T, equation, coefficient)
+        floor = np.where(rows[:, -1] < 0, -np.inf, 0.0)
         return self._prior.chains(slots, side[:, :-1].T, floor, self._transform, self._normalise, start.seeds)
 
     def _log_chances(self, tasks: Tasks, draws: Arrays, only_chosen: bool) -> Iterator[list[Piece]]:
