@@ -260,7 +260,7 @@ def test_the_command_line_takes_a_scheduler_and_a_checkpoint(client, tmp_path):
 
 
 def test_only_hierarchical_models_take_a_cluster(client):
-    with pytest.raises(eb.ModelError, match="Only a Hierarchical"):
+    with pytest.raises(eb.ModelError, match="Only a hierarchical model"):
         eb.Regression("y ~ x", FRAME).fit(cluster=client)
     with pytest.raises(eb.ClusterError, match="takes a Dask Client"):
         logit(FRAME).fit(cluster=2)

@@ -16,7 +16,6 @@ from econbayes.data.io.reading import Source
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.models.choice.model import ChoiceModel
-from econbayes.models.choice.multinomial_logit import MultinomialLogit
 from econbayes.models.choice.tasks import Tasks
 from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 
@@ -52,8 +51,7 @@ def validate(
     choices, scores = tasks.choices, {"model": _task_scores(fit, model, tasks, unit_data)}
     if model.has_data and (retold(model.choices, choices) >= 0).any():
         raise DataError("These tasks were in the fit, so they cannot validate it. Hold some out with ChoiceData.split.")
-    if model.hierarchy and model.has_data:
-        pooled = MultinomialLogit.like(model)
+    if pooled := model.pooled_baseline():
         scores["pooled logit"] = _task_scores(pooled.fit(seed=fit.seed, progress=False), pooled, tasks, None)
     scores["chance"] = np.array([1 / choices.task_sizes, -np.log(choices.task_sizes)])
 

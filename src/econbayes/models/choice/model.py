@@ -126,6 +126,10 @@ class ChoiceModel(Model):
     def attributes(self) -> list[Attribute]:
         return find_attributes(self.coding, self.choices)
 
+    def pooled_baseline(self) -> "ChoiceModel | None":
+        """The simpler model beside which this one is validated, if there is one."""
+        return None
+
     def typical_products(self) -> pd.DataFrame:
         if self._choices is None:
             return products_by_level(self.attributes)

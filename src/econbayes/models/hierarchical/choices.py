@@ -26,6 +26,7 @@ from econbayes.inference.sampler import Arrays, Sampler, Start, flat_draws, spre
 from econbayes.inference.summaries import filled_out
 from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
 from econbayes.models.choice.model import COEF_SD, ChoiceModel
+from econbayes.models.choice.multinomial_logit import MultinomialLogit
 from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.hierarchical.hmc_sweep import HmcUnitsChain
 from econbayes.models.hierarchical.packing import LogitPacker, hold_shards
@@ -133,6 +134,9 @@ class HierarchicalChoiceModel(ChoiceModel):
     @property
     def has_data(self) -> bool:
         return self._stored is not None or super().has_data
+
+    def pooled_baseline(self) -> ChoiceModel | None:
+        return MultinomialLogit.like(self) if self.has_data else None
 
     def typical_products(self) -> pd.DataFrame:
         if self._stored:

@@ -57,7 +57,8 @@ class _RequestBatch:
         """Returns the sums of the last few requests, added in the shards' order."""
         requests, self._waiting = self._waiting, []
         answers = self._executor.call(HeldShard.perform, self._chain, requests) if requests else []
-        return [sum((answer[at] for answer in answers[1:]), answers[0][at]) for at in range(-count, 0)]
+        with np.errstate(over="ignore", invalid="ignore"):  # as in a trajectory that diverges, and will be rejected
+            return [sum((answer[at] for answer in answers[1:]), answers[0][at]) for at in range(-count, 0)]
 
 
 @contextmanager
