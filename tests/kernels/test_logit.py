@@ -26,13 +26,16 @@ def evaluate_blocks(panel, coef, work):
     return value, gradient, rough, information
 
 
-def both_ways(seed, n_units, most_tasks, n_terms, size):
+def both_ways(seed, n_units, most_tasks, n_terms, size, levels=1):
     """The kernels' results and NumPy's, on a ragged panel that has tasks of one row too."""
     rng = np.random.default_rng(seed)
     unit_of_task = np.repeat(np.arange(n_units), rng.integers(1, most_tasks + 1, n_units))
     n_rejected = rng.integers(0, 6, len(unit_of_task))
     differences = rng.normal(size=(n_rejected.sum(), n_terms)).astype(np.float32).astype(float)
-    coef = rng.normal(0, size, (n_units, n_terms))
+    shown = np.eye(levels)[:, 1:][rng.integers(levels, size=(2, len(differences)))]
+    own, transform = np.hstack([differences, shown[0] - shown[1]]), np.eye(n_terms := n_terms + levels - 1)
+    transform[n_terms - levels + 1 :, n_terms - levels + 1 :] -= 0.5 / levels
+    differences, coef = own @ transform, rng.normal(0, size, (n_units, n_terms))
     value, gradient, information = np.zeros(n_units), np.zeros_like(coef), np.zeros((n_units, n_terms, n_terms))
     for unit, rows in zip(unit_of_task, np.split(differences, np.cumsum(n_rejected)[:-1]), strict=True):
         x = np.vstack([np.zeros(n_terms), rows])
@@ -40,17 +43,25 @@ def both_ways(seed, n_units, most_tasks, n_terms, size):
         value[unit] -= logsumexp(x @ coef[unit])
         gradient[unit] -= probability @ x
         information[unit] += (x - probability @ x).T * probability @ (x - probability @ x)
-    panel, lane_layout = pack_choices(differences, n_rejected, unit_of_task)
+    panel, lane_layout = pack_choices(own, transform, n_rejected, unit_of_task)
     ours = [result[lane_layout.block, ..., lane_layout.lane] for result in evaluate(panel, lane_layout.to_lanes(coef))]
     return ours, (value[:, None], gradient, gradient, np.tril(information))
 
 
-@given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 9), st.integers(1, 7))
-def test_likelihood_force_and_information_match_numpy(seed, n_units, most_tasks, n_terms):
+@given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 9), st.integers(1, 7), st.sampled_from([1, 3, 20]))
+def test_likelihood_force_and_information_match_numpy(seed, n_units, most_tasks, n_terms, levels):
     for ours, exact, tolerance in zip(
-        *both_ways(seed, n_units, most_tasks, n_terms, 1), [1e-12, 1e-4, 2e-3, 1e-4], strict=True
+        *both_ways(seed, n_units, most_tasks, n_terms, 1, levels), [1e-12, 1e-4, 2e-3, 1e-4], strict=True
     ):
         np.testing.assert_allclose(ours, exact, atol=tolerance, rtol=1e-13)
+
+
+def test_a_long_list_of_items_is_packed_in_bytes_without_most_of_its_zeros():
+    shown = np.eye(200)[:, 1:][np.random.default_rng(0).integers(200, size=(2, 1280))]
+    panel, _ = pack_choices(shown[0] - shown[1], np.eye(199) - 0.004, np.full(320, 4), np.arange(320) // 10)
+    assert panel.numbers.values.size == 0
+    assert panel.codes.values.nbytes < 1280 * 199 * 0.6
+    assert len(panel.to_terms.values) == 2 * 199
 
 
 def test_huge_utilities_and_thousands_of_tasks_neither_overflow_nor_underflow():
@@ -61,6 +72,6 @@ def test_huge_utilities_and_thousands_of_tasks_neither_overflow_nor_underflow():
 
 
 def test_a_coefficient_that_is_not_a_number_is_never_likely():
-    panel, lane_layout = pack_choices(np.ones((2, 1)), np.array([1, 1]), np.array([0, 1]))
+    panel, lane_layout = pack_choices(np.ones((2, 1)), np.eye(1), np.array([1, 1]), np.array([0, 1]))
     value = evaluate(panel, lane_layout.to_lanes(np.array([[np.nan], [np.inf]])))[0][0, 0, :2]
     assert not (value > -600).any()

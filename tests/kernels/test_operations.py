@@ -15,9 +15,11 @@ from econbayes.inference.executors.threads import ThreadExecutor
 from econbayes.inference.sampler import Start, run_sweeps
 from econbayes.kernels.hierarchical import normal_moves, recording, shifting, unit_moves, units
 from econbayes.kernels.hierarchical.operations import OPERATIONS
+from econbayes.kernels.hierarchical.wide import unit_leaps
 from econbayes.kernels.jit.simd import WIDTH
 from econbayes.kernels.math.random import draw_gamma, fill_normal, fill_uniform
 from econbayes.models.hierarchical.shards import HeldShard, Request
+from econbayes.models.population import hierarchy
 
 import support
 
@@ -120,14 +122,25 @@ def times(matrices, vectors):
     return (matrices @ vectors[..., None])[..., 0]
 
 
-@pytest.fixture
-def logit(executor, monkeypatch):
+def logit_bench(executor, monkeypatch, components):
     monkeypatch.setattr(parquet, "_MOST_UNITS_AT_ONCE", 20)
     options = {"common": "brand", "signs": {"price": "-"}}
-    model = eb.HierarchicalLogit("x + price + brand", support.choices(CHOICES), 2, "income", **options)
+    model = eb.HierarchicalLogit("x + price + brand", support.choices(CHOICES), components, "income", **options)
     matrix = np.column_stack([CHOICES["x"], CHOICES["price"], CHOICES["brand"] == "b", CHOICES["brand"] == "c"])
     yield (bench := Bench(model, executor(), CHOICES, matrix))
     bench.executor.close()
+
+
+@pytest.fixture
+def logit(executor, monkeypatch):
+    yield from logit_bench(executor, monkeypatch, 2)
+
+
+@pytest.fixture
+def wide(executor, monkeypatch):
+    monkeypatch.setattr(hierarchy, "_MANY_TERMS", 2)
+    monkeypatch.setattr(hierarchy, "_MOST_OUTCOMES_A_TERM", 9)
+    yield from logit_bench(executor, monkeypatch, 1)
 
 
 @pytest.fixture
@@ -199,10 +212,15 @@ def test_labels_are_drawn_by_the_components_densities(logit):
 
 
 @statement(unit_moves.move_units)
-def test_each_unit_takes_a_hamiltonian_step(logit):
+@pytest.mark.parametrize("kind", ["logit", "wide"])
+def test_each_unit_takes_a_hamiltonian_step(kind, executor, request):
+    logit = request.getfixturevalue(kind)
+    shared = np.eye(4)[None] + 0.3 if kind == "wide" else np.zeros((1, 0, 0))
     before, size, mean = logit.before, logit.size, logit.of_own_component(logit.means())
     precision = logit.population.precision[before.label.astype(int)]
-    inverse_root = np.linalg.inv(np.linalg.cholesky(precision + before.information[:, :size, :size]))
+    inverse_root = np.linalg.inv(
+        np.linalg.cholesky(precision + (shared if shared.size else before.information)[:, :size, :size])
+    )
     *momentum, jitter, uniform = logit.random(size, 2)
     count = np.clip(2.2 / before.by_block["tuning_step"].mean(axis=1) + 0.5, 1, 8).astype(int)[logit.block]
     step = np.minimum(before.step, 1.1 * 2.2 / count) * (0.8 + 0.4 * jitter)
@@ -213,12 +231,12 @@ def test_each_unit_takes_a_hamiltonian_step(logit):
     coef, momentum = before.coef.copy(), np.transpose(momentum)
     log_ratio = (momentum**2).sum(axis=1) / 2 - log_density(coef)
     for leapfrog in range(count.max()):
-        length = (step * (leapfrog < count))[:, None]
-        momentum += length / 2 * times(inverse_root, derivative(log_density, coef)[:, :size])
-        coef[:, :size] += length * times(inverse_root.mT, momentum)
-        momentum += length / 2 * times(inverse_root, derivative(log_density, coef)[:, :size])
+        angle = (step * (leapfrog < count))[:, None]
+        momentum += np.tan(angle / 2) * times(inverse_root, derivative(log_density, coef)[:, :size])
+        coef[:, :size] += np.sin(angle) * times(inverse_root.mT, momentum)
+        momentum += np.tan(angle / 2) * times(inverse_root, derivative(log_density, coef)[:, :size])
     chance = np.exp(np.minimum(log_ratio + log_density(coef) - (momentum**2).sum(axis=1) / 2, 0))
-    assert logit.perform(unit_moves.move_units, logit.population, 0.1) == pytest.approx(chance.sum(), rel=1e-3)
+    assert logit.perform(unit_moves.move_units, logit.population, shared, 0.1) == pytest.approx(chance.sum(), rel=1e-3)
     after = logit.state()
     np.testing.assert_allclose(after.coef, np.where((uniform < chance)[:, None], coef, before.coef), **SINGLE)
     np.testing.assert_allclose(after.value, logit.log_likelihood(after.coef), rtol=1e-5)
@@ -273,6 +291,38 @@ def test_units_shift_along_and_stay_where_their_group_is_accepted(logit, by_devi
     after = logit.state()
     np.testing.assert_allclose(after.coef, np.where(label[:, None] == 1, moved, before.coef), atol=1e-9)
     np.testing.assert_allclose(after.value, logit.log_likelihood(after.coef), rtol=1e-5)
+
+
+@statement(unit_moves.sum_score_products)
+def test_the_products_of_the_units_gradients_are_summed(wide):
+    gradient = derivative(wide.log_likelihood, wide.before.coef)
+    np.testing.assert_allclose(wide.perform(unit_moves.sum_score_products)[0], gradient.T @ gradient, **SINGLE)
+
+
+@statement(unit_leaps.release_units, unit_leaps.leap_units)
+def test_units_leap_with_their_population(wide):
+    before, population, size, rng = wide.before, wide.population, wide.size, np.random.default_rng(0)
+    root, speed = rng.normal(0, 0.1, (size, size)) + 0.5 * np.eye(size), np.array([0.7, 0.9])
+    loadings = np.vstack([np.pad(root, [(0, 0), (0, 2)]), population.shared, np.pad(speed, (0, 2))])
+    loadings[size, :size] = population.mean[0]
+    z, momentum = (before.coef[:, :size] - wide.means()[0]) @ np.linalg.inv(root), wide.random(size, 0).T
+    angle = (0.3 * before.step / 0.8)[:, None]
+    wide.perform(unit_leaps.release_units, population, np.linalg.inv(root)[None])
+    for stage in shifting.START, shifting.UNDER_WAY, shifting.END:
+        if stage != shifting.START:
+            z = z + np.sin(angle) * speed * momentum
+            loadings[:-1] += rng.normal(0, 0.02, (size + 2, 4))
+        features = np.hstack([z, wide.regressors])
+        gradient, started = derivative(wide.log_likelihood, coef := features @ loadings[:-1]), momentum
+        share = 2 if stage == shifting.UNDER_WAY else 1
+        momentum = momentum + share * np.tan(angle / 2) * speed * (gradient @ loadings[:size].T - z)
+        (sums,) = wide.perform(unit_leaps.leap_units, loadings[None], 0.3, stage)
+        np.testing.assert_allclose(sums[:-1], features.T @ gradient, **SINGLE)
+        if stage != shifting.UNDER_WAY:
+            squares = (z**2 + (started if stage == shifting.START else momentum) ** 2).sum()
+            assert sums[-1, 0] == pytest.approx(wide.log_likelihood(coef).sum() - squares / 2, abs=2e-3)
+    wide.perform(shifting.commit_trial, np.ones((1, 1, 1)))
+    np.testing.assert_allclose(wide.state().coef, coef, **SINGLE)
 
 
 def recorded(bench, operation):

@@ -7,14 +7,16 @@ import pytest
 import econbayes as eb
 from econbayes import priors
 from econbayes.inference.sampler import run_sweeps
-from econbayes.kernels.hierarchical import interweaving, population, relocation, unit_moves
+from econbayes.kernels.hierarchical import hyperprior, interweaving, population, relocation, unit_moves
 from econbayes.kernels.hierarchical.units import sum_moments
+from econbayes.kernels.hierarchical.wide.joint_move import move_jointly
 
 import support
 from joint import joint_test
 
 SIZES = [1500, pytest.param(10_000, marks=pytest.mark.slow)]
 MOVES = ["jump", "units", "labels", "gibbs", "components", "scales", "shared"]
+LEARNED = ["df", "mean_multipliers", "scale_multipliers"]
 
 
 def small_choices(units=6, outside=None, gaps=False):
@@ -105,7 +107,8 @@ def hierarchical_statistics(parameters):
     gap = (parameters["unit_coef"] - parameters["component_mean"][label])[:, varying]
     return {
         name: parameters[name]
-        for name in ("weights", "component_mean", "covariate_effect", "centre", "spreads", "scales")
+        for name in ("weights", "component_mean", "covariate_effect", "centre", "spreads", "scales", *LEARNED)
+        if name in parameters
     } | {
         "sd": sd,
         "correlation": cov[:, 0, 1] / sd[:, 0] / sd[:, 1],
@@ -125,7 +128,7 @@ def repeat_move(move, shard, state, prior, tuning):
         if move == 0:
             unit_moves.jump_units(shard, state, False)
         elif move == 1:
-            unit_moves.move_units(shard, state, 0.0)
+            unit_moves.move_units(shard, state, np.zeros((1, 0, 0)), 0.0)
         elif move == 2:
             relocation.relocate_components(shard, state, prior)
         elif move == 3:
@@ -134,6 +137,7 @@ def repeat_move(move, shard, state, prior, tuning):
             population.draw_means(state, prior, moments, 0.8)
             population.draw_covariate_effects(state, prior, moments, 0.8)
             population.draw_covariances(state, prior, moments, 0.8)
+            hyperprior.draw_hyperparameters(state, prior)
         elif move == 4:
             interweaving.interweave_components(shard, state, prior, tuning, 0.0)
         elif move == 5:
@@ -142,12 +146,12 @@ def repeat_move(move, shard, state, prior, tuning):
             interweaving.interweave_shared(shard, state, prior, tuning, 0.0)
 
 
-def only(move, break_prior=lambda prior: prior, break_shard=lambda shard: shard):
+def only(move, break_prior=lambda prior: prior, break_shard=lambda shard: shard, break_state=lambda state: state):
     """One move alone, so that the others cannot wash out its error."""
     return lambda chain: repeat_move(
         MOVES.index(move),
         break_shard(support.shard_of(chain)),
-        chain._population,
+        break_state(chain._population),
         break_prior(chain._coordinates.prior),
         chain._tuning,
     )
@@ -165,6 +169,83 @@ def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
     assert tables["sweep"]["moved"].min() > 0.5
 
 
+@pytest.fixture
+def few_terms_are_many(monkeypatch):
+    """A prior that learns, and the joint move, on a model small enough to test."""
+    for name in (
+        "hyperprior.FEWEST_TERMS",
+        "hyperprior._FEWEST_IN_A_MIXTURE",
+        "normal.FEWEST_TERMS",
+        "hierarchy._MANY_TERMS",
+    ):
+        monkeypatch.setattr(f"econbayes.models.population.{name}", 2)
+
+
+LEARNING = {
+    "one normal": (hierarchical("brand + price", units=18), ["components", "scales"]),
+    "a mixture": (hierarchical("brand + x", components=2), ["labels", "components", "scales"]),
+}
+
+
+@pytest.mark.parametrize("replications", SIZES)
+@pytest.mark.parametrize("case", LEARNING)
+def test_a_prior_that_learns_keeps_the_joint_distribution(case, replications, few_terms_are_many, monkeypatch):
+    monkeypatch.setattr("econbayes.models.population.hierarchy._MANY_TERMS", 99)
+    build, moves = LEARNING[case]
+    transitions = {"sweep": run_sweeps} | {move: only(move) for move in ["gibbs", *moves]}
+    tables = joint_test(build(), transitions, replications, seed=1, statistics=hierarchical_statistics)
+    for name, table in tables.items():
+        assert support.passes(table), f"{name}:\n{table.sort_values('z', key=abs).tail()}"
+    assert tables["gibbs"].loc[["df[0]", "mean_multipliers[0]", "scale_multipliers[1]"], "moved"].min() > 0.9
+
+
+@numba.njit(error_model="numpy")
+def repeat_joint_move(shard, state, prior, tuning):
+    unit_moves.evaluate_stale_units(shard)
+    for _ in range(8):
+        move_jointly(shard, state, prior, tuning)
+
+
+def only_jointly(break_prior=lambda prior: prior):
+    return lambda chain: repeat_joint_move(
+        support.shard_of(chain), chain._population, break_prior(chain._coordinates.prior), chain._tuner.tuning
+    )
+
+
+WIDE = {
+    "default": hierarchical("brand + price", units=18),
+    "inverse-Wishart": hierarchical(prior=TIGHT | WISHART),
+    "half-t with a sign, covariates and a common term": hierarchical(
+        "x + brand + price",
+        covariates="income",
+        common="x",
+        signs={"price": "-"},
+        prior={
+            "coef": priors.Normal(0.3, sd=0.6),
+            "coef_cov": priors.HalfT(4, 0.7),
+            "covariate_effect": priors.Normal(0.01, sd=0.04),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("replications", [800, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", WIDE)
+def test_the_sweep_for_many_terms_keeps_the_joint_distribution(case, replications, few_terms_are_many):
+    def doubled_rates(prior):
+        cov = prior.cov._replace(rate=2 * prior.cov.rate)
+        return prior._replace(cov=cov, mean_precision=2 * prior.mean_precision)
+
+    model = WIDE[case]()
+    assert model.hierarchy.shares_metric
+    transitions = {"sweep": run_sweeps, "joint": only_jointly(), "broken": only_jointly(doubled_rates)}
+    tables = joint_test(model, transitions, replications, 1, hierarchical_statistics, warmup=12)
+    assert not support.passes(tables.pop("broken"))
+    for name, table in tables.items():
+        assert support.passes(table), f"{name}:\n{table.sort_values('z', key=abs).tail()}"
+        assert table["moved"][["log_determinant[0]", "log_likelihood"]].min() > 0.5, name
+
+
 @pytest.mark.parametrize("replications", SIZES)
 @pytest.mark.parametrize(("formula", "prior"), [("x + price", TIGHT), ("x + last_choice()", None)])
 def test_pooled_logit_keeps_the_joint_distribution(formula, prior, replications):
@@ -177,15 +258,15 @@ def test_pooled_logit_keeps_the_joint_distribution(formula, prior, replications)
 def test_the_harness_catches_broken_samplers():
     def weaken(shard):
         data = shard.panel.data
-        tasks = data.tasks._replace(differences=data.tasks.differences * np.float32(0.8))
+        tasks = data.tasks._replace(
+            numbers=data.tasks.numbers._replace(values=data.tasks.numbers.values * np.float32(0.8))
+        )
         return shard._replace(panel=shard.panel._replace(data=data._replace(tasks=tasks)))
 
     broken = {
-        "one degree of freedom too many": only(
-            "gibbs", lambda prior: prior._replace(cov=prior.cov._replace(df=prior.cov.df + 1))
-        ),
+        "one degree of freedom too many": only("gibbs", break_state=lambda state: state._replace(df=state.df + 1)),
         "the Jacobian of the square root left out": only(
-            "components", lambda prior: prior._replace(cov=prior.cov._replace(df=prior.cov.df + 1))
+            "components", break_state=lambda state: state._replace(df=state.df + 1)
         ),
         "a prior mean twice as precise": only("components", lambda p: p._replace(mean_precision=2 * p.mean_precision)),
         "attributes a fifth too small": only("units", break_shard=weaken),

@@ -166,7 +166,8 @@ class _Sampling:
                     longer,
                     self.sampler.remedy,
                 )
-            self._target = min(math.ceil(self._target * min(max(1.1 * needed, 1.25), 2.5)), settings.max_sweeps)
+            growth = min(max(1.1 * needed, 1.25), self.sampler.most_growth)
+            self._target = min(math.ceil(self._target * growth), settings.max_sweeps)
             size = table[["ess_bulk", "ess_tail"]].to_numpy().min()
             stage = f"Sampling (R-hat {table['r_hat'].max():.3f}, ESS {size:,.0f})"
 

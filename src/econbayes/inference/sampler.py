@@ -106,6 +106,7 @@ class Sampler(NamedTuple):
     identity: Callable[[], dict[str, Any]]  # what a checkpoint must share with it
     warmup: int  # by default
     first_check: int = 1000  # after how many sweeps convergence is first judged
+    most_growth: float = 2.5  # of the run, from one judgement to the next
     remedy: str = "state a more informative prior"  # for chains that disagree however long they run
     footprint: Footprint | None = None
 

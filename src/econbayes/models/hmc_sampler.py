@@ -18,6 +18,7 @@ from econbayes.kernels.math.hmc import (
     jitter,
     kick,
     kick_share,
+    leapfrog_lengths,
     tune_step,
     tuning_gain,
 )
@@ -59,7 +60,7 @@ def _advance(
         state.density[0] = _evaluate(target, state.coef[0], state.gradient[0], boolean(True))
     for sweep in range(len(keep)):
         fill_normal(state.stream, momentum)
-        step = jitter(state.stream, state.step[0])
+        kick_length, drift_length = leapfrog_lengths(jitter(state.stream, state.step[0]))
         n_leapfrogs = count_leapfrogs(QUARTER_TURN, state.step[0], _MOST_LEAPFROGS)
         copy_matrix(coef, state.coef)
         copy_matrix(gradient, state.gradient)
@@ -67,15 +68,15 @@ def _advance(
         log_ratio = inner(momentum, momentum) / 2 - density
         for leapfrog in range(n_leapfrogs + 1):
             if leapfrog:
-                drift(coef[0], metric, momentum[0], step)
+                drift(coef[0], metric, momentum[0], drift_length)
                 density = _evaluate(target, coef[0], gradient[0], leapfrog == n_leapfrogs)
-            kick(momentum[0], metric, gradient[0].copy(), kick_share(leapfrog, n_leapfrogs) * step)
+            kick(momentum[0], metric, gradient[0].copy(), kick_share(leapfrog, n_leapfrogs) * kick_length)
         rate = acceptance(log_ratio + density - inner(momentum, momentum) / 2)
         if draw_uniform(state.stream) < rate:
             copy_matrix(state.coef, coef)
             copy_matrix(state.gradient, gradient)
             state.density[0] = density
-        state.step[0] = tune_step(state.step[0], rate, tuning_gain(first + sweep, warmup))
+        state.step[0] = tune_step(state.step[0], rate, tuning_gain(first + sweep, warmup), QUARTER_TURN / 2)
         if keep[sweep]:
             copy_matrix(draws[kept:], state.coef)
             rates[kept] = rate

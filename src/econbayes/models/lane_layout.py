@@ -7,11 +7,14 @@ import numpy as np
 from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
 from econbayes.kernels.likelihoods.initial_conditions import ABSENT, InitialConditions
-from econbayes.kernels.likelihoods.logit import ROW_GROUP, Panel
+from econbayes.kernels.likelihoods.logit import Panel
+from econbayes.kernels.likelihoods.packed_rows import ROW_GROUP
+from econbayes.models.row_packing import pack_rows, sparse_matrix
 
 # Units are sorted by length within runs of this many, so a run can be laid out without seeing the others.
 _RUN = 4096
-_CACHE = 2**21  # bytes
+_CACHE = 2**23  # bytes
+_MOST_AHEAD = 256  # entries
 
 
 class LaneLayout:
@@ -41,8 +44,10 @@ def rejected_differences(matrix: Floats, chosen: Flags, task_of_row: Integers) -
     return differences
 
 
-def pack_choices(differences: Floats, n_rejected: Integers, unit_of_task: Integers) -> tuple[Panel, LaneLayout]:
-    """Pack differences, which are in the order of their tasks; `n_rejected` counts each task's."""
+def pack_choices(
+    differences: Floats, transform: Floats, n_rejected: Integers, unit_of_task: Integers
+) -> tuple[Panel, LaneLayout]:
+    """Pack differences · transform. They are in the order of their tasks; `n_rejected` counts each task's."""
     lane_layout = LaneLayout(np.bincount(unit_of_task, n_rejected))
     n_tasks = np.bincount(unit_of_task)
     # A unit's largest task takes its block's first slot, and so on down.
@@ -59,12 +64,15 @@ def pack_choices(differences: Floats, n_rejected: Integers, unit_of_task: Intege
 
     row = np.arange(len(differences)) + np.repeat(slot_rows[slot] - (np.cumsum(n_rejected) - n_rejected), n_rejected)
     lane = np.repeat(lane_layout.lane[unit_of_task], n_rejected)
-    packed = aligned_zeros((slot_rows[-1], differences.shape[1]), np.float32)
     offset = aligned_zeros((slot_rows[-1],), np.float32)
     offset[...] = -np.inf
-    packed[row, :, lane], offset[row, lane] = differences, 0
-    most_rows = int(np.diff(slot_rows[block_slots]).max())
-    return Panel(packed, offset, slot_rows, block_slots, most_rows, packed.nbytes > _CACHE), lane_layout
+    offset[row, lane] = 0
+    packed, weights = pack_rows(differences, transform, row, lane, len(offset))
+    n_entries, most_rows = sum(len(rows.columns) for rows in packed), int(np.diff(slot_rows[block_slots]).max())
+    is_cached = sum(rows.values.nbytes for rows in packed) < _CACHE
+    ahead = 0 if is_cached else min(n_entries // lane_layout.n_blocks, _MOST_AHEAD)
+    maps = sparse_matrix(weights.T), sparse_matrix(weights)
+    return Panel(*packed, *maps, offset, slot_rows, block_slots, most_rows, len(weights), ahead), lane_layout
 
 
 class InitialRows(NamedTuple):

@@ -126,7 +126,7 @@ class ResolvedCovariance(Resolved):
             density += math.log(rate / math.pi) / 2 + math.lgamma(shape) - shape * np.log(rate + squares)
         return np.asarray(density if len(self.rate) else density - halves.sum(axis=-1))
 
-    def log_density_of_sds(self, cov: Floats) -> Floats:
+    def log_density_of_sds(self, cov: Floats, weights: Floats | float = 1.0) -> Floats:
         """The sum of each standard deviation's own log density, up to a constant: the part that has units."""
         if self.flat:
             return np.zeros(cov.shape[:-2])
@@ -137,7 +137,7 @@ class ResolvedCovariance(Resolved):
         penalty = (
             np.log1p(variances / df) * (df + 1) if len(self.rate) else np.log(variances) * (df + 1) + 1 / variances
         )
-        return np.asarray(-penalty.sum(axis=-1) / 2)
+        return np.asarray(-(weights * penalty).sum(axis=-1) / 2)
 
     @classmethod
     def half_t(cls, df: float, root: Floats, group: Integers) -> Self:

@@ -17,6 +17,7 @@ from econbayes.kernels.hierarchical.population import (
     PopulationPrior,
     add_mean_evidence,
     mean_prior_precision,
+    scale_rates,
     shared_prior_block,
 )
 from econbayes.kernels.hierarchical.shifting import (
@@ -32,12 +33,23 @@ from econbayes.kernels.hierarchical.units import precision_roots
 from econbayes.kernels.jit.compiling import boolean, integer, kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.covariance import scale_root
-from econbayes.kernels.math.hmc import acceptance, count_leapfrogs, drift, jitter, kick, kick_share, tune_step
+from econbayes.kernels.math.hmc import (
+    QUARTER_TURN,
+    acceptance,
+    count_leapfrogs,
+    drift,
+    jitter,
+    kick,
+    kick_share,
+    leapfrog_lengths,
+    tune_step,
+)
 from econbayes.kernels.math.linalg import (
     add_matrix,
     add_normal_gradient,
     cholesky,
     copy_matrix,
+    cross_product,
     gram,
     inner,
     invert_lower,
@@ -47,9 +59,11 @@ from econbayes.kernels.math.linalg import (
 )
 from econbayes.kernels.math.random import draw_uniform, fill_normal
 
-# Nearly half a turn. The move then overshoots, as in over-relaxation, which doubles the mixing of a quarter turn.
+# Half a turn. The move then overshoots, as in over-relaxation, which doubles the mixing of a quarter turn.
 _TRAJECTORY = 3.1
+_COMPONENT_TRAJECTORY = 3.9  # half a turn of the slower directions, in which the metric is too heavy
 _MOST_LEAPFROGS = 12.0
+_LONGEST_STEP = QUARTER_TURN / 2
 
 
 @by_reference
@@ -92,16 +106,17 @@ def _add_component_prior(
     factor, mean, scale = position[:size], position[size], prior_scale.copy()
     root = cholesky(gram(factor))
     copy_matrix(precision, gram(invert_lower(root)))
-    power = add_mean_evidence(scale, prior, centre, mean) + size
-    inverse = product(factor, precision)
-    add_matrix(gradient, product(product(inverse, scale), precision), 1.0)
-    add_matrix(gradient, inverse, -power)
+    power = add_mean_evidence(scale, population, prior, mean) + size
+    pull = cross_product(scale, precision)
+    for k in range(size):
+        pull[k, k] -= power
+    add_matrix(gradient, product(factor, cross_product(precision, pull)), 1.0)
     density = add_normal_gradient(gradient[size], mean_prior_precision(population, prior, precision), centre, mean)
     return density - power * log_determinant(root) - inner(prior_scale, precision) / 2
 
 
 @kernel
-def _stage(leapfrog: int, n_leapfrogs: int) -> int:
+def stage_of(leapfrog: int, n_leapfrogs: int) -> int:
     return START if leapfrog == 0 else UNDER_WAY if leapfrog < n_leapfrogs else END
 
 
@@ -121,36 +136,36 @@ def interweave_components(
 
     shape = (n_components, size + 1, size)
     start, shift, momentum = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    metrics = np.zeros((n_components, 2, size, size))  # the roots for F's columns, and for μ
-    steps, log_ratio = np.zeros(n_components), np.zeros(n_components)
+    metrics = np.zeros((n_components, 2, size, size))  # the inverse root for F's columns, and the root for μ
+    lengths, log_ratio = np.zeros((n_components, 2)), np.zeros(n_components)
     for c in range(n_components):
         copy_matrix(start[c], invert_lower(roots[c]))
         for k in range(size):
             start[c, size, k] = population.mean[c, k]
-        add_matrix(metrics[c, 0], typical, prior.cov.df + size)
+        add_matrix(metrics[c, 0], typical, population.df[0] + size)
         add_matrix(metrics[c, 1], mean_prior_precision(population, prior, typical), 1.0)
         for part in range(2):
             add_matrix(metrics[c, part], summed[c], 1.0)
             copy_matrix(metrics[c, part], cholesky(metrics[c, part]))
+        copy_matrix(metrics[c, 0], invert_lower(metrics[c, 0]))
         fill_normal(stream, momentum[c])
-        steps[c], log_ratio[c] = jitter(stream, tuning.steps[0]), inner(momentum[c], momentum[c]) / 2
+        lengths[c, 0], lengths[c, 1] = leapfrog_lengths(jitter(stream, tuning.steps[0]))
+        log_ratio[c] = inner(momentum[c], momentum[c]) / 2
 
-    n_leapfrogs, precision = count_leapfrogs(_TRAJECTORY, tuning.steps[0], _MOST_LEAPFROGS), population.precision.copy()
+    n_leapfrogs = count_leapfrogs(_COMPONENT_TRAJECTORY, tuning.steps[0], _MOST_LEAPFROGS)
+    precision = population.precision.copy()
     for leapfrog in range(n_leapfrogs + 1):
-        gradient = shift_units(shards, shift, boolean(True), _stage(leapfrog, n_leapfrogs))
+        gradient = shift_units(shards, shift, boolean(True), stage_of(leapfrog, n_leapfrogs))
         for c in range(n_components):
             position = start[c].copy()
             add_matrix(position, shift[c], 1.0)
             density = _add_component_prior(gradient[c], position, population, prior, prior_scale, precision[c])
-            for row in range(size + 1):
-                kick(
-                    momentum[c, row],
-                    metrics[c, row // size],
-                    gradient[c, row],
-                    kick_share(leapfrog, n_leapfrogs) * steps[c],
-                )
-                if leapfrog < n_leapfrogs:
-                    drift(shift[c, row], metrics[c, row // size], momentum[c, row], steps[c])
+            kick_length, drift_length = kick_share(leapfrog, n_leapfrogs) * lengths[c, 0], lengths[c, 1]
+            add_matrix(momentum[c], product(gradient[c, :size], transpose(metrics[c, 0])), kick_length)
+            kick(momentum[c, size], metrics[c, 1], gradient[c, size], kick_length)
+            if leapfrog < n_leapfrogs:
+                add_matrix(shift[c], product(momentum[c, :size], metrics[c, 0]), drift_length)
+                drift(shift[c, size], metrics[c, 1], momentum[c, size], drift_length)
             if leapfrog == 0:
                 log_ratio[c] -= density
             elif leapfrog == n_leapfrogs:
@@ -165,12 +180,12 @@ def interweave_components(
             for k in range(size):
                 population.mean[c, k] += shift[c, size, k]
     commit_trial(shards, accepted)
-    tuning.steps[0] = tune_step(tuning.steps[0], rate, gain)
+    tuning.steps[0] = tune_step(tuning.steps[0], rate, gain, _LONGEST_STEP)
     return rate
 
 
 @kernel
-def _decide(shards: Shards, population: Population, log_ratio: float) -> bool:
+def decide(shards: Shards, population: Population, log_ratio: float) -> bool:
     """Accept or reject a move of all units at once."""
     accepted = draw_uniform(population.stream) < acceptance(log_ratio)
     if accepted:
@@ -197,6 +212,42 @@ def add_shared_prior(gradient: Floats, shift: Floats, population: Population, pr
 
 
 @kernel
+def shared_metrics(population: Population, prior: PopulationPrior, information: Floats) -> Floats:
+    """The root of the metric for each row of a shift of the shared coefficients."""
+    n_rows, n_terms = population.shared.shape
+    metrics = np.zeros((n_rows, n_terms, n_terms))
+    for c in range(len(population.weights)):
+        add_matrix(metrics[0], mean_prior_precision(population, prior, population.precision[c]), 1.0)
+    for row in range(n_rows):
+        add_matrix(metrics[row], shared_prior_block(population, prior, row, n_terms), 1.0)
+        add_matrix(metrics[row], information, 1.0)
+        copy_matrix(metrics[row], cholesky(metrics[row]))
+    return metrics
+
+
+@kernel
+def kick_shared(momentum: Floats, metrics: Floats, gradient: Floats, n_varying: int, length: float) -> None:
+    """Covariates have no effect on common terms."""
+    for row in range(len(momentum)):
+        kick(momentum[row, : n_varying if row else momentum.shape[1]], metrics[row], gradient[row], length)
+
+
+@kernel
+def drift_shared(shift: Floats, metrics: Floats, momentum: Floats, n_varying: int, length: float) -> None:
+    for row in range(len(momentum)):
+        drift(shift[row], metrics[row], momentum[row, : n_varying if row else momentum.shape[1]], length)
+
+
+@kernel
+def commit_shared(population: Population, shift: Floats) -> None:
+    for k in range(len(population.centre)):
+        for c in range(len(population.weights)):
+            population.mean[c, k] += shift[0, k]
+        shift[0, k] = 0.0
+    add_matrix(population.shared, shift, 1.0)
+
+
+@kernel
 def interweave_shared(
     shards: Shards, population: Population, prior: PopulationPrior, tuning: InterweavingTuning, gain: float
 ) -> float:
@@ -205,39 +256,25 @@ def interweave_shared(
     All means move too, by one shift, since the data confound a common term with the means of the others.
     """
     (n_rows, n_terms), size = population.shared.shape, len(population.centre)
-    stream, summed = population.stream, sum_information(shards, integer(1))[0]
+    stream, metrics = population.stream, shared_metrics(population, prior, sum_information(shards, integer(1))[0])
     shift, momentum = np.zeros((1, n_rows, n_terms)), np.zeros((n_rows, n_terms))
-    metrics = np.zeros((n_rows, n_terms, n_terms))
     fill_normal(stream, momentum)
-    for c in range(len(population.weights)):
-        add_matrix(metrics[0], mean_prior_precision(population, prior, population.precision[c]), 1.0)
-    for row in range(n_rows):
-        add_matrix(metrics[row], shared_prior_block(population, prior, row, n_terms), 1.0)
-        add_matrix(metrics[row], summed, 1.0)
-        copy_matrix(metrics[row], cholesky(metrics[row]))
-
-    step, n_leapfrogs = jitter(stream, tuning.steps[1]), count_leapfrogs(_TRAJECTORY, tuning.steps[1], _MOST_LEAPFROGS)
+    kick_length, drift_length = leapfrog_lengths(jitter(stream, tuning.steps[1]))
+    n_leapfrogs = count_leapfrogs(_TRAJECTORY, tuning.steps[1], _MOST_LEAPFROGS)
     log_ratio = inner(momentum, momentum) / 2
     for leapfrog in range(n_leapfrogs + 1):
-        gradient = shift_units(shards, shift, boolean(False), _stage(leapfrog, n_leapfrogs))
+        gradient = shift_units(shards, shift, boolean(False), stage_of(leapfrog, n_leapfrogs))
         density = add_shared_prior(gradient[0], shift[0], population, prior)
-        for row in range(n_rows):
-            moving = momentum[row, : size if row else n_terms]  # covariates have no effect on common terms
-            kick(moving, metrics[row], gradient[0, row], kick_share(leapfrog, n_leapfrogs) * step)
-            if leapfrog < n_leapfrogs:
-                drift(shift[0, row], metrics[row], moving, step)
+        kick_shared(momentum, metrics, gradient[0], size, kick_share(leapfrog, n_leapfrogs) * kick_length)
+        drift_shared(shift[0], metrics, momentum, size, drift_length * (leapfrog < n_leapfrogs))
         if leapfrog == 0:
             log_ratio -= density
         elif leapfrog == n_leapfrogs:
             log_ratio += density + gradient[0, -1, 0] - inner(momentum, momentum) / 2
 
-    if _decide(shards, population, log_ratio):
-        for k in range(size):
-            for c in range(len(population.weights)):
-                population.mean[c, k] += shift[0, 0, k]
-            shift[0, 0, k] = 0.0
-        add_matrix(population.shared, shift[0], 1.0)
-    tuning.steps[1] = tune_step(tuning.steps[1], acceptance(log_ratio), gain)
+    if decide(shards, population, log_ratio):
+        commit_shared(population, shift[0])
+    tuning.steps[1] = tune_step(tuning.steps[1], acceptance(log_ratio), gain, _TRAJECTORY / 3)
     return acceptance(log_ratio)
 
 
@@ -255,14 +292,14 @@ def interweave_scales(
     summed, basis_by_column = hold_deviations(shards, population), transpose(prior.cov.basis)
     # A unit's deviation is B′ diag(λ) W′z, with the loadings W = F′B⁻¹.
     loadings, metric = np.zeros((n_components, size, size)), np.zeros((n_groups, n_groups))
-    stiffness = np.zeros(n_groups)  # the prior precision of λ
+    stiffness, rates = np.zeros(n_groups), scale_rates(population, prior)  # the prior precision of λ
     for c in range(n_components):
         copy_matrix(loadings[c], product(invert_lower(roots[c]), prior.inverse_basis))
         information = np.zeros((size, size))
         add_matrix(information, summed[c], 1.0)
         information, spread = product(product(prior.cov.basis, information), basis_by_column), gram(loadings[c])
         for i in range(size):
-            stiffness[prior.cov.group[i]] = 2 * prior.cov.rate[prior.cov.group[i]] * population.scales[i]
+            stiffness[prior.cov.group[i]] = 2 * rates[prior.cov.group[i]] * population.scales[i]
             for j in range(size):
                 metric[prior.cov.group[i], prior.cov.group[j]] += information[i, j] * spread[i, j]
     stretch, momentum = np.zeros(n_groups), np.zeros((1, n_groups))
@@ -272,10 +309,11 @@ def interweave_scales(
     metric = cholesky(metric)
     fill_normal(stream, momentum)
 
-    step, log_ratio = jitter(stream, 1.5 * tuning.steps[2]), inner(momentum, momentum) / 2
+    kick_length, drift_length = leapfrog_lengths(jitter(stream, 1.5 * tuning.steps[2]))
+    log_ratio = inner(momentum, momentum) / 2
     shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))
     for leapfrog in range(2):  # one leapfrog step is enough, since the target is nearly normal and has few dimensions
-        gradient = shift_units(shards, shift, boolean(True), _stage(leapfrog, integer(1)))
+        gradient = shift_units(shards, shift, boolean(True), stage_of(leapfrog, integer(1)))
         pull = np.zeros(n_groups)
         for c in range(n_components):
             projected = product(gradient[c], basis_by_column)
@@ -285,9 +323,9 @@ def interweave_scales(
                     pull[prior.cov.group[k]] += loadings[c, j, k] * projected[j, k]
         for g in range(n_groups):
             pull[g] -= stiffness[g] * stretch[g]
-        kick(momentum[0], metric, pull, step / 2)
+        kick(momentum[0], metric, pull, kick_length / 2)
         if leapfrog == 0:
-            drift(stretch, metric, momentum[0], step)
+            drift(stretch, metric, momentum[0], drift_length)
             for k in range(size):
                 stretching[k, k] = stretch[prior.cov.group[k]] - 1
             for c in range(n_components):
@@ -300,11 +338,11 @@ def interweave_scales(
         if population.scales[k] < prior.cov.least_scale[prior.cov.group[k]] * stretching[k, k] * stretching[k, k]:
             log_ratio = -np.inf
 
-    if _decide(shards, population, log_ratio):
+    if decide(shards, population, log_ratio):
         shrinking = product(product(prior.inverse_basis, stretching), prior.cov.basis)
         for c in range(n_components):
             copy_matrix(population.precision[c], gram(transpose(product(shrinking, roots[c]))))
         for k in range(size):
             population.scales[k] /= stretching[k, k] * stretching[k, k]
-    tuning.steps[2] = tune_step(tuning.steps[2], acceptance(log_ratio), gain)
+    tuning.steps[2] = tune_step(tuning.steps[2], acceptance(log_ratio), gain, _LONGEST_STEP)
     return acceptance(log_ratio)

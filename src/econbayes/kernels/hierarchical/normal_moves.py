@@ -7,7 +7,7 @@ from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.hierarchical.recording import record_value
 from econbayes.kernels.hierarchical.shard import Shard
-from econbayes.kernels.hierarchical.unit_moves import evaluate_units, fill_unit_priors
+from econbayes.kernels.hierarchical.unit_moves import evaluate_units, fill_unit_means, fill_unit_precisions
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.jit.simd import WIDTH, Lanes, blank, double, lanes, maximum, sqrt, total, where
 from econbayes.kernels.math.lane_linalg import factorise, forward
@@ -91,7 +91,8 @@ def sum_marginal_evidence(shard: Shard, population: Population) -> Floats:
     gradient, solved = lanes(blank(n_terms)), blank((n_terms + 1, size))
     columns = lanes(solved)
     for block in range(len(shard.units.coef)):
-        fill_unit_priors(shard.units, block, population, mean, root)
+        fill_unit_means(shard.units, block, population, mean)
+        fill_unit_precisions(label[block], population, root)
         for i in range(n_terms):
             entry = double(slope[block, i])
             for j in range(n_terms):

@@ -14,7 +14,7 @@ import numpy as np
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.jit.compiling import integer, kernel
 from econbayes.kernels.jit.references import by_reference
-from econbayes.kernels.math.covariance import CovariancePrior, draw_scales, scale_root
+from econbayes.kernels.math.covariance import CovariancePrior, draw_scales_given, scale_root
 from econbayes.kernels.math.linalg import (
     add_matrix,
     add_normal_gradient,
@@ -39,6 +39,20 @@ class Population(NamedTuple):
     scales: Floats  # (varying term): s
     shared: Floats  # (1 + covariate, term): the common coefficients in row 0 and Δ in the others; zero elsewhere
     stream: Stream
+    df: Floats  # (1): of the inverse-Wishart
+    # These two are empty unless they are learned.
+    mean_multipliers: Floats  # (group): of the prior variance of μ, or of the centre
+    scale_multipliers: Floats  # (group): of the prior mean of s
+
+
+@by_reference
+class Pools(NamedTuple):
+    """As in `models.population.hyperprior`."""
+
+    group: Integers
+    mean_pool: Integers
+    scale_pool: Integers
+    most_df: float
 
 
 @by_reference
@@ -56,12 +70,38 @@ class PopulationPrior(NamedTuple):
     inverse_basis: Floats  # of that prior
     shared_mean: Floats  # of `Population.shared`, flattened
     shared_precision: Floats
+    hyper: Pools
+
+
+@kernel
+def _with_mean_multipliers(population: Population, prior: PopulationPrior, precision: Floats) -> Floats:
+    result = precision.copy()
+    for k in range(len(result) if len(population.mean_multipliers) else 0):
+        result[k, k] /= population.mean_multipliers[prior.hyper.group[k]]
+    return result
+
+
+@kernel
+def centre_prior_precision(population: Population, prior: PopulationPrior) -> Floats:
+    return _with_mean_multipliers(population, prior, prior.centre_precision)
+
+
+@kernel
+def scale_rates(population: Population, prior: PopulationPrior) -> Floats:
+    """Of the gamma prior on each group's s."""
+    rates, others = prior.cov.rate.copy(), len(population.centre) - 1
+    for group in range(len(population.scale_multipliers)):
+        rates[group] *= (prior.cov.df - others) / (population.df[0] - others) / population.scale_multipliers[group]
+    return rates
 
 
 @kernel
 def mean_prior_precision(population: Population, prior: PopulationPrior, precision: Floats) -> Floats:
     """The prior precision of the mean of a component whose own precision is given."""
-    result = prior.mean_precision.copy()
+    has_centre = len(prior.centre_precision) > 0
+    result = (
+        prior.mean_precision.copy() if has_centre else _with_mean_multipliers(population, prior, prior.mean_precision)
+    )
     for k in range(len(result)):
         result[k, k] /= population.spreads[k]
     add_matrix(result, precision, prior.conjugacy)
@@ -150,7 +190,7 @@ def draw_means(population: Population, prior: PopulationPrior, moments: Floats, 
         for k in range(size):
             population.mean[c, k] += change[k]
     if len(prior.centre_precision):
-        precision, linear = prior.centre_precision.copy(), np.zeros(size)
+        precision, linear = centre_prior_precision(population, prior), np.zeros(size)
         add_normal_gradient(linear, precision, prior.centre_mean, population.centre)
         for c in range(len(population.weights)):
             component_precision = mean_prior_precision(population, prior, population.precision[c])
@@ -180,12 +220,14 @@ def draw_covariate_effects(population: Population, prior: PopulationPrior, momen
 
 
 @kernel
-def add_mean_evidence(scale: Floats, prior: PopulationPrior, centre: Floats, mean: Floats) -> float:
+def add_mean_evidence(scale: Floats, population: Population, prior: PopulationPrior, mean: Floats) -> float:
     """Add what a conjugate prior on μ says of Σ to an inverse-Wishart's scale, and return the degrees of freedom."""
+    if prior.conjugacy == 0:
+        return float(population.df[0])
     for i in range(len(mean)):
         for j in range(len(mean)):
-            scale[i, j] += prior.conjugacy * (mean[i] - centre[i]) * (mean[j] - centre[j])
-    return prior.cov.df + (1.0 if prior.conjugacy > 0 else 0.0)
+            scale[i, j] += prior.conjugacy * (mean[i] - population.centre[i]) * (mean[j] - population.centre[j])
+    return float(population.df[0]) + 1
 
 
 @kernel
@@ -196,11 +238,12 @@ def draw_covariances(population: Population, prior: PopulationPrior, moments: Fl
     pooled = np.zeros((size, size))
     for c in range(len(population.weights)):
         residual_map = _residual_map(population, c)
-        scale = product(product(residual_map, moments[c]), transpose(residual_map))
+        scale = product(residual_map, transpose(product(residual_map, moments[c])))
         add_matrix(scale, prior_scale, 1.0)
-        df = add_mean_evidence(scale, prior, population.centre, population.mean[c]) + moments[c, size, size]
+        df = add_mean_evidence(scale, population, prior, population.mean[c]) + moments[c, size, size]
         drawn = relax_precision(population.stream, df, scale, population.precision[c], overshoot)
         if np.isfinite(log_determinant(cholesky(drawn))):  # under an extreme prior, rounding can make it singular
             copy_matrix(population.precision[c], drawn)
         add_matrix(pooled, population.precision[c], 1.0)
-    draw_scales(population.stream, prior.cov, pooled, len(population.weights), population.scales)
+    rates, summed_df = scale_rates(population, prior), len(population.weights) * population.df[0]
+    draw_scales_given(population.stream, prior.cov, rates, summed_df, pooled, population.scales)

@@ -1,5 +1,6 @@
 """The population's Gibbs sweep, given its units' coefficients."""
 
+from econbayes.kernels.hierarchical.hyperprior import draw_hyperparameters
 from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import (
     Population,
@@ -23,3 +24,4 @@ def draw_population(shards: Shards, population: Population, prior: PopulationPri
     draw_means(population, prior, moments, overshoot)
     draw_covariate_effects(population, prior, moments, overshoot)
     draw_covariances(population, prior, moments, overshoot)
+    draw_hyperparameters(population, prior)

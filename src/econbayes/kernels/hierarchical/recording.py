@@ -11,7 +11,8 @@ from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.jit.compiling import inline_kernel, kernel
 from econbayes.kernels.jit.references import by_reference
-from econbayes.kernels.jit.simd import LaneArray, Lanes, blank, exp, lanes
+from econbayes.kernels.jit.simd import Lanes, blank, exp, lanes
+from econbayes.kernels.math.lane_products import multiply, nonzero_spans
 from econbayes.kernels.math.linalg import cholesky, copy_matrix, gram, invert_lower, product
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -115,16 +116,6 @@ def record_population(population: Population, mapping: UserMapping, out: Populat
             out.coef_quantile[draw, q, k] = _mixture_quantile(weights, centres, sds, QUANTILES[q], _SCORES[q])
 
 
-@kernel
-def _add_product(row: LaneArray, matrix: Floats, out: LaneArray) -> None:
-    for i in range(len(matrix)):
-        value = out[i]
-        for j in range(len(matrix)):
-            if matrix[j, i] != 0:
-                value += row[j] * matrix[j, i]
-        out[i] = value
-
-
 @inline_kernel
 def record_value(record: UnitRecord, block: int, at: int, value: Lanes, draw: int) -> None:
     """Add a value and its square to the sums. Store it too, if `draw` ≥ 0."""
@@ -140,16 +131,14 @@ def record_units(shard: Any, draw: int) -> None:
     """Add the coefficients, in the user's units, to the shard's record."""
     units, record = shard.units, shard.record
     mapping, n_terms = record.mapping, units.coef.shape[1]
-    coef, latent = lanes(blank(n_terms)), lanes(blank(n_terms))
+    latent, natural = blank(n_terms), blank(n_terms)
+    spans, step_spans = nonzero_spans(mapping.terms), nonzero_spans(mapping.steps)
     for block in range(len(units.coef)):
+        multiply(units.coef[block], mapping.terms, spans, latent)
         for i in range(n_terms):
-            coef[i] = mapping.origin[i]
-        _add_product(lanes(units.coef[block]), mapping.terms, coef)
-        if len(mapping.constrained):
-            for i in range(n_terms):
-                latent[i], coef[i] = coef[i], 0.0
-            for at in range(len(mapping.constrained)):
-                latent[mapping.constrained[at]] = exp(latent[mapping.constrained[at]])
-            _add_product(latent, mapping.steps, coef)
+            lanes(latent)[i] += mapping.origin[i]
+        for at in range(len(mapping.constrained)):
+            lanes(latent)[mapping.constrained[at]] = exp(lanes(latent)[mapping.constrained[at]])
+        multiply(latent, mapping.steps, step_spans, natural)
         for i in range(n_terms):
-            record_value(record, block, i, coef[i], draw)
+            record_value(record, block, i, lanes(natural if len(mapping.constrained) else latent)[i], draw)

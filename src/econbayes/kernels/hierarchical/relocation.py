@@ -9,7 +9,12 @@ import math
 import numpy as np
 
 from econbayes.kernels.hierarchical.operations import Shards
-from econbayes.kernels.hierarchical.population import Population, PopulationPrior, mean_prior_precision
+from econbayes.kernels.hierarchical.population import (
+    Population,
+    PopulationPrior,
+    centre_prior_precision,
+    mean_prior_precision,
+)
 from econbayes.kernels.hierarchical.units import draw_labels
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.math.hmc import acceptance
@@ -36,7 +41,9 @@ def _log_posterior(shards: Shards, population: Population, prior: PopulationPrio
     """Of the weights, the means and their centre, with the labels summed out. Those are drawn afresh on the way."""
     unused, density = np.zeros(len(population.centre)), draw_labels(shards, population)
     if len(prior.centre_precision):
-        density += add_normal_gradient(unused, prior.centre_precision, prior.centre_mean, population.centre)
+        density += add_normal_gradient(
+            unused, centre_prior_precision(population, prior), prior.centre_mean, population.centre
+        )
     for c in range(len(population.weights)):
         precision = mean_prior_precision(population, prior, population.precision[c])
         density += add_normal_gradient(unused, precision, population.centre, population.mean[c])

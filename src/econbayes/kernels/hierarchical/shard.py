@@ -27,7 +27,8 @@ class UnitTuning(NamedTuple):
 class Trial(NamedTuple):
     """Where the units stand during an interweaving move. Nothing in it outlives the move."""
 
-    deviations: Floats  # (block, varying term + 1, lane): the standardised deviation z, then a one
+    deviations: Floats  # (block, feature, lane): the standardised z, then a one; in the joint move also the covariates
+    momentum: Floats  # (block, varying term, lane): of z, which only the joint move has
     coef: Floats
     likelihood: Likelihood
 

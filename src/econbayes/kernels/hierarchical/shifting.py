@@ -9,13 +9,21 @@ With one group all units belong to it; otherwise a group is a component. A shift
 
 import numpy as np
 
-from econbayes.arrays import Floats
+from econbayes.arrays import Array, Floats, Integers
 from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.hierarchical.shard import Shard
 from econbayes.kernels.hierarchical.unit_moves import accept_units
-from econbayes.kernels.hierarchical.units import fill_residuals, mirror, precision_roots, standardise, total_by_lane
-from econbayes.kernels.jit.compiling import inline_kernel
+from econbayes.kernels.hierarchical.units import (
+    BLOCKS_AT_ONCE,
+    fill_residuals,
+    mirror,
+    precision_roots,
+    root_spans,
+    standardise,
+    total_by_lane,
+)
+from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel
 from econbayes.kernels.jit.simd import (
     Lanes,
     Mask,
@@ -25,11 +33,12 @@ from econbayes.kernels.jit.simd import (
     equal,
     lanes,
     minimum,
-    single,
     total,
     where,
 )
 from econbayes.kernels.likelihoods.panels import log_likelihood, rough_gradient
+from econbayes.kernels.math.lane_products import add_outer_products, multiply, nonzero_spans
+from econbayes.kernels.math.linalg import copy_matrix
 
 # How far a trajectory has come.
 START, UNDER_WAY, END = range(3)
@@ -59,69 +68,76 @@ def sum_information(shard: Shard, n_groups: int) -> Floats:
 def hold_deviations(shard: Shard, population: Population) -> Floats:
     """Store each unit's standardised deviation from its component. Returns each component's summed information."""
     units, size, roots = shard.units, len(population.centre), precision_roots(population)
-    deviations, label = lanes(shard.trial.deviations), lanes(units.label)
-    residual, standard = lanes(blank(units.coef.shape[1])), lanes(blank(size))
+    deviations, label, spans = lanes(shard.trial.deviations), lanes(units.label), root_spans(roots)
+    residual, gap, standard = lanes(blank(units.coef.shape[1])), blank(size), blank(size)
     for block in range(len(units.coef)):
         fill_residuals(units, block, population.shared, residual)
         deviations[block, size] = 1.0
         for c in range(len(roots)):
-            standardise(residual, population.mean[c], roots[c], standard)
+            standardise(residual, population.mean[c], roots[c], spans, gap, standard)
             for k in range(size):
-                deviations[block, k] = where(equal(label[block], c), standard[k], deviations[block, k])
+                deviations[block, k] = where(equal(label[block], c), lanes(standard)[k], deviations[block, k])
     return sum_information(shard, len(roots))
 
 
-@inline_kernel
-def _shift_block(coef: Floats, label: Lanes, features: Floats, shift: Floats, out: Floats) -> None:
-    start, feature, moved, (n_groups, n_features, size) = lanes(coef), lanes(features), lanes(out), shift.shape
+@kernel
+def _shift_block(
+    coef: Floats, label: Lanes, features: Array, shift: Array, spans: Integers, change: Array, out: Floats
+) -> None:
+    start, moved = lanes(coef), lanes(out)
     for k in range(len(coef)):
         moved[k] = start[k]
-    for group in range(n_groups):
-        member = _in_group(label, group, n_groups)
-        for k in range(0, size, 2):  # two terms share a load of each feature
-            other = min(k + 1, size - 1)
-            one, two = start[k], start[other]
-            for j in range(n_features):
-                one += feature[j] * shift[group, j, k]
-                two += feature[j] * shift[group, j, other]
-            moved[k], moved[other] = where(member, one, moved[k]), where(member, two, moved[other])
+    for group in range(len(shift)):
+        member = _in_group(label, group, len(shift))
+        multiply(features, shift[group], spans[group], change)
+        for k in range(shift.shape[2]):
+            moved[k] += where(member, lanes(change)[k], 0.0)
 
 
 @operation
 def shift_units(shard: Shard, shift: Floats, by_deviations: bool, stage: int) -> Floats:
     """The log likelihood's gradient on `shift`, with one more row, which at the end has each group's gain in it.
 
-    The features are the held deviations, or else the regressors. At the start the shift is zero.
+    The features are the held deviations, or else the regressors. At the start the shift is zero. Under way only the
+    gradient matters, so the shift is made in single precision.
     """
     features = shard.trial.deviations if by_deviations else shard.units.regressors
-    units, likelihood, trial, (n_groups, n_features, size) = shard.units, shard.likelihood, shard.trial, shift.shape
-    label, feature = lanes(units.label), lanes(features)
-    old_value, new_value = lanes(likelihood.value), lanes(trial.likelihood.value)
-    passing, gradient = blank(units.coef.shape[1]), blank_singles(units.coef.shape[1])
-    sums, result = lanes(blank_singles((n_groups, n_features, size))), np.zeros((n_groups, n_features + 1, size))
-    for block in range(len(units.coef)):
-        if stage == START:
-            gradient = likelihood.gradient[block]
-        else:
-            moved = trial.coef[block] if stage == END else passing
-            _shift_block(units.coef[block], label[block], features[block], shift, moved)
-            if stage == END:
-                gradient = trial.likelihood.gradient[block]
-                new_value[block] = log_likelihood(shard.panel, block, moved, shard.work, gradient)
-            else:
-                rough_gradient(shard.panel, block, moved, shard.work, gradient)
-        for group in range(n_groups):
-            member, pull = _in_group(label[block], group, n_groups), lanes(gradient)
-            for j in range(n_features):
-                weight = where(member, single(feature[block, j]), 0.0)
-                for k in range(size):
-                    sums[group, j, k] += weight * where(member, pull[k], 0.0)  # another group's gradient may be NaN
-            if stage == END:
-                result[group, n_features, 0] += total(where(member, new_value[block] - old_value[block], 0.0))
+    units, trial, (n_groups, n_features, size) = shard.units, shard.trial, shift.shape
+    label, old_value, new_value = lanes(units.label), lanes(shard.likelihood.value), lanes(trial.likelihood.value)
+    gradients = shard.likelihood.gradient if stage == START else trial.likelihood.gradient
+    rough_shift, spans = (
+        np.zeros(shift.shape, np.float32),
+        np.zeros((n_groups, *nonzero_spans(shift[0]).shape), np.int64),
+    )
     for group in range(n_groups):
-        for j in range(n_features):
-            for k in range(size):
-                result[group, j, k] = total(sums[group, j, k])
+        copy_matrix(rough_shift[group], shift[group])
+        for band, span in enumerate(nonzero_spans(shift[group])):
+            spans[group, band, 0], spans[group, band, 1] = span[0], span[1]
+    at_once, result = min(len(units.coef), BLOCKS_AT_ONCE), np.zeros((n_groups, n_features + 1, size))
+    rough_features, pulls = blank_singles((at_once, n_features)), blank_singles((at_once * (n_groups > 1), size))
+    passing, change, rough_change = blank(units.coef.shape[1]), blank(size), blank_singles(size)
+    for first in range(0, len(units.coef), at_once):
+        count = min(at_once, len(units.coef) - first)
+        for block in range(first, first + count):
+            coef, rough, is_unit = units.coef[block], rough_features[block - first], label[block] >= 0.0
+            for j in range(n_features):
+                lanes(rough)[j] = where(is_unit, lanes(features)[block, j], 0.0)
+            if stage == UNDER_WAY:
+                _shift_block(coef, label[block], rough, rough_shift, spans, rough_change, passing)
+                rough_gradient(shard.panel, block, passing, shard.work, gradients[block])
+            elif stage == END:
+                _shift_block(coef, label[block], features[block], shift, spans, change, trial.coef[block])
+                new_value[block] = log_likelihood(shard.panel, block, trial.coef[block], shard.work, gradients[block])
+                for group in range(n_groups):
+                    gain = where(_in_group(label[block], group, n_groups), new_value[block] - old_value[block], 0.0)
+                    result[group, n_features, 0] += total(gain)
+        for group in range(n_groups):
+            for at in range(count if n_groups > 1 else 0):
+                member = _in_group(label[first + at], group, n_groups)
+                for k in range(size):  # another group's gradient may be NaN
+                    lanes(pulls)[at, k] = where(member, lanes(gradients)[first + at, k], 0.0)
+            own = pulls if n_groups > 1 else gradients[first:]
+            add_outer_products(rough_features, own, count, result[group, :n_features], boolean(False))
     return result
 
 

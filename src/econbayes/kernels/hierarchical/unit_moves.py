@@ -12,8 +12,16 @@ from econbayes.arrays import Floats, Singles
 from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
 from econbayes.kernels.hierarchical.shard import Likelihood, Shard
-from econbayes.kernels.hierarchical.units import Units, fill_offsets, log_heights, pick_label, precision_roots
-from econbayes.kernels.jit.compiling import kernel
+from econbayes.kernels.hierarchical.units import (
+    BLOCKS_AT_ONCE,
+    Units,
+    fill_offsets,
+    log_heights,
+    mirror,
+    pick_label,
+    precision_roots,
+)
+from econbayes.kernels.jit.compiling import boolean, kernel
 from econbayes.kernels.jit.simd import (
     WIDTH,
     LaneArray,
@@ -30,19 +38,22 @@ from econbayes.kernels.jit.simd import (
     mantissa,
     maximum,
     minimum,
+    single,
     total,
     where,
 )
 from econbayes.kernels.likelihoods.panels import compute_information, log_likelihood, rough_gradient
-from econbayes.kernels.math.hmc import count_leapfrogs, kick_share
+from econbayes.kernels.math.hmc import count_leapfrogs, kick_share, leapfrog_lengths
 from econbayes.kernels.math.lane_linalg import backward, factorise, forward
-from econbayes.kernels.math.linalg import add_normal_gradient
+from econbayes.kernels.math.lane_products import add_outer_products, in_singles, multiply, nonzero_spans
+from econbayes.kernels.math.linalg import add_matrix, add_normal_gradient, cholesky, invert_lower, transpose
 from econbayes.kernels.math.random import fill_normal, fill_uniform
 
 LONGEST_STEP = 0.8
 _TRAJECTORY = 2.2  # somewhat past a quarter turn, which mixed best
 _MOST_LEAPFROGS = 8.0
 _TARGET_ACCEPTANCE = 0.8
+_RIDGE = 1 + 2e-6  # keeps a metric positive definite in single precision
 
 
 @kernel
@@ -93,9 +104,20 @@ def accept_units(
         old_gradient[block, k] = where(accepted, new_gradient[k], old_gradient[block, k])
 
 
+@operation
+def sum_score_products(shard: Shard) -> Floats:
+    """The sum of g g′ over the units' gradients. Its mean over sweeps estimates their summed information."""
+    gradient, n_terms = shard.likelihood.gradient, shard.units.coef.shape[1]
+    sums = np.zeros((1, n_terms, n_terms))
+    for first in range(0, len(gradient), BLOCKS_AT_ONCE):
+        count = min(BLOCKS_AT_ONCE, len(gradient) - first)
+        add_outer_products(gradient[first:], gradient[first:], count, sums[0], boolean(True))
+    return mirror(sums)
+
+
 @kernel
-def fill_unit_priors(units: Units, block: int, population: Population, mean: LaneArray, precision: LaneArray) -> None:
-    """Each unit's mean and precision in its own component. The mean includes the common coefficients."""
+def fill_unit_means(units: Units, block: int, population: Population, mean: LaneArray) -> None:
+    """Each unit's mean in its own component. It includes the common coefficients."""
     label = lanes(units.label)[block]
     fill_offsets(units, block, population.shared, mean)
     for i in range(len(population.centre)):
@@ -103,64 +125,96 @@ def fill_unit_priors(units: Units, block: int, population: Population, mean: Lan
         for c in range(1, len(population.weights)):
             entry = where(equal(label, c), population.mean[c, i], entry)
         mean[i] += entry
+
+
+@kernel
+def fill_unit_precisions(label: Lanes, population: Population, precision: LaneArray) -> None:
+    """The lower triangle of each unit's Σ⁻¹."""
+    for i in range(len(population.centre)):
         for j in range(i + 1):
             entry = double(population.precision[0, i, j])
             for c in range(1, len(population.weights)):
                 entry = where(equal(label, c), population.precision[c, i, j], entry)
-            precision[i, j] = precision[j, i] = entry
+            precision[i, j] = entry
 
 
 @operation
-def move_units(shard: Shard, population: Population, gain: float) -> float:
-    """One Hamiltonian step for every unit, with the metric H + Σ⁻¹. Returns the sum of the acceptance rates."""
+def move_units(shard: Shard, population: Population, information: Floats, gain: float) -> float:
+    """One Hamiltonian step for every unit, with the metric L L′ = H + Σ⁻¹. Returns the sum of the acceptance rates.
+
+    H is each unit's own, unless `information` (1, term, term) gives one for all, who then belong to one component.
+    """
     panel, work, units, likelihood, tuning = shard.panel, shard.work, shard.units, shard.likelihood, shard.tuning
-    n_terms, size = units.coef.shape[1], len(population.centre)
-    coef, label, information = lanes(units.coef), lanes(units.label), lanes(tuning.information)
+    n_terms, size, is_shared = units.coef.shape[1], len(population.centre), information.size > 0
+    coef, label, own_information = lanes(units.coef), lanes(units.label), lanes(tuning.information)
     old_gradient, old_value, steps = lanes(likelihood.gradient), lanes(likelihood.value), lanes(tuning.step)
     proposal, new_gradient = blank(n_terms), blank_singles(n_terms)
     normals, uniforms = blank(size), blank(2)
     position, gradient, momentum, uniform = lanes(proposal), lanes(new_gradient), lanes(normals), lanes(uniforms)
-    precision, root = lanes(blank((size, size))), lanes(blank((size, size)))
-    mean, deviation = lanes(blank(n_terms)), lanes(blank(size))
-    change = lanes(blank(size))
+    mean, deviations, pulls = lanes(blank(n_terms)), blank(size), blank(size)
+    deviation, pull, spans = lanes(deviations), lanes(pulls), nonzero_spans(population.precision[0])
+    # The metric only steers, so single precision serves. A shared one is held as L⁻¹ and its transpose.
+    n_own, given, solved = 0 if is_shared else size, blank_singles(size), blank_singles(size)
+    precision, root = lanes(blank((n_own, n_own))), lanes(blank_singles((n_own, n_own)))
+    metric = population.precision[0].copy() if is_shared else np.zeros((0, 0))
+    add_matrix(metric, information[0], 1.0)
+    inverse = invert_lower(cholesky(metric))
+    lower, upper = in_singles(inverse), in_singles(transpose(inverse))
+    lower_spans, upper_spans = nonzero_spans(lower), nonzero_spans(upper)
     accepted = double(0.0)
     for block in range(len(units.coef)):
-        fill_unit_priors(units, block, population, mean, precision)
-        for i in range(size):
-            for j in range(i + 1):
-                root[i, j] = precision[i, j] + information[block, i, j]
-        factorise(root, size)
+        fill_unit_means(units, block, population, mean)
+        if not is_shared:
+            if block == 0 or len(population.weights) > 1:
+                fill_unit_precisions(label[block], population, precision)
+            for i in range(size):
+                for j in range(i + 1):
+                    root[i, j] = single(precision[i, j]) + own_information[block, i, j]
+                root[i, i] *= _RIDGE
+            factorise(root, size)
         for k in range(n_terms):
             position[k], gradient[k] = coef[block, k], old_gradient[block, k]
         fill_normal(units.streams[block], normals)
         fill_uniform(units.streams[block], uniforms)
         n_leapfrogs = count_leapfrogs(_TRAJECTORY, total(steps[block]) / WIDTH, _MOST_LEAPFROGS)
-        step = minimum(steps[block], 1.1 * _TRAJECTORY / n_leapfrogs) * (0.8 + 0.4 * uniform[0])
+        angle = minimum(steps[block], 1.1 * _TRAJECTORY / n_leapfrogs) * (0.8 + 0.4 * uniform[0])
+        kick_length, drift_length = leapfrog_lengths(angle)
 
         value, log_ratio = old_value[block], 0.0 - old_value[block]
         for leapfrog in range(n_leapfrogs + 1):
             if leapfrog:
-                backward(root, momentum, change, size)
+                if is_shared:
+                    multiply(given, lower, lower_spans, solved)
+                else:
+                    backward(root, lanes(given), lanes(solved), size)
                 for k in range(size):
-                    position[k] += step * change[k]
+                    position[k] += drift_length * lanes(solved)[k]
                 if leapfrog < n_leapfrogs:
                     rough_gradient(panel, block, proposal, work, new_gradient)
                 else:
                     value = log_likelihood(panel, block, proposal, work, new_gradient)
             for k in range(size):
                 deviation[k] = position[k] - mean[k]
-            energy = double(0.0)  # twice the kinetic energy and the population's part of the potential
-            for i in range(size):
-                pull = double(0.0)
+            if len(population.weights) == 1:
+                multiply(deviations, population.precision[0], spans, pulls)
+            for i in range(size if len(population.weights) > 1 else 0):
+                entry = double(0.0)
                 for j in range(size):
-                    pull += precision[i, j] * deviation[j]
-                change[i] = gradient[i] - pull
-                energy += pull * deviation[i]
-            forward(root, change, change, size)
+                    entry += precision[max(i, j), min(i, j)] * deviation[j]
+                pull[i] = entry
+            energy = double(0.0)  # twice the kinetic energy and the population's part of the potential
+            for k in range(size):
+                lanes(given)[k] = gradient[k] - pull[k]
+                energy += pull[k] * deviation[k]
+            if is_shared:
+                multiply(given, upper, upper_spans, solved)
+            else:
+                forward(root, lanes(given), lanes(solved), size)
+            length = kick_share(leapfrog, n_leapfrogs) * kick_length
             for k in range(size):
                 before = momentum[k]
-                momentum[k] = before + kick_share(leapfrog, n_leapfrogs) * step * change[k]
-                energy += momentum[k] * momentum[k] if leapfrog else before * before
+                momentum[k] = lanes(given)[k] = after = before + length * lanes(solved)[k]
+                energy += after * after if leapfrog else before * before
             if leapfrog == 0:
                 log_ratio += 0.5 * energy
             elif leapfrog == n_leapfrogs:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Floats
+from econbayes.arrays import Floats, Integers
 from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
-from econbayes.kernels.jit.compiling import kernel
+from econbayes.kernels.jit.compiling import boolean, kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.jit.simd import (
     LaneArray,
@@ -24,9 +24,12 @@ from econbayes.kernels.jit.simd import (
     total,
     where,
 )
+from econbayes.kernels.math.lane_products import add_outer_products, multiply, nonzero_spans
 from econbayes.kernels.math.linalg import cholesky, log_determinant
 from econbayes.kernels.math.random import Stream, fill_uniform
 from econbayes.kernels.math.special import quick_log
+
+BLOCKS_AT_ONCE = 64  # whose outer products are summed together, while they are in the cache
 
 
 @by_reference
@@ -72,17 +75,16 @@ def sum_moments(shard: Points, population: Population) -> Floats:
     units, (n_components, n_varying) = shard.units, population.mean.shape
     size = n_varying + units.regressors.shape[1]
     coef, regressors, label = lanes(units.coef), lanes(units.regressors), lanes(units.label)
-    by_lane = blank((n_components, size, size))
-    sums, stacked = lanes(by_lane), lanes(blank(size))
-    for block in range(len(units.coef)):
+    moments, stacked = np.zeros((n_components, size, size)), blank((min(len(units.coef), BLOCKS_AT_ONCE), size))
+    for first in range(0, len(units.coef), len(stacked)):
+        count = min(len(stacked), len(units.coef) - first)
         for c in range(n_components):
-            for i in range(size):
-                value = coef[block, i] if i < n_varying else regressors[block, i - n_varying]
-                value = where(equal(label[block], c), value, 0.0)
-                stacked[i] = value
-                for j in range(i + 1):
-                    sums[c, i, j] += value * stacked[j]
-    return mirror(total_by_lane(by_lane))
+            for block in range(first, first + count):
+                for i in range(size):
+                    value = coef[block, i] if i < n_varying else regressors[block, i - n_varying]
+                    lanes(stacked)[block - first, i] = where(equal(label[block], c), value, 0.0)
+            add_outer_products(stacked, stacked, count, moments[c], boolean(True))
+    return mirror(moments)
 
 
 @kernel
@@ -97,15 +99,14 @@ def fill_offsets(units: Units, block: int, shared: Floats, out: LaneArray) -> No
 
 
 @kernel
-def standardise(residual: LaneArray, mean: Floats, root: Floats, out: LaneArray) -> Lanes:
-    """out ← L′(residual − μ), where L L′ = Σ⁻¹. Returns its squared length."""
+def standardise(residual: LaneArray, mean: Floats, root: Floats, spans: Integers, gap: Floats, out: Floats) -> Lanes:
+    """out ← L′(residual − μ), where L L′ = Σ⁻¹. Returns its squared length. `gap` is scratch."""
+    for k in range(len(mean)):
+        lanes(gap)[k] = residual[k] - mean[k]
+    multiply(gap, root, spans, out)
     length = double(0.0)
-    for i in range(len(mean)):
-        value = double(0.0)
-        for j in range(i, len(mean)):
-            value += (residual[j] - mean[j]) * root[j, i]
-        out[i] = value
-        length += value * value
+    for k in range(len(mean)):
+        length += lanes(out)[k] * lanes(out)[k]
     return length
 
 
@@ -127,6 +128,15 @@ def precision_roots(population: Population) -> Floats:
             for j in range(len(root)):
                 roots[c, i, j] = root[i, j]
     return roots
+
+
+@kernel
+def root_spans(roots: Floats) -> Integers:
+    """The `nonzero_spans` of any such triangle."""
+    spans = nonzero_spans(roots[0])
+    for band in range(len(spans)):
+        spans[band, 1] = roots.shape[1]
+    return spans
 
 
 @kernel
@@ -159,12 +169,14 @@ def draw_labels(shard: Points, population: Population) -> float:
     n_components, n_terms = len(population.weights), units.coef.shape[1]
     roots = precision_roots(population)
     heights, density = log_heights(population, roots), double(0.0)
-    residual, standard = lanes(blank(n_terms)), lanes(blank(n_terms))
+    residual, gap, standard, spans = lanes(blank(n_terms)), blank(n_terms), blank(n_terms), root_spans(roots)
     log_weights, uniform, label = lanes(blank(n_components)), blank(1), lanes(units.label)
     for block in range(len(units.coef)):
         fill_residuals(units, block, population.shared, residual)
         for c in range(n_components):
-            log_weights[c] = heights[c] - 0.5 * standardise(residual, population.mean[c], roots[c], standard)
+            log_weights[c] = heights[c] - 0.5 * standardise(
+                residual, population.mean[c], roots[c], spans, gap, standard
+            )
         fill_uniform(units.streams[block], uniform)
         drawn, log_density = pick_label(log_weights, n_components, lanes(uniform)[0])
         label[block] = where(label[block] >= 0.0, drawn, -1.0)

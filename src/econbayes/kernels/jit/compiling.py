@@ -70,6 +70,8 @@ KERNEL_OPTIONS = _OPTIONS | (
 # Numba compiles a kernel again for each literal that it is passed. These two give a literal its ordinary type.
 integer = cast(Callable[[int], int], np.int64)
 boolean = cast(Callable[[bool], bool], np.bool_)
+# An index that may be negative is tested at every use, which keeps a loop from being vectorised.
+unsigned = cast(Callable[[int], int], np.uint64)
 
 
 def kernel(function: Function) -> Function:

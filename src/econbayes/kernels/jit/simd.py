@@ -173,6 +173,20 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(_address(context, builder, signature, values), align=4)
 
 
+def _load_four(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, kind = _address(context, builder, signature, values), signature.return_type.dtype
+    if signature.args[0].array.dtype == types.float32:
+        singles = (builder.load(builder.gep(address, [ir.IntType(64)(at)]), align=4) for at in range(4))
+        parts = [_convert(context, builder, part, _SINGLE, kind) for part in singles]
+    else:
+        bits, words = kind.dtype.bitwidth, builder.load(address, align=4)
+        words = builder.zext(words, whole := ir.VectorType(ir.IntType(bits), WIDTH))
+        shifted = (builder.shl(words, _constant(whole, bits - 32 + 8 * at)) for at in range(4))
+        highest = (builder.and_(word, _constant(whole, -(1 << bits - 8))) for word in shifted)
+        parts = [builder.bitcast(part, context.get_value_type(kind)) for part in highest]
+    return context.make_tuple(builder, signature.return_type, parts)
+
+
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     value = _convert(context, builder, values[2], signature.args[2], _VectorType(signature.args[0].array.dtype))
     builder.store(value, _address(context, builder, signature, values), align=4)
@@ -311,8 +325,14 @@ blank: Callable[[int | tuple[int, ...]], Floats] = _function("blank", _blank_of(
 blank_singles: Callable[[int | tuple[int, ...]], Singles] = _function("blank_singles", _blank_of(types.float32), _blank)
 # Asks for an entry that will soon be read. One beyond the array's end does no harm.
 prefetch: Callable[[LaneArray, int | tuple[int, ...]], None] = _function("prefetch", lambda a, i: types.none, _prefetch)
+# Four entries from an index on, in the precision of the last argument. Of 32-bit words it reads just one, and each of
+# its bytes, from the highest, becomes a number's highest: 0x40 is then 2, and 0xC0 is −2.
+load_four: Callable[[LaneArray, int, Lanes], tuple[Lanes, Lanes, Lanes, Lanes]] = _function(
+    "load_four", lambda a, i, like: types.UniTuple(like, 4), _load_four
+)
 single: Callable[[Lanes | float], Lanes] = _function("single", lambda x: _SINGLE, _cast)
 double: Callable[[Lanes | float], Lanes] = _function("double", lambda x: _DOUBLE, _cast)
+zero_like: _Unary = _function("zero_like", lambda x: x, lambda _, builder, signature, values: values[0].type(None))
 where: Callable[[Mask, Lanes | float, Lanes | float], Lanes] = _function("where", lambda m, a, b: _widest(a, b), _where)
 equal: Callable[[Lanes, Lanes | float], Mask] = _function("equal", lambda a, b: _MASK, _elementwise(_equal))
 # Where either operand is NaN, these two give the second.

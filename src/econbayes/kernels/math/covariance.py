@@ -29,7 +29,10 @@ def covariance_prior(df: float, basis: Floats, group: Integers, rate: Floats) ->
     least_scale = np.full(len(rate), 1e-3)  # for a stated prior that is itself very narrow
     if len(rate):
         np.minimum.at(least_scale, group, _LEAST_VARIANCE / (basis**2).sum(axis=1))
-    basis = np.ascontiguousarray(basis, dtype=float)
+    # A default's basis is diagonal but for rounding, and products skip zeros.
+    basis = np.ascontiguousarray(
+        basis * (np.abs(basis) > 1e-14 * np.abs(basis).max(axis=1, keepdims=True, initial=0)), dtype=float
+    )
     return CovariancePrior(float(df), basis, group.astype(np.int64), rate.astype(float), least_scale)
 
 
@@ -42,20 +45,29 @@ def scale_root(prior: CovariancePrior, scales: Floats) -> Floats:
     """diag(√s) B, whose Gram matrix is the inverse-Wishart's scale."""
     root = prior.basis.copy()
     for i in range(len(root)):
+        factor = np.sqrt(scales[i])
         for j in range(len(root)):
-            root[i, j] *= np.sqrt(scales[i])
+            root[i, j] *= factor
     return root
 
 
 @kernel
 def draw_scales(stream: Stream, prior: CovariancePrior, summed_precision: Floats, count: int, scales: Floats) -> None:
     """Each group's s from its gamma conditional, given the sum of `count` inverse covariances that share it."""
+    draw_scales_given(stream, prior, prior.rate, count * prior.df, summed_precision, scales)
+
+
+@kernel
+def draw_scales_given(
+    stream: Stream, prior: CovariancePrior, rates: Floats, summed_df: float, summed_precision: Floats, scales: Floats
+) -> None:
+    """The same where the rates and the degrees of freedom are learned."""
     projected = product(prior.basis, summed_precision)
-    for group in range(len(prior.rate)):
-        shape, rate = 0.5, prior.rate[group]
+    for group in range(len(rates)):
+        shape, rate = 0.5, rates[group]
         for k in range(len(scales)):
             if prior.group[k] == group:
-                shape += count * prior.df / 2
+                shape += summed_df / 2
                 for j in range(len(scales)):
                     rate += projected[k, j] * prior.basis[k, j] / 2
         draw = draw_gamma(stream, shape) / rate

@@ -3,16 +3,30 @@
 The momentum is held as L⁻¹ times the usual one, so it is standard normal. Where the metric equals the
 posterior's precision, a trajectory of length π/2 ends at an independent draw, and one of length π at the
 mirror image of its start.
+
+A step is an angle h of that rotation. Its kick is 2 tan(h/2) long and its drift sin h, where the plain leapfrog has h
+for both. It is then exact for a normal posterior that the metric fits, and errs only by how far the posterior is not.
 """
 
 import math
+from typing import TypeVar
 
 from econbayes.arrays import Floats
-from econbayes.kernels.jit.compiling import kernel
+from econbayes.kernels.jit.compiling import inline_kernel, kernel
+from econbayes.kernels.jit.simd import Lanes
 from econbayes.kernels.math.linalg import solve_lower, solve_upper
 from econbayes.kernels.math.random import Stream, draw_uniform
 
 QUARTER_TURN = math.pi / 2
+Angle = TypeVar("Angle", float, Lanes)
+
+
+@inline_kernel
+def leapfrog_lengths(angle: Angle) -> tuple[Angle, Angle]:
+    """Of the kick and of the drift. Any pair makes a valid step, so a rational function serves for the tangent."""
+    square = angle * angle
+    kick_length = angle * (60.0 - square) / (60.0 - 6.0 * square)
+    return kick_length, kick_length / (1.0 + 0.25 * kick_length * kick_length)
 
 
 @kernel
@@ -71,6 +85,6 @@ def averaging_share(sweep: int, warmup: int) -> float:
 
 
 @kernel
-def tune_step(step: float, accepted: float, gain: float) -> float:
-    """Steer towards accepting three proposals in four, but no further than two leapfrog steps to a quarter turn."""
-    return min(step * math.exp(gain * (accepted - 0.75)), QUARTER_TURN / 2)
+def tune_step(step: float, accepted: float, gain: float, longest: float) -> float:
+    """Steer towards accepting three proposals in four."""
+    return min(step * math.exp(gain * (accepted - 0.75)), longest)

@@ -1,4 +1,4 @@
-"""Linear algebra on small matrices, as plain loops.
+"""Linear algebra on small matrices.
 
 At these sizes LAPACK's overhead exceeds the arithmetic, and its results can depend on its threads.
 A matrix that is not positive definite gives NaN, never an exception.
@@ -9,21 +9,29 @@ import math
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.kernels.jit.compiling import kernel
+from econbayes.kernels.jit.compiling import kernel, unsigned
+from econbayes.kernels.jit.simd import WIDTH, blank
+from econbayes.kernels.math.lane_products import multiply, nonzero_spans
+
+_FEWEST_FOR_LANES = 12  # terms; with fewer, copying to and from the lanes costs more than they save
 
 
 @kernel
 def cholesky(matrix: Floats) -> Floats:
     """The lower-triangular L with L L′ = matrix, read from the lower triangle."""
     size = len(matrix)
-    root = np.zeros((size, size))
+    upper = np.zeros((size, size))  # L′, whose rows are contiguous
     for j in range(size):
         for i in range(j, size):
-            rest = matrix[i, j]
-            for k in range(j):
-                rest -= root[i, k] * root[j, k]
-            root[i, j] = math.sqrt(rest) if i == j else rest / root[j, j]
-    return root
+            upper[j, i] = matrix[i, j]
+        for k in range(j):
+            weight = upper[k, j]
+            for at in range(unsigned(j), unsigned(size)):
+                upper[j, at] -= weight * upper[k, at]
+        upper[j, j] = pivot = math.sqrt(upper[j, j])
+        for at in range(unsigned(j + 1), unsigned(size)):
+            upper[j, at] /= pivot
+    return transpose(upper)
 
 
 @kernel
@@ -72,14 +80,33 @@ def log_determinant(root: Floats) -> float:
 
 
 @kernel
-def product(left: Floats, right: Floats) -> Floats:
-    result = np.zeros((left.shape[0], right.shape[1]))
-    for i in range(left.shape[0]):
-        for k in range(left.shape[1]):
-            weight = left[i, k]
-            for j in range(right.shape[1]):
-                result[i, j] += weight * right[k, j]
+def cross_product(left: Floats, right: Floats) -> Floats:
+    """left′ right. Zeros at the ends of the left's columns cost nothing."""
+    (size, n_rows), n_columns = left.shape, right.shape[1]
+    result = np.zeros((n_rows, n_columns))
+    if min(size, n_rows) < _FEWEST_FOR_LANES:
+        for k in range(size):
+            for i in range(n_rows):
+                weight = left[k, i]
+                for j in range(n_columns):
+                    result[i, j] += weight * right[k, j]
+        return result
+    spans, columns, out = nonzero_spans(left), blank(size), blank(n_rows)
+    for start in range(0, n_columns, WIDTH):
+        width = min(WIDTH, n_columns - start)
+        for k in range(size):
+            for lane in range(width):
+                columns[k, lane] = right[k, unsigned(start + lane)]
+        multiply(columns, left, spans, out)
+        for i in range(n_rows):
+            for lane in range(width):
+                result[i, unsigned(start + lane)] = out[i, lane]
     return result
+
+
+@kernel
+def product(left: Floats, right: Floats) -> Floats:
+    return cross_product(transpose(left), right)
 
 
 @kernel
@@ -94,7 +121,7 @@ def transpose(matrix: Floats) -> Floats:
 @kernel
 def gram(matrix: Floats) -> Floats:
     """matrix′ matrix."""
-    return product(transpose(matrix), matrix)
+    return cross_product(matrix, matrix)
 
 
 @kernel

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from econbayes.arrays import Floats
-from econbayes.kernels.jit.compiling import inline_kernel, kernel
+from econbayes.kernels.jit.compiling import inline_kernel, kernel, unsigned
 from econbayes.kernels.math.linalg import cholesky, gram, solve_lower, solve_upper
 
 Stream = NDArray[np.uint64]
+State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
 
 def new_streams(seed: np.random.SeedSequence, count: int) -> Stream:
@@ -21,16 +22,24 @@ def new_streams(seed: np.random.SeedSequence, count: int) -> Stream:
 
 
 @inline_kernel
-def _next_word(stream: Stream) -> np.uint64:
-    a, b, c, d = stream[0], stream[1], stream[2], stream[3]
+def _advance(state: State) -> tuple[np.uint64, State]:
+    a, b, c, d = state
     both = a + d
     word: np.uint64 = ((both << np.uint64(23)) | (both >> np.uint64(41))) + a
     c ^= a
     d ^= b
-    stream[0] = a ^ d
-    stream[1] = b ^ c
-    stream[2] = c ^ (b << np.uint64(17))
-    stream[3] = (d << np.uint64(45)) | (d >> np.uint64(19))
+    return word, (a ^ d, b ^ c, c ^ (b << np.uint64(17)), (d << np.uint64(45)) | (d >> np.uint64(19)))
+
+
+@inline_kernel
+def _state_of(stream: Stream) -> State:
+    return stream[0], stream[1], stream[2], stream[3]
+
+
+@inline_kernel
+def _next_word(stream: Stream) -> np.uint64:
+    word, state = _advance(_state_of(stream))
+    stream[0], stream[1], stream[2], stream[3] = state
     return word
 
 
@@ -57,8 +66,8 @@ _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 
 @inline_kernel
-def _draw_in_layer(stream: Stream) -> tuple[int, float]:
-    word = np.int64(_next_word(stream))
+def _place_in_layer(bits: np.uint64) -> tuple[int, float]:
+    word = np.int64(bits)
     layer = word & 255
     return layer, ((word >> 11) + 0.5) * 2.0**-52 * _EDGES[layer]  # type: ignore[return-value]
 
@@ -66,7 +75,7 @@ def _draw_in_layer(stream: Stream) -> tuple[int, float]:
 @inline_kernel
 def draw_normal(stream: Stream) -> float:
     """Standard normal, by the ziggurat method."""
-    layer, x = _draw_in_layer(stream)
+    layer, x = _place_in_layer(_next_word(stream))
     return x if abs(x) < _EDGES[layer + 1] else _finish_normal(stream, layer, x)
 
 
@@ -81,15 +90,23 @@ def _finish_normal(stream: Stream, layer: int, x: float) -> float:
         height = _HEIGHTS[layer] + draw_uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer])
         if height < math.exp(-x * x / 2):
             break
-        layer, x = _draw_in_layer(stream)
+        layer, x = _place_in_layer(_next_word(stream))
     return x
 
 
 @kernel
 def fill_normal(stream: Stream, out: Floats) -> None:
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            out[i, j] = draw_normal(stream)
+    """As by `draw_normal`, but with the state in registers, which is twice as quick."""
+    flat, state, at = out.ravel(), _state_of(stream), 0
+    while at < len(flat):
+        word, state = _advance(state)
+        layer, x = _place_in_layer(word)
+        if not abs(x) < _EDGES[layer + 1]:
+            stream[0], stream[1], stream[2], stream[3] = state
+            x = _finish_normal(stream, layer, x)
+            state = _state_of(stream)
+        flat[unsigned(at)], at = x, at + 1
+    stream[0], stream[1], stream[2], stream[3] = state
 
 
 @kernel

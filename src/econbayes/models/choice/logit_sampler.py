@@ -19,10 +19,10 @@ _TASKS_A_LANE = 16  # keeps a block in the processor's cache
 def pooled_chains(tasks: Tasks, transform: Floats, mean: Floats, precision: Floats, start: Start) -> list[HmcChain]:
     """The mode leaves out any sum over the first state, which a metric can do without."""
     differences, n_rejected = tasks.differences()
-    differences, n_lanes = differences @ transform, WIDTH * -(-len(n_rejected) // (WIDTH * _TASKS_A_LANE))
-    panel, _ = pack_choices(differences, n_rejected, np.arange(len(n_rejected)) % n_lanes)
+    n_lanes = WIDTH * -(-len(n_rejected) // (WIDTH * _TASKS_A_LANE))
+    panel, _ = pack_choices(differences, transform, n_rejected, np.arange(len(n_rejected)) % n_lanes)
     initial = pack_initial_conditions(tasks.initial(transform), LaneLayout(np.zeros(tasks.choices.n_units)))
-    sizes = n_rejected[n_rejected > 0]
+    differences, sizes = differences @ transform, n_rejected[n_rejected > 0]
     starts = np.cumsum(sizes) - sizes
 
     def log_odds(coef: Floats) -> Floats:

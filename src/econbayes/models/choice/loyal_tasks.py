@@ -16,7 +16,7 @@ from econbayes.models.choice.tasks import Coefficients, Piece, Tasks
 from econbayes.models.lane_layout import InitialRows
 
 FIRST_TRIPS = ("stationary", "drop", "none")
-_MOST_OPENING_ROWS = 200  # for each row of the data
+_MOST_INITIAL_ROWS = 200  # for each row of the data
 
 
 class LoyalTasks(Tasks):
@@ -64,7 +64,7 @@ class LoyalTasks(Tasks):
             return None
         choices, offers, tasks = self.choices, self._offers, np.flatnonzero(self._spell)
         counts = np.bincount(choices.unit_of_task[tasks], minlength=choices.n_units)
-        if (size := (counts + 1) @ np.diff(offers.starts)) > _MOST_OPENING_ROWS * len(choices.rows):
+        if (size := (counts + 1) @ np.diff(offers.starts)) > _MOST_INITIAL_ROWS * len(choices.rows):
             raise ModelError(
                 f"Summing over each unit's first state needs {size:,} rows, since units see very many alternatives "
                 'before their first purchase. Merge rare alternatives, or pass first_trip="none".'
@@ -79,7 +79,7 @@ class LoyalTasks(Tasks):
             (np.vstack([average, design[rows]]) - origin) @ transform
             for average, design in zip(self._average, (self.plain, self._loyal), strict=True)
         )
-        # InitialConditions of like lengths share their place in a block, so that few offers are padding.
+        # Spells of like lengths share their place in a block, so that few offers are padding.
         _, firsts, spell, lengths = np.unique(self._history.spells[tasks], True, True, True)
         owner = choices.unit_of_task[tasks[firsts]]
         rank = np.argsort(np.lexsort([-lengths, owner])) - np.searchsorted(owner, owner)

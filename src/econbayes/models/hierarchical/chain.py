@@ -11,6 +11,7 @@ from econbayes.inference.executors.threads import ThreadExecutor
 from econbayes.inference.sampler import Arrays, Chain, Draws, Start
 from econbayes.kernels.hierarchical.interweaving import InterweavingTuning
 from econbayes.kernels.hierarchical.operations import Shards
+from econbayes.kernels.hierarchical.population import scale_rates
 from econbayes.kernels.hierarchical.sweep import STATS, Recorder
 from econbayes.models.hierarchical.dispatching import dispatch_to
 from econbayes.models.hierarchical.shards import HeldShard
@@ -31,7 +32,9 @@ class HierarchicalChain(Chain, ABC):
         population_seed, units = start.seeds[number].spawn(2)
         self._population, self._sweeps = coordinates.start(population_seed), np.zeros(1, np.int64)
         self._tuning = InterweavingTuning(np.full(3, 0.25), np.zeros((coordinates.size, coordinates.size)))
-        sizes = self._executor.call(HeldShard.start, number, units, self._population, coordinates.mapping)
+        sizes = self._executor.call(
+            HeldShard.start, number, units, self._population, coordinates.mapping, coordinates.shares_metric
+        )
         self._units, self._blocks = (
             list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *counts]))))
             for counts in zip(*sizes, strict=True)
@@ -57,7 +60,9 @@ class HierarchicalChain(Chain, ABC):
         coef = np.concatenate([shard[0] for shard in shards])
         points = (coef - coordinates.regressors @ population.shared)[:, : coordinates.size]
         rng = np.random.default_rng(population.stream.copy())
-        if mode := ModeSearch(points, coordinates.prior, rng).better_than(population):
+        cov = coordinates.prior.cov._replace(df=population.df[0], rate=scale_rates(population, coordinates.prior))
+        prior = coordinates.prior._replace(cov=cov)  # as it has been learned so far
+        if mode := ModeSearch(points, prior, rng).better_than(population):
             mode.move(population)
             label = likeliest_components(points, population)
             for shard, units in enumerate(self._units):
@@ -107,8 +112,11 @@ class HierarchicalChain(Chain, ABC):
     def unit_sums(self) -> Arrays:
         return self._by_name(self._executor.call(HeldShard.sums, self._number))
 
+    def _tuning_state(self) -> dict[str, dict[str, Array]]:
+        return {"weave": self._tuning._asdict()}  # as in saved fits
+
     def _population_state(self) -> dict[str, Array]:
-        parts = {"population": self._population._asdict(), "weave": self._tuning._asdict()}  # as in saved fits
+        parts = {"population": self._coordinates.moving_parts(self._population)} | self._tuning_state()
         arrays = {f"{part}_{name}": array for part, fields in parts.items() for name, array in fields.items()}
         return arrays | {"sweeps": self._sweeps}
 

@@ -28,9 +28,11 @@ from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
 from econbayes.models.choice.model import COEF_SD, ChoiceModel
 from econbayes.models.choice.multinomial_logit import MultinomialLogit
 from econbayes.models.choice.tasks import Piece, Tasks
+from econbayes.models.hierarchical.chain import HierarchicalChain
 from econbayes.models.hierarchical.hmc_sweep import HmcUnitsChain
 from econbayes.models.hierarchical.packing import LogitPacker, hold_shards
 from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
+from econbayes.models.hierarchical.wide_sweep import WideChain
 from econbayes.models.model import PREDICTIVE_DRAWS, Pointwise
 from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
 from econbayes.models.population.slopes import Design
@@ -64,6 +66,7 @@ class HierarchicalChoiceModel(ChoiceModel):
         coding = self.coding
         design = Design(coding.coding, coding.names, coding.blocks, functools.cache(columns), rows)
         transform = self.hierarchy.learn_population(structure, stated, design, root, COEF_SD, np.zeros(len(root)))
+        self.hierarchy.choose_metric(self._stored.counts[0] if self._stored else self.choices.n_tasks)
         self._check_separation(root, transform, self.hierarchy.population.coef.flat)
 
     def _learn_in_pieces(self, stored: StoredChoices, covariates: str | None, unit_data: Source | None) -> Floats:
@@ -108,7 +111,7 @@ class HierarchicalChoiceModel(ChoiceModel):
     def sampler(self) -> Sampler:
         return self.hierarchy.sampler(super().sampler(), self._extent)
 
-    def start_chains(self, start: Start) -> list[HmcUnitsChain]:
+    def start_chains(self, start: Start) -> list[HierarchicalChain]:
         (columns, _, constrained), bounds = self.hierarchy.standard_columns(), self._extent.bounds
         packer = LogitPacker(self.coding, self.first_trip, self._bridges_gaps, columns, constrained)
         coordinates = self.hierarchy.coordinates()
@@ -120,7 +123,8 @@ class HierarchicalChoiceModel(ChoiceModel):
             packer.of_part,
             lambda: packer.of_tasks(self.tasks, bounds),
         )
-        return [HmcUnitsChain(start, number, coordinates) for number in range(len(start.seeds))]
+        chain = WideChain if self.hierarchy.shares_metric else HmcUnitsChain
+        return [chain(start, number, coordinates) for number in range(len(start.seeds))]
 
     def facts(self) -> dict[str, str]:
         return super().facts() | self.hierarchy.population.facts()

@@ -1,5 +1,7 @@
 """The sweep of a hierarchical model whose units take Hamiltonian steps, and the chain that repeats it."""
 
+import numpy as np
+
 from econbayes.kernels.hierarchical.interweaving import InterweavingTuning
 from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior
@@ -14,7 +16,7 @@ from econbayes.kernels.jit.compiling import boolean, entry_point
 from econbayes.kernels.math.hmc import averaging_share, tuning_gain
 from econbayes.models.hierarchical.chain import HierarchicalChain
 
-_OVERSHOOT = 0.8  # more speeds up the means little, and slows down their spreads
+OVERSHOOT = 0.8  # more speeds up the means little, and slows down their spreads
 
 
 @entry_point
@@ -34,8 +36,8 @@ def run_sweeps(
             average_approximation(shards, share)
         if len(population.weights) > 1:
             out.rates[0] = jump_units(shards, population, boolean(False))
-        out.rates[1] = move_units(shards, population, tuning_gain(sweep, warmup))
-        move_population(shards, population, prior, tuning, sweep, warmup, _OVERSHOOT, out.rates)
+        out.rates[1] = move_units(shards, population, np.zeros((1, 0, 0)), tuning_gain(sweep, warmup))
+        move_population(shards, population, prior, tuning, sweep, warmup, OVERSHOOT, out.rates)
         if sweep >= warmup:
             record_sweep(shards, population, out, sweep - first)
 

@@ -42,24 +42,22 @@ class LogitPacker(NamedTuple):
         initial, row_of_task = tasks.initial(self.columns), np.r_[0, np.cumsum(n_rejected)]
         for low, high in itertools.pairwise(bounds):
             first, end = np.searchsorted(unit_of_task, [low, high])
-            spells, standard = None, differences[row_of_task[first] : row_of_task[end]] @ self.columns
+            spells, rows = None, differences[row_of_task[first] : row_of_task[end]]
             if initial:
                 spells = InitialRows(*(field[(initial.unit >= low) & (initial.unit < high)] for field in initial))
                 spells = spells._replace(unit=spells.unit - low)
-            yield partial(
-                _pack_logit, standard, n_rejected[first:end], unit_of_task[first:end] - low, spells, self.constrained
-            )
+            yield partial(self._pack, rows, n_rejected[first:end], unit_of_task[first:end] - low, spells)
 
     def of_part(self, choices: ChoiceData) -> Packing:
         tasks = tasks_under(self.coding, self.first_trip, choices, None, self.bridges_gaps)
         return next(self.of_tasks(tasks, np.array([0, choices.n_units])))
 
-
-def _pack_logit(
-    differences: Floats, n_rejected: Integers, unit_of_task: Integers, initial: InitialRows | None, bound: Integers
-) -> tuple[ConstrainedPanel, LaneLayout]:
-    tasks, lane_layout = pack_choices(differences, n_rejected, unit_of_task)
-    return ConstrainedPanel(ChoicePanel(tasks, pack_initial_conditions(initial, lane_layout)), bound), lane_layout
+    def _pack(
+        self, differences: Floats, n_rejected: Integers, unit_of_task: Integers, initial: InitialRows | None
+    ) -> tuple[ConstrainedPanel, LaneLayout]:
+        tasks, lane_layout = pack_choices(differences, self.columns, n_rejected, unit_of_task)
+        panel = ChoicePanel(tasks, pack_initial_conditions(initial, lane_layout))
+        return ConstrainedPanel(panel, self.constrained), lane_layout
 
 
 class RowPacker(NamedTuple):

@@ -29,6 +29,7 @@ from econbayes.models.family import Family
 from econbayes.models.hierarchical.hmc_sweep import HmcUnitsChain
 from econbayes.models.hierarchical.packing import Packing, RegressionPacker, RowPacker, hold_shards, pack_part
 from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
+from econbayes.models.hierarchical.wide_sweep import WideChain
 from econbayes.models.model import Pointwise
 from econbayes.models.population.constraints import Orders, Signs
 from econbayes.models.population.coordinates import Coordinates
@@ -64,6 +65,7 @@ class HierarchicalRowModel(RowModel):
         stated, self._unit = check_keys(prior, prior_names(components, covariates is not None)), unit
         root = self._learn_table(formula, data, covariates, unit_data, missing)
         self._learn_population(Structure(components, common, signs, order), stated, root)
+        self.hierarchy.choose_metric(self._stored.counts[0] if self._stored else len(self.rows))
 
     def _learn_table(
         self, formula: str, data: Source, covariates: str | None, unit_data: Source | None, missing: Missing
@@ -153,7 +155,8 @@ class HierarchicalRowModel(RowModel):
     def start_chains(self, start: Start) -> Sequence[Chain]:
         coordinates = self.hierarchy.coordinates()
         self._hold(start.executor, coordinates, RowPacker(self.family, *self.hierarchy.standard_columns()))
-        return [HmcUnitsChain(start, number, coordinates) for number in range(len(start.seeds))]
+        chain = WideChain if self.hierarchy.shares_metric else HmcUnitsChain
+        return [chain(start, number, coordinates) for number in range(len(start.seeds))]
 
     def _hold(self, executor: Executor, coordinates: Coordinates, packer: RowPacker | RegressionPacker) -> None:
         def whole() -> Iterator[Packing]:

@@ -63,7 +63,12 @@ class HeldShard:
         self.chains: dict[int, Shard] = {}
 
     def start(
-        self, chain: int, seed: np.random.SeedSequence, population: Population, mapping: UserMapping
+        self,
+        chain: int,
+        seed: np.random.SeedSequence,
+        population: Population,
+        mapping: UserMapping,
+        shares_metric: bool,
     ) -> tuple[int, int]:
         """Returns how many units and blocks it has."""
         blocks, size, terms = self.lane_layout.n_blocks, len(population.centre), len(mapping.terms)
@@ -78,17 +83,23 @@ class HeldShard:
 
         shard_seed = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, self._number))
         dtype = np.float64 if is_normal else np.float32  # a regression's approximation is exact
+        n_own = 0 if shares_metric else terms
         self.chains[chain] = Shard(
             panel,
             work,
             start_units(population, self.lane_layout, self._regressors, shard_seed),
             blank_likelihood(),
             UnitTuning(
-                aligned_zeros((blocks, terms, terms), dtype),
-                aligned_zeros((blocks, terms), dtype),
+                aligned_zeros((blocks, n_own, n_own), dtype),
+                aligned_zeros((blocks, n_own), dtype),
                 np.full((blocks, WIDTH), LONGEST_STEP / 2),
             ),
-            Trial(aligned_zeros((blocks, size + 1)), aligned_zeros((blocks, terms)), blank_likelihood()),
+            Trial(
+                aligned_zeros((blocks, size + (len(population.shared) if shares_metric else 1))),
+                aligned_zeros((blocks, size * shares_metric)),
+                aligned_zeros((blocks, terms)),
+                blank_likelihood(),
+            ),
             UnitRecord(mapping, aligned_zeros((blocks, 2, terms + is_normal)), np.zeros((0, 0, 0, WIDTH))),
         )
         return len(self.lane_layout.block), blocks
@@ -121,8 +132,14 @@ class HeldShard:
     def state(self, chain: int) -> dict[str, Array]:
         """The live arrays, each with the block as its first axis."""
         shard = self.chains[chain]
-        parts = shard.units.coef, shard.units.label, shard.units.streams, *shard.likelihood, *shard.tuning
-        arrays: dict[str, Any] = dict(zip(_STATE_NAMES, parts, strict=True))
+        parts: tuple[Any, ...] = (
+            shard.units.coef,
+            shard.units.label,
+            shard.units.streams,
+            *shard.likelihood,
+            *shard.tuning,
+        )
+        arrays: dict[str, Any] = {name: part for name, part in zip(_STATE_NAMES, parts, strict=True) if part.size}
         errors = {"unit_precision": shard.panel.precision} if isinstance(shard.panel, NormalPanel) else {}
         return arrays | errors | {"unit_sums": shard.record.sums}
 

@@ -59,7 +59,10 @@ class MixtureChain(Chain):
         return Draws(out._asdict() | {name: getattr(out, recorded) for name, recorded in NAMES.items()}, {}, {})
 
     def state(self) -> Arrays:
-        return self._population._asdict() | {"label": self._units.label, "streams": self._units.streams}
+        return self._coordinates.moving_parts(self._population) | {
+            "label": self._units.label,
+            "streams": self._units.streams,
+        }
 
     def place(self, parameters: Arrays) -> None:
         self._coordinates.place(parameters, self._population)

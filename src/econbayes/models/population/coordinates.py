@@ -1,25 +1,35 @@
 """The population layer in standard coordinates, as the kernels need it, and the way back to the user's."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
 from econbayes.arrays import Array, Floats
 from econbayes.inference.sampler import Arrays
-from econbayes.kernels.hierarchical.population import Population, PopulationPrior
+from econbayes.kernels.hierarchical.population import Pools, Population, PopulationPrior
 from econbayes.kernels.hierarchical.recording import QUANTILES, PopulationDraws, UserMapping
 from econbayes.kernels.math.covariance import covariance_prior, typical_scales
 from econbayes.kernels.math.random import new_streams
 from econbayes.models.population.normal import PopulationModel
+
+_LEARNED = ("df", "mean_multipliers", "scale_multipliers")
 
 
 class Coordinates:
     """In standard coordinates the varying terms come first, and the covariates are uncorrelated with variance 1."""
 
     def __init__(
-        self, model: PopulationModel, origin: Floats, transform: Floats, covariates: Floats, unit_dtype: Any = float
+        self,
+        model: PopulationModel,
+        origin: Floats,
+        transform: Floats,
+        covariates: Floats,
+        unit_dtype: Any = float,
+        shares_metric: bool = False,
     ) -> None:
         self.model, self.size, self.unit_dtype = model, len(model.varying), unit_dtype
+        self.shares_metric = shares_metric
         self.order = np.r_[model.varying, model.common]
         self.to_terms = np.ascontiguousarray(transform[:, self.order].T)  # acts on rows of coefficients
         self._from_terms = np.linalg.inv(self.to_terms)
@@ -43,6 +53,7 @@ class Coordinates:
             effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying).astype(float))
             shared_mean[effects], shared_precision[np.ix_(effects, effects)] = effect_prior
         cov = covariance_prior(*model.coef_cov.standard(self._varying))
+        none = np.zeros(0, np.int64)
         return PopulationPrior(
             concentration=model.concentration.astype(float),
             mean_precision=model.spread.precision(self._varying)
@@ -57,6 +68,7 @@ class Coordinates:
             inverse_basis=np.ascontiguousarray(np.linalg.inv(cov.basis), dtype=float),
             shared_mean=shared_mean,
             shared_precision=shared_precision,
+            hyper=Pools(*astuple(model.hyper)) if model.hyper else Pools(none, none, none, cov.df),
         )
 
     def start(self, seed: np.random.SeedSequence) -> Population:
@@ -64,9 +76,11 @@ class Coordinates:
         stream_seed, scatter = seed.spawn(2)
         rng, size, n_components = np.random.default_rng(scatter), self.size, self.model.components
         n_terms = len(self.order)
-        centre = rng.uniform(-0.5, 0.5, n_terms)
-        mean = centre[:size] + rng.normal(0, 0.4, (n_components, size))
-        sd = np.exp(rng.uniform(-1.2, 0.2, size))
+        # Many terms add up to a utility no larger than a few do. Their overall scale is the slowest to mix.
+        scale = min(1, np.sqrt(6 / size)) * np.exp(rng.uniform(-0.3, 0.3))
+        centre = scale * rng.uniform(-0.5, 0.5, n_terms)
+        mean = centre[:size] + scale * rng.normal(0, 0.4, (n_components, size))
+        sd = scale * np.exp(rng.uniform(-1.2, 0.2, size))
         shared = np.zeros((1 + len(self.model.covariates), n_terms))
         shared[0, size:] = centre[size:]
         return Population(
@@ -78,7 +92,17 @@ class Coordinates:
             scales=typical_scales(self.prior.cov),
             shared=shared,
             stream=new_streams(stream_seed, 1)[0],
+            df=np.full(1, self.prior.cov.df),
+            mean_multipliers=np.ones(len(self.prior.hyper.mean_pool)),
+            scale_multipliers=np.ones(len(self.prior.hyper.scale_pool)),
         )
+
+    def moving_parts(self, population: Population) -> dict[str, Array]:
+        fixed = set(_LEARNED) - set(self._learned(population))
+        return {name: array for name, array in population._asdict().items() if name not in fixed}
+
+    def _learned(self, population: Population) -> dict[str, Floats]:
+        return {name: array for name in _LEARNED if self.model.hyper and (array := getattr(population, name)).size}
 
     def to_standard(self, coef: Floats) -> Floats:
         return (coef - self.mapping.origin) @ self._from_terms
@@ -88,6 +112,8 @@ class Coordinates:
         mean = self.to_standard(parameters["component_mean"])
         population.weights[:], population.scales[:] = parameters["weights"], parameters["scales"]
         population.spreads[:] = parameters["spreads"]
+        for name, array in self._learned(population).items():
+            array[:] = parameters[name]
         population.mean[:], population.shared[0, size:] = mean[:, :size], mean[0, size:]
         population.shared[1:] = np.linalg.solve(self.to_covariates, parameters["covariate_effect"] @ self._from_terms)
         if self.model.spread:  # otherwise the centre is the prior's fixed mean
@@ -111,7 +137,7 @@ class Coordinates:
             "scales": population.scales.copy(),
             "unit_component": label,
             "unit_coef": coef @ self.to_terms + self.mapping.origin,
-        }
+        } | {name: array.copy() for name, array in self._learned(population).items()}
 
     def blank_draws(self, count: int) -> PopulationDraws:
         terms, components = len(self.order), self.model.components

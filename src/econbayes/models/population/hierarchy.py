@@ -29,11 +29,14 @@ from econbayes.models.population.common_terms import find_common
 from econbayes.models.population.constrained import ConstrainedPopulation, population_from_record
 from econbayes.models.population.constraints import Orders, Signs, find_constraints
 from econbayes.models.population.coordinates import Coordinates
+from econbayes.models.population.hyperprior import NO_POOL
 from econbayes.models.population.normal import PopulationModel
 from econbayes.models.population.slopes import Design
 from econbayes.priors.resolved import ResolvedNormal
 
 _MANY_UNITS = 20_000
+_MANY_TERMS = 16
+_MOST_OUTCOMES_A_TERM = 2
 _TYPICAL_STEP = 0.5  # the default prior's median for a constrained coefficient, in standard coordinates
 
 
@@ -70,6 +73,7 @@ class Hierarchy(Parameters):
     unit_table: pd.DataFrame | None = None  # the covariates' columns
     signs: Signs = None
     order: Orders = None
+    shares_metric = False
 
     def learn_units(self, text: str | None, unit_data: Source | None, rows: UnitRows, remedy: str | None) -> Flags:
         """Returns which units lack a covariate. Given a `remedy`, any such unit is an error."""
@@ -141,8 +145,10 @@ class Hierarchy(Parameters):
         default = ResolvedNormal(self.origin, coef_sd * self.transform)
         covariates = self.covariates.names if self.covariates else [], self._covariate_transform
         keys = term_keys(blocks, names)
+        pool = np.isin(np.arange(len(root)), constraints.positions if constraints else []).astype(int)
+        pool[[block.columns[0] for block in blocks if block.term == "1"]] = NO_POOL
         self.population = PopulationModel.resolve(
-            stated, structure.components, keys, blocks, common, self.transform, default, *covariates
+            stated, structure.components, keys, blocks, common, pool, self.transform, default, *covariates
         )
         if constraints:
             self.population = ConstrainedPopulation.of(self.population, constraints)
@@ -150,6 +156,12 @@ class Hierarchy(Parameters):
         reach = max((np.linalg.norm(root, axis=0) @ np.abs(plain)).max(), np.abs(origin).max())
         self._needs_double = bool(reach > 1e3 * unit)
         return plain
+
+    def choose_metric(self, n_outcomes: int) -> None:
+        """Units with many terms and few outcomes each share one metric, and take the sweep of `wide_sweep`."""
+        population, size = self.population, len(self.population.varying)
+        is_wide = size >= _MANY_TERMS and n_outcomes <= _MOST_OUTCOMES_A_TERM * size * len(self.unit_ids)
+        self.shares_metric = is_wide and population.components == 1 and not population.conjugacy
 
     def standard_columns(self) -> tuple[Floats, Floats, Integers]:
         """The maps from the user's columns to the sampler's and to an offset, and which terms are constrained."""
@@ -161,18 +173,33 @@ class Hierarchy(Parameters):
         return columns[:, order], free, np.argsort(order)[bound]
 
     def coordinates(self) -> Coordinates:
-        return Coordinates(self.population, self.origin, self.transform, self.covariate_matrix, self.layout.unit_dtype)
+        return Coordinates(
+            self.population,
+            self.origin,
+            self.transform,
+            self.covariate_matrix,
+            self.layout.unit_dtype,
+            self.shares_metric,
+        )
 
     def bounds(self, stored: StoredPanel[Any] | None, n_rows: int) -> Integers:
         return np.cumsum([0, *stored.sizes.values()]) if stored else divide_units(len(self.unit_ids), n_rows)
 
     def sampler(self, plain: Sampler, extent: Extent) -> Sampler:
         n_terms, n_units, is_mixture = len(self.population.terms), len(self.unit_ids), self.population.components > 1
-        state = n_units * (extent.bytes_an_information * n_terms * (n_terms + 1) + 28 * n_terms + 48)
+        state = n_units * (
+            extent.bytes_an_information * n_terms * (n_terms + 1) * (not self.shares_metric) + 28 * n_terms + 48
+        )
         footprint = Footprint(len(extent.bounds) - 1, extent.size, state + n_units * (36 * n_terms + 16), state)
         remedy = f"{'use fewer components, ' * is_mixture}make weakly measured terms common=, or {plain.remedy}"
-        # With very many units every sweep is dear, and one normal's posterior is nearly normal and soon found.
-        brief = plain._replace(warmup=200, first_check=400) if n_units > _MANY_UNITS and not is_mixture else plain
+        if self.shares_metric:  # a sweep is a long trajectory, beside which a judgement costs nothing
+            brief = plain._replace(warmup=100, first_check=250, most_growth=1.3)
+        elif is_mixture:
+            brief = plain
+        elif n_units > _MANY_UNITS:  # every sweep is dear, and the posterior is nearly normal and soon found
+            brief = plain._replace(warmup=200, first_check=400)
+        else:
+            brief = plain._replace(warmup=400, first_check=500)
         return brief._replace(footprint=footprint, remedy=remedy)
 
     @cached_property
@@ -200,8 +227,8 @@ class Hierarchy(Parameters):
     def layout(self) -> Layout:
         population = self.population
         has_scales = len(population.coef_cov.rate) and not population.coef.conjugate
-        moves = population.components > 1, True, True, has_scales, population.covariates or len(population.common)
-        stats = dict.fromkeys(itertools.compress(STATS, moves), ())
+        further = () if self.shares_metric else (has_scales, population.covariates or len(population.common))
+        stats = dict.fromkeys(itertools.compress(STATS, (population.components > 1, True, True, *further)), ())
         dtype = np.float64 if self._needs_double else np.float32
         coords = population.coords() | {"unit": self.unit_ids}
         return Layout(coords, population.dims(), stats, {"coef": ("unit", "term")}, dtype)
@@ -230,6 +257,7 @@ class Hierarchy(Parameters):
             "covariates": self.covariates and self.covariates.to_record(),
         }
         more: dict[str, Any] = {"needs_double": self._needs_double, "transform": self.transform.tolist()}
+        more |= {"shares_metric": True} if self.shares_metric else {}
         if self.signs or self.order:
             order = {key: list(map(label_text, levels)) for key, levels in (self.order or {}).items()}
             more |= {"signs": self.signs, "order": order, "origin": self.origin.tolist()}
@@ -241,6 +269,7 @@ class Hierarchy(Parameters):
         self.population, self.transform = population_from_record(record["population"]), np.array(record["transform"])
         self.origin = np.array(record.get("origin", np.zeros(len(self.transform))))
         self.covariates = record["covariates"] and Covariates.from_record(record["covariates"])
+        self.shares_metric = "shares_metric" in record
         self.signs, self.order = record.get("signs"), record.get("order")
         self.unit_ids, self._needs_double = label_array(coords["unit"].tolist()), record["needs_double"]
         self.unit_table = tables["units"].set_axis(pd.Index(self.unit_ids)) if "units" in tables else None

@@ -6,7 +6,7 @@ Default priors are stated in standard coordinates (see `data.scaling`), and reso
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from econbayes.errors import ModelError
 from econbayes.inference.sampler import Arrays, Dims, Layout, Quantity, quantities_of
 from econbayes.kernels.hierarchical.recording import QUANTILES
 from econbayes.models.population.components import Components
+from econbayes.models.population.hyperprior import FEWEST_TERMS, Hyperprior
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import (
     Keys,
@@ -68,6 +69,14 @@ def quartiles_of(quantiles: xr.DataArray) -> Iterator[Quantity]:
     return quantities_of(quartiles.transpose(..., "percentile"))
 
 
+def _shares(hyper: Hyperprior | None, varying: Integers, n_terms: int) -> Floats:
+    """Each term's share of its pool of means and of its pool of sds, or 1 outside any."""
+    shares = np.ones((2, n_terms))
+    if hyper:
+        shares[:, varying] = hyper.shares(hyper.mean_pool), hyper.shares(hyper.scale_pool)
+    return shares
+
+
 @dataclass(frozen=True)
 class PopulationModel:
     terms: list[str]
@@ -78,6 +87,7 @@ class PopulationModel:
     spread: ResolvedSpread | None  # of each μ_c about the centre
     coef_cov: ResolvedCovariance
     effect: ResolvedNormal  # of Δ, flattened from (covariate, varying term)
+    hyper: Hyperprior | None = field(default=None, kw_only=True)
 
     @classmethod
     def resolve(
@@ -87,6 +97,7 @@ class PopulationModel:
         keys: Keys,
         blocks: Sequence[Block],
         common: Sequence[int],
+        pool: Integers,
         transform: Floats,
         default_coef: ResolvedNormal,
         covariates: list[str],
@@ -96,17 +107,20 @@ class PopulationModel:
         size = len(varying)
         varying_transform = transform[np.ix_(varying, varying)]
         varying_keys = [keys[k] for k in varying]
-        coef = resolve_normal("coef", stated.get("coef"), default_coef, keys)
         df, scale = _MIXTURE_HALF_T if components > 1 else _ONE_NORMAL_HALF_T
         block_of = np.array([index for index, block in enumerate(blocks) for _ in block.columns])
         group = np.unique(block_of[varying], return_inverse=True)[1]
+        hyper = Hyperprior.resolve(group, pool[varying], stated, components > 1, df)
+        narrowing = np.minimum(np.sqrt(FEWEST_TERMS * _shares(hyper, varying, len(keys))), 1)
+        default_coef = replace(default_coef, root=default_coef.root * narrowing[0])
+        coef = resolve_normal("coef", stated.get("coef"), default_coef, keys)
         df_between, between = _COMPONENT_SPREAD
         spread = (
             ResolvedSpread(df_between, between * varying_transform, group)
             if components > 1 and "coef" not in stated
             else None
         )
-        default_cov = ResolvedCovariance.half_t(df, scale * varying_transform, group)
+        default_cov = ResolvedCovariance.half_t(df, scale * varying_transform * narrowing[1, varying], group)
         coef_cov = resolve_covariance("coef_cov", stated.get("coef_cov"), default_cov, varying_keys)
 
         if len(covariates) * len(keys) > MOST_EFFECTS:
@@ -126,7 +140,7 @@ class PopulationModel:
             raise ModelError("The prior on 'covariate_effect' must be a Normal, and not a conjugate one.")
         concentration = resolve_dirichlet("weights", stated.get("weights"), _CONCENTRATION, components)
         terms = [str(entry[0]) for entry in keys]
-        result = cls(terms, covariates, varying, concentration, coef, spread, coef_cov, effect)
+        result = cls(terms, covariates, varying, concentration, coef, spread, coef_cov, effect, hyper=hyper)
         result.check("coef", "coef_cov", stated_mean="coef" in stated)
         return result
 
@@ -212,7 +226,7 @@ class PopulationModel:
             parts.append(f"covariates {', '.join(self.covariates)}")
         if len(self.common):
             parts.append(f"common to all units: {', '.join(self.terms[k] for k in self.common)}")
-        return {"Population": "; ".join(parts)}
+        return {"Population": "; ".join(parts)} | ({"The prior learns": self.hyper.describe()} if self.hyper else {})
 
     def prior_table(self) -> pd.DataFrame:
         sd_name = "coef: sd / coef_sd" if self.coef.conjugate else "coef: sd"
@@ -235,17 +249,16 @@ class PopulationModel:
         """A population, and a unit for each row of `covariates`: what is `given`, and the rest from the prior."""
         fixed = self._read_truth(given)
         block, size = np.ix_(self.varying, self.varying), len(self.varying)
-        scales = self.coef_cov.draw_scales(rng)
+        learned, coef, coef_cov = self._draw_priors(rng)
+        scales = coef_cov.draw_scales(rng)
         cov = np.zeros((self.components, len(self.terms), len(self.terms)))
         for c in range(self.components):
-            cov[c][block] = (
-                fixed["component_cov"][c][block] if "component_cov" in fixed else self.coef_cov.draw(rng, scales)
-            )
+            cov[c][block] = fixed["component_cov"][c][block] if "component_cov" in fixed else coef_cov.draw(rng, scales)
         roots = covariance_root(cov)
 
         mean, centre, spreads = fixed.get("component_mean"), self.coef.mean[self.varying], np.ones(size)
         if mean is None:
-            mean = np.tile(self.coef.draw(rng), (self.components, 1))
+            mean = np.tile(coef.draw(rng), (self.components, 1))
             if self.spread:
                 centre, spreads = mean[0, self.varying], self.spread.draw_factors(rng)
             for c, noise in enumerate(rng.standard_normal(mean.shape)):
@@ -276,7 +289,17 @@ class PopulationModel:
             "scales": scales,
             "unit_component": label,
             "unit_coef": unit_coef,
-        }
+        } | learned
+
+    def _draw_priors(self, rng: np.random.Generator) -> tuple[dict[str, Floats], ResolvedNormal, ResolvedCovariance]:
+        """Whatever the prior learns, and the priors on the means and the covariances given that."""
+        if not self.hyper:
+            return {}, self.coef, self.coef_cov
+        drawn, multipliers = self.hyper.draw(rng, self.coef_cov), np.ones(len(self.terms))
+        if len(drawn["mean_multipliers"]):
+            multipliers[self.varying] = drawn["mean_multipliers"][self.hyper.group]
+        coef = replace(self.coef, root=self.coef.root * np.sqrt(multipliers))
+        return drawn, coef, self.hyper.covariance_given(drawn, self.coef_cov)
 
     def _read_truth(self, given: Mapping[str, Any]) -> dict[str, Floats]:
         """What a user fixed, as the parameters of components."""
@@ -339,7 +362,11 @@ class PopulationModel:
         return np.asarray((components.weights / sds * np.exp(-(scores**2) / 2)).sum(axis=-1) / np.sqrt(2 * np.pi))
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
-        """Where the components' means have a centre, their average stands in for it."""
+        """Where the components' means have a centre, their average stands in for it.
+
+        The data set the scale of a pool, and only the prior on that scale is ours, so a pool counts as one term.
+        """
+        of_means, of_sds = _shares(self.hyper, self.varying, len(self.terms))
         components, varying = self.components_of(draws), self.varying
         covs = components.covs[..., varying, :][..., varying]
         means = components.means.mean(axis=1, keepdims=True) if self.spread else components.means
@@ -348,8 +375,9 @@ class PopulationModel:
             coef = -(self.conjugacy * gaps.mT @ np.linalg.solve(covs, gaps))[..., 0, 0].sum(axis=1) / 2
             coef += self.coef.part(self.common).log_density(means[:, 0, self.common])
         else:
-            coef = self.coef.log_density(means).sum(axis=1)
-        result = {"coef": coef, "coef_cov": self.coef_cov.log_density_of_sds(covs).sum(axis=1)}
+            coef = replace(self.coef, root=self.coef.root / np.sqrt(of_means)).log_density(means).sum(axis=1)
+        sds = self.coef_cov.log_density_of_sds(covs, of_sds[varying])
+        result = {"coef": coef, "coef_cov": sds.mean(axis=1) if (of_sds < 1).any() else sds.sum(axis=1)}
         if self.covariates:
             result["covariate_effect"] = self.effect.log_density(
                 components.effects[..., varying].reshape(len(coef), -1)
@@ -376,6 +404,7 @@ class PopulationModel:
             name: (prior := getattr(self, name)) and prior.to_record()
             for name in ("coef", "spread", "coef_cov", "effect")
         }
+        priors |= {"hyper": self.hyper.to_record()} if self.hyper else {}
         return priors | {
             name: np.asarray(getattr(self, name)).tolist()
             for name in ("terms", "covariates", "varying", "concentration")
@@ -392,4 +421,5 @@ class PopulationModel:
             record["spread"] and ResolvedSpread.from_record(record["spread"]),
             ResolvedCovariance.from_record(record["coef_cov"]),
             ResolvedNormal.from_record(record["effect"]),
+            hyper=Hyperprior.from_record(record["hyper"]) if "hyper" in record else None,
         )

@@ -1,0 +1,76 @@
+"""The rows of a logit's design, as a sweep reads them: a dummy in a byte, and long runs of zeros not at all.
+
+Reading the rows is most of a gradient. They are held in groups of `ROW_GROUP`, and a group has an entry for each
+column in which any of its rows, in any lane, is not zero.
+"""
+
+from typing import NamedTuple
+
+from econbayes.arrays import Array, Floats, Integers
+from econbayes.kernels.jit.compiling import inline_kernel, kernel, unsigned
+from econbayes.kernels.jit.references import by_reference
+from econbayes.kernels.jit.simd import LaneArray, Lanes, lanes, load_four, prefetch, zero_like
+
+ROW_GROUP = 4  # rows that share one load of a coefficient
+Group = tuple[Lanes, Lanes, Lanes, Lanes]
+
+
+@by_reference
+class PackedRows(NamedTuple):
+    values: Array  # (entry · `stride`, lane), for `load_four`
+    columns: Integers  # (entry)
+    starts: Integers  # group g has the entries from starts[g] up to starts[g + 1]
+    stride: int  # 4 for singles, and 1 for words of four dummies, each of which is 0 or ±2
+
+
+@by_reference
+class SparseMatrix(NamedTuple):
+    """By columns, as SciPy's `csc_array` holds it."""
+
+    values: Floats
+    rows: Integers
+    starts: Integers
+
+
+@inline_kernel
+def add_products(rows: PackedRows, group: int, coef: LaneArray, sums: Group) -> Group:
+    """Add each row of a group times the coefficients, in their precision."""
+    values, columns, stride, (a, b, c, d) = lanes(rows.values), rows.columns, rows.stride, sums
+    entry, end = rows.starts[unsigned(group)], rows.starts[unsigned(group + 1)]
+    while entry < end:  # Numba's `range` would cost as much as the arithmetic
+        x, value = load_four(values, entry * stride, a), coef[columns[unsigned(entry)]]
+        a, b, c, d, entry = a + x[0] * value, b + x[1] * value, c + x[2] * value, d + x[3] * value, entry + 1
+    return a, b, c, d
+
+
+@inline_kernel
+def subtract_rows(rows: PackedRows, group: int, weights: Group, gradient: LaneArray, ahead: int) -> None:
+    """Subtract each row of a group times its weight. Meanwhile memory sends the entries that are so far `ahead`."""
+    values, columns, stride, (a, b, c, d) = lanes(rows.values), rows.columns, rows.stride, weights
+    entry, end = rows.starts[unsigned(group)], rows.starts[unsigned(group + 1)]
+    line = (entry + ahead) * stride
+    while ahead and line < (end + ahead) * stride:
+        prefetch(values, line)
+        line += 1
+    while entry < end:
+        x, k = load_four(values, entry * stride, a), columns[unsigned(entry)]
+        gradient[k], entry = gradient[k] - x[0] * a - x[1] * b - x[2] * c - x[3] * d, entry + 1
+
+
+@inline_kernel
+def copy_row(rows: PackedRows, row: int, out: LaneArray) -> None:
+    """Its entries, and none of its zeros."""
+    for entry in range(rows.starts[row // ROW_GROUP], rows.starts[row // ROW_GROUP + 1]):
+        out[rows.columns[entry]] = load_four(lanes(rows.values), entry * rows.stride, out[0])[row % ROW_GROUP]
+
+
+@kernel
+def multiply_sparse(row: Array, matrix: SparseMatrix, out: Array) -> None:
+    """out ← row · matrix in each lane, in the precision of `row`."""
+    x, result, values, rows, starts = lanes(row), lanes(out), matrix.values, matrix.rows, matrix.starts
+    entry = 0
+    for column in range(len(out)):
+        value, end = zero_like(x[0]), starts[column + 1]
+        while entry < end:
+            value, entry = value + x[rows[unsigned(entry)]] * values[unsigned(entry)], entry + 1
+        result[column] = value
