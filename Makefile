@@ -42,6 +42,7 @@ calibration: $(VENV)/.base
 bench: $(VENV)/.base bench/peers/.done
 	$(BIN)/python benchmarks/races.py bench/peers/bin/python bench
 	$(BIN)/python benchmarks/waits.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/studies.py
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/metropolis.py
 
 bench-scale: $(VENV)/.dev

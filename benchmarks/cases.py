@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from studies import ROLES, STUDIES
 
 import econbayes as eb
 from econbayes import priors
 
 VAGUE = {"coef": priors.Normal(0, sd=10)}
 CONJUGATE = {"coef": priors.Normal(0, sd=10, conjugate=True)}
-ROLES = {"unit": "id", "task": "task", "alternative": "alt", "chosen": "chosen"}
 CAMERA = "canon + sony + nikon + panasonic + pixels + zoom + video + swivel + wifi + price"
 
 
@@ -60,6 +60,7 @@ class Case:
     warmup: int = 1000
     thin: int = 1
     quantities: Callable = plain  # from our posterior, the peer's columns
+    draws: int = 10_000  # of each of our chains
 
 
 def single(name, peer, model, iterations, **extra):
@@ -96,7 +97,10 @@ def hierarchical_logits(read):
         "Hierarchical logit, camera", "rhierMnlRwMixture", camera, choice_inputs(camera), 40_000, 3000, 20, population
     )
     yield case
-    yield from (replace(case, peer=peer, iterations=5000, warmup=0, thin=1) for peer in ("nutpie", "NumPyro"))
+    yield from (
+        replace(case, peer=peer, inputs=case.inputs | {"conjugate": [1]}, iterations=5000, warmup=0, thin=1)
+        for peer in ("nutpie", "NumPyro")
+    )
 
     # The peer cannot sum over the first state, so loyalty is a column, and first trips are left out.
     panel = eb.datasets.cracker().rename(columns={"trip": "task", "brand": "alt"})
@@ -114,6 +118,16 @@ def hierarchical_logits(read):
     )
     inputs = choice_inputs(six) | {"Z": six.hierarchy.covariate_matrix}
     yield Case("Hierarchical logit, margarine", case.peer, six, inputs, 120_000, 6000, 50, population)
+
+
+def many_terms():
+    """Against NUTS alone, since bayesm would need days."""
+    for name, simulate in STUDIES.items():
+        study = simulate(np.random.default_rng(1))
+        model = study.model(prior=VAGUE | wishart(len(study.mean), "coef_cov"))
+        for peer in "nutpie", "NumPyro":
+            inputs = choice_inputs(model) | {"conjugate": [0]}
+            yield Case(f"Hierarchical logit, {name}", peer, model, inputs, 1500, 0, 1, population, 1000)
 
 
 def regressions(read):
@@ -200,4 +214,4 @@ def discrete(read):
 
 def all_cases(read):
     """`read` gives a table of datasets.R by its name."""
-    return [*hierarchical_logits(read), *regressions(read), *discrete(read)]
+    return [*hierarchical_logits(read), *many_terms(), *regressions(read), *discrete(read)]

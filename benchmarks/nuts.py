@@ -1,6 +1,7 @@
 """The hierarchical logit by NUTS, in PyMC with nutpie or in NumPyro. It keeps the conventions of peers.R.
 
-The prior is bayesm's, so that the posteriors can be compared. The units' coefficients are non-centred, and the
+The prior is bayesm's, or that with a mean that is independent of the covariance, so that the posteriors can be
+compared. The units' coefficients are non-centred, and the
 covariance is a Cholesky factor with a log diagonal. Compiling is not counted.
 """
 
@@ -16,21 +17,24 @@ import numpy as np
 WARMUP = 500
 
 
-def log_posterior(xp, solve, differences, mean, log_diagonal, below, scores):
+def log_posterior(xp, solve, differences, conjugate, mean, log_diagonal, below, scores):
     """Without the standard normal density of the scores. `xp` is the library's NumPy."""
     size = differences.shape[-1]
     df = size + 3
-    root = xp.diag(xp.exp(log_diagonal)) + (below @ lower_basis(size)).reshape((size, size))
+    root = xp.diag(xp.exp(log_diagonal)) + xp.concatenate([below, np.zeros(1, "f")])[lower_positions(size)]
     inverse = solve(root, np.eye(size))
-    prior = -(df * (inverse**2).sum() + 0.01 * ((inverse @ mean) ** 2).sum()) / 2
+    prior = -(df * (inverse**2).sum() + 0.01 * ((inverse @ mean if conjugate else mean) ** 2).sum()) / 2
     prior -= (log_diagonal * (df + 1 + np.arange(size))).sum()
     coef = mean + scores @ root.T
     utilities = (differences.reshape(len(differences), -1, size) * coef[:, None]).sum(axis=-1)
     return prior - xp.log1p(xp.exp(utilities).reshape(differences.shape[:-1]).sum(axis=-1)).sum()
 
 
-def lower_basis(size):
-    return np.eye(size * size)[np.ravel_multi_index(np.tril_indices(size, -1), (size, size))]
+def lower_positions(size):
+    """Of each entry of a matrix among those below its diagonal, or else just past them."""
+    positions = np.full((size, size), count := size * (size - 1) // 2)
+    positions[np.tril_indices(size, -1)] = np.arange(count)
+    return positions
 
 
 def shapes(differences):
@@ -38,7 +42,7 @@ def shapes(differences):
     return {"mean": (size,), "log_diagonal": (size,), "below": (size * (size - 1) // 2,)}
 
 
-def with_nutpie(differences, draws):
+def with_nutpie(differences, conjugate, draws):
     import nutpie
     import pymc
     from pytensor import tensor
@@ -49,13 +53,13 @@ def with_nutpie(differences, draws):
     with pymc.Model() as model:
         free = [pymc.Flat(name, shape=shape) for name, shape in shapes(differences).items()]
         scores = pymc.Normal("scores", shape=differences.shape[::3])
-        pymc.Potential("rest", log_posterior(tensor, solve, differences, *free, scores))
+        pymc.Potential("rest", log_posterior(tensor, solve, differences, conjugate, *free, scores))
     compiled, start = nutpie.compile_pymc_model(model), time.process_time()
     trace = nutpie.sample(compiled, draws=draws, tune=WARMUP, chains=1, cores=1, seed=1, progress_bar=False)
     return [trace.posterior[name].values[0] for name in shapes(differences)], time.process_time() - start
 
 
-def with_numpyro(differences, draws):
+def with_numpyro(differences, conjugate, draws):
     import jax
     import numpyro
     from numpyro import distributions, infer
@@ -70,7 +74,9 @@ def with_numpyro(differences, draws):
         )
         free = [numpyro.sample(name, own) for name, own in zip(shapes(differences), flat, strict=True)]
         scores = numpyro.sample("scores", distributions.Normal().expand(differences.shape[::3]))
-        numpyro.factor("rest", log_posterior(jax.numpy, solve, jax.numpy.asarray(differences), *free, scores))
+        numpyro.factor(
+            "rest", log_posterior(jax.numpy, solve, jax.numpy.asarray(differences), conjugate, *free, scores)
+        )
 
     def run(warmup, count):
         kernel, start = infer.NUTS(model, init_strategy=infer.init_to_uniform(radius=0.3)), time.process_time()
@@ -86,17 +92,18 @@ def with_numpyro(differences, draws):
 
 
 def main(sampler, folder, iterations, _):
-    matrix, chosen, unit = (np.loadtxt(Path(folder, f"{name}.csv"), delimiter=",") for name in ("X", "y", "unit"))
+    names = "X", "y", "unit", "conjugate"
+    matrix, chosen, unit, conjugate = (np.loadtxt(Path(folder, f"{name}.csv"), delimiter=",") for name in names)
     tasks = matrix.reshape(len(chosen), -1, matrix.shape[1])
     is_chosen = np.arange(1, tasks.shape[1] + 1) == chosen[:, None]
     differences = (tasks - tasks[is_chosen][:, None])[~is_chosen].reshape(
         len(set(unit)), -1, tasks.shape[1] - 1, tasks.shape[2]
     )
     (mean, log_diagonal, below), seconds = {"nutpie": with_nutpie, "NumPyro": with_numpyro}[sampler](
-        differences, int(iterations)
+        differences, bool(conjugate), int(iterations)
     )
     size = mean.shape[1]
-    root = np.exp(log_diagonal)[..., None] * np.eye(size) + (below @ lower_basis(size)).reshape(-1, size, size)
+    root = np.exp(log_diagonal)[..., None] * np.eye(size) + np.pad(below, [(0, 0), (0, 1)])[:, lower_positions(size)]
     sd = np.linalg.norm(root, axis=2)
     correlation = root @ root.mT / sd[:, None] / sd[..., None]
     np.hstack([mean, sd, correlation[:, *np.triu_indices(size, 1)]]).tofile(Path(folder, "draws.bin"))

@@ -28,7 +28,6 @@ from econbayes.inference.diagnostics.verdict import diagnose
 from econbayes.inference.sampler import Quantity
 
 HERE = Path(__file__).parent
-DRAWS = 10_000
 ERRORS = 4.5
 
 
@@ -73,7 +72,7 @@ def race(case, nuts_python):
 
     def run_ours(seed):
         start = time.process_time()
-        fit = case.model.fit(draws=DRAWS, chains=2, threads=1, seed=seed, progress=False)
+        fit = case.model.fit(draws=case.draws, chains=2, threads=1, seed=seed, progress=False)
         return np.concatenate(case.quantities(fit.posterior), axis=-1), fit.sampling_time, time.process_time() - start
 
     case.model.fit(draws=10, warmup=10, progress=False)  # compiles

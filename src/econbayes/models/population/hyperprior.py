@@ -24,7 +24,7 @@ from econbayes.priors.resolved import ResolvedCovariance
 FEWEST_TERMS = 12  # fewer say too little of their pool's scale, and would only shrink each other
 _FEWEST_IN_A_MIXTURE = 6  # for the sds, whose fixed prior is tight
 NO_POOL = -1
-_MOST_MARGIN_A_TERM = 2  # with more degrees of freedom, the levels of an attribute would be forced to one sd
+_MOST_MARGIN_A_TERM = 20  # at which Σ is as good as diagonal
 
 
 @dataclass(frozen=True)
