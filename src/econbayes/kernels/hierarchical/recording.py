@@ -69,7 +69,7 @@ def _mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float,
         narrowest = min(narrowest, sds[c])
     if not high > low or narrowest == 0:
         return low
-    for _ in range(100):
+    for attempt in range(200):
         excess, density = -level, 0.0
         for c in range(len(weights)):
             z = (x - means[c]) / sds[c]
@@ -79,7 +79,8 @@ def _mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float,
         if abs(step) < 1e-4 * narrowest:  # the error after this step is about its square
             return x - step
         low, high = (low, x) if excess > 0 else (x, high)
-        x = x - step if low < x - step < high else (low + high) / 2
+        may_cycle = attempt > 8 and attempt % 2  # Newton's steps can jump to and fro between two points for ever
+        x = x - step if low < x - step < high and not may_cycle else (low + high) / 2
     return x
 
 

@@ -27,10 +27,12 @@ class HierarchicalLogit(HierarchicalChoiceModel):
     1. In a mixture, each unit's component and βᵢ jointly, by Metropolis.
     2. Each βᵢ by a Hamiltonian step.
     3. In a mixture, whole components from one cluster of units to another, then each unit's component given βᵢ.
-    4. The weights, each μ_c, Δ and each Σ_c from their conditionals, given the βᵢ.
+    4. The weights, each μ_c, Δ, each Σ_c and whatever the prior learns from their conditionals, given the βᵢ.
     5. Each μ_c and Σ_c again, by a Hamiltonian step that moves the component's units along (interweaving).
     6. Under a half-t prior, the overall spread of each term, by another such step.
     7. The common coefficients and Δ, by a third.
+
+    With one normal, many terms and few tasks a unit, one trajectory of all units and the population replaces 5 to 7.
 
     Args:
         formula: A right side, such as "brand + price". There is no intercept, and a factor loses one level.

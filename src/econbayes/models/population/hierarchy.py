@@ -199,7 +199,7 @@ class Hierarchy(Parameters):
         elif n_units > _MANY_UNITS:  # every sweep is dear, and the posterior is nearly normal and soon found
             brief = plain._replace(warmup=200, first_check=400)
         else:
-            brief = plain._replace(warmup=400, first_check=500)
+            brief = plain._replace(first_check=500)
         return brief._replace(footprint=footprint, remedy=remedy)
 
     @cached_property
