@@ -24,7 +24,7 @@ def log_posterior(xp, solve, differences, conjugate, mean, log_diagonal, below, 
     root = xp.diag(xp.exp(log_diagonal)) + xp.concatenate([below, np.zeros(1, "f")])[lower_positions(size)]
     inverse = solve(root, np.eye(size))
     prior = -(df * (inverse**2).sum() + 0.01 * ((inverse @ mean if conjugate else mean) ** 2).sum()) / 2
-    prior -= (log_diagonal * (df + 1 + np.arange(size))).sum()
+    prior -= (log_diagonal * (df + conjugate + np.arange(size))).sum()
     coef = mean + scores @ root.T
     utilities = (differences.reshape(len(differences), -1, size) * coef[:, None]).sum(axis=-1)
     return prior - xp.log1p(xp.exp(utilities).reshape(differences.shape[:-1]).sum(axis=-1)).sum()
