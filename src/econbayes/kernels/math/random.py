@@ -96,7 +96,7 @@ def _finish_normal(stream: Stream, layer: int, x: float) -> float:
 
 @kernel
 def fill_normal(stream: Stream, out: Floats) -> None:
-    """As by `draw_normal`, but with the state in registers, which is twice as quick."""
+    """As by `draw_normal`, but with the state in registers."""
     flat, state, at = out.ravel(), _state_of(stream), 0
     while at < len(flat):
         word, state = _advance(state)

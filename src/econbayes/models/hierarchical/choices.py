@@ -29,10 +29,9 @@ from econbayes.models.choice.model import COEF_SD, ChoiceModel
 from econbayes.models.choice.multinomial_logit import MultinomialLogit
 from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.hierarchical.chain import HierarchicalChain
-from econbayes.models.hierarchical.hmc_sweep import HmcUnitsChain
 from econbayes.models.hierarchical.packing import LogitPacker, hold_shards
 from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
-from econbayes.models.hierarchical.wide_sweep import WideChain
+from econbayes.models.hierarchical.wide_sweep import start_hmc_chains
 from econbayes.models.model import PREDICTIVE_DRAWS, Pointwise
 from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
 from econbayes.models.population.slopes import Design
@@ -123,8 +122,7 @@ class HierarchicalChoiceModel(ChoiceModel):
             packer.of_part,
             lambda: packer.of_tasks(self.tasks, bounds),
         )
-        chain = WideChain if self.hierarchy.shares_metric else HmcUnitsChain
-        return [chain(start, number, coordinates) for number in range(len(start.seeds))]
+        return start_hmc_chains(start, coordinates)
 
     def facts(self) -> dict[str, str]:
         return super().facts() | self.hierarchy.population.facts()

@@ -26,10 +26,9 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import Arrays, Chain, Sampler, Start, flat_draws, spread_draws, spread_positions
 from econbayes.inference.summaries import filled_out
 from econbayes.models.family import Family
-from econbayes.models.hierarchical.hmc_sweep import HmcUnitsChain
 from econbayes.models.hierarchical.packing import Packing, RegressionPacker, RowPacker, hold_shards, pack_part
 from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
-from econbayes.models.hierarchical.wide_sweep import WideChain
+from econbayes.models.hierarchical.wide_sweep import start_hmc_chains
 from econbayes.models.model import Pointwise
 from econbayes.models.population.constraints import Orders, Signs
 from econbayes.models.population.coordinates import Coordinates
@@ -155,8 +154,7 @@ class HierarchicalRowModel(RowModel):
     def start_chains(self, start: Start) -> Sequence[Chain]:
         coordinates = self.hierarchy.coordinates()
         self._hold(start.executor, coordinates, RowPacker(self.family, *self.hierarchy.standard_columns()))
-        chain = WideChain if self.hierarchy.shares_metric else HmcUnitsChain
-        return [chain(start, number, coordinates) for number in range(len(start.seeds))]
+        return start_hmc_chains(start, coordinates)
 
     def _hold(self, executor: Executor, coordinates: Coordinates, packer: RowPacker | RegressionPacker) -> None:
         def whole() -> Iterator[Packing]:

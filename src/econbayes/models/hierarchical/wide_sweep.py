@@ -14,7 +14,7 @@ from econbayes.kernels.jit.compiling import entry_point
 from econbayes.kernels.math.hmc import tuning_gain
 from econbayes.kernels.math.linalg import add_matrix
 from econbayes.models.hierarchical.chain import HierarchicalChain
-from econbayes.models.hierarchical.hmc_sweep import OVERSHOOT
+from econbayes.models.hierarchical.hmc_sweep import OVERSHOOT, HmcUnitsChain
 from econbayes.models.hierarchical.joint_tuning import JointTuner
 from econbayes.models.population.coordinates import Coordinates
 
@@ -66,3 +66,9 @@ class WideChain(HierarchicalChain):
         run_sweeps(shards, self._population, self._coordinates.prior, self._tuner.tuning, sweep, warmup, share, out)
         if share:
             self._tuner.update(sweep, share, out.rates[2])
+
+
+def start_hmc_chains(start: Start, coordinates: Coordinates) -> list[HierarchicalChain]:
+    """With this sweep where the units share a metric, and otherwise with that of `hmc_sweep`."""
+    chain = WideChain if coordinates.shares_metric else HmcUnitsChain
+    return [chain(start, number, coordinates) for number in range(len(start.seeds))]
