@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
             raise DataError(
                 f"{Path(path).name} holds a {record['model']!r}, which this econbayes lacks. Upgrade to open it."
             )
-        model = object.__new__(kind)
+        model = kind.blank(record["specification"])
         coords = {str(name): labels.values for group in groups.values() for name, labels in group.coords.items()}
         model.restore(record["specification"], tables, coords)
         model.standing_cautions = record["standing_cautions"]

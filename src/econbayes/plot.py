@@ -266,10 +266,14 @@ def predictive_check(fit: Fit, observed: Any = None, replicas: Any = None, draws
     figure, panels = _panels(fit, titles, "Outcome", "Share at or below")
     levels = np.linspace(0, 1, min(len(real), 500))
     for index, panel in enumerate(panels):
-        curves = np.quantile(drawn[..., index], levels, axis=1, method="nearest")
+        curves = np.nanquantile(drawn[..., index], levels, axis=1, method="nearest")
         panel.plot(curves, levels, color=_MAIN, alpha=0.2, linewidth=0.7)[0].set_label("replicas")
         panel.plot(
-            np.quantile(real[:, index], levels, method="nearest"), levels, color=_OTHER, linewidth=1.5, label="observed"
+            np.nanquantile(real[:, index], levels, method="nearest"),
+            levels,
+            color=_OTHER,
+            linewidth=1.5,
+            label="observed",
         )
     _legend(figure, panels[0])
     return figure

@@ -14,6 +14,7 @@ from econbayes.inference.executors.dask import DaskExecutor
 from econbayes.inference.executors.threads import ThreadExecutor
 from econbayes.inference.sampler import Start, run_sweeps
 from econbayes.kernels.hierarchical import normal_moves, recording, shifting, unit_moves, units
+from econbayes.kernels.hierarchical.common import unit_shifts
 from econbayes.kernels.hierarchical.operations import OPERATIONS
 from econbayes.kernels.hierarchical.wide import unit_leaps
 from econbayes.kernels.jit.simd import WIDTH
@@ -397,3 +398,83 @@ def test_common_coefficients_reach_every_unit(regression):
         regression.state().coef, np.column_stack([regression.before.coef[:, :-1], [0.7] * 40])
     )
     assert_normal_likelihood(regression)
+
+
+class OrderedBench(Bench):
+    """An ordered probit with a varying intercept and slope, a common term and a covariate."""
+
+    frame = ROWS.assign(grade=np.digitize(ROWS["y"], [47, 49, 52]))
+
+    def __init__(self, executor):
+        model = eb.OrderedProbit("grade ~ z + (1 + x | id)", self.frame, components=2, covariates="age")
+        super().__init__(model, executor, self.frame, model._matrix @ model.hierarchy.standard_columns()[0])
+        cutpoints = self.chain.parameters()["cutpoints"]
+        self.point = np.r_[0, 0, self.population.shared[0, 2], cutpoints]
+        self.precision = self.population.precision[self.before.label.astype(int)]
+
+    def by_unit(self, coef, point):
+        """The log likelihood, where `point` has a row for each unit, whose varying terms add to its `coef`."""
+        full = (point[:, :3] + np.pad(coef, [(0, 0), (0, 1)]))[self.unit]
+        edges = np.pad(point[self.unit, 3:], [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+        ends = np.take_along_axis(edges, self.frame["grade"].to_numpy()[:, None] + [0, 1], axis=1)
+        return np.bincount(
+            self.unit, np.log(np.diff(special.ndtr(ends - (self.matrix * full).sum(axis=1)[:, None]))[:, 0])
+        )
+
+
+@pytest.fixture
+def ordered(executor, monkeypatch):
+    monkeypatch.setattr(parquet, "_MOST_UNITS_AT_ONCE", 20)
+    yield (bench := OrderedBench(executor()))
+    bench.executor.close()
+
+
+@statement(unit_shifts.set_point)
+def test_a_new_point_reaches_every_row_and_the_record(ordered):
+    point = ordered.point + np.array([0, 0, 0.3, 0, 0.1, 0.2])
+    ordered.chain.place(ordered.chain.parameters())
+    ordered.perform(unit_shifts.set_point, np.array([[point, [5, 7, 0, 0, 0, 0]]]))
+    ordered.perform(unit_moves.evaluate_stale_units)
+    expected = ordered.by_unit(ordered.before.coef, np.tile(point, (40, 1)))
+    np.testing.assert_allclose(ordered.state().value, expected, rtol=1e-5)
+    to_user = ordered.coordinates.unit_mapping.terms
+    np.testing.assert_allclose(
+        recorded(ordered, recording.record_units), ordered.before.coef @ to_user + [5, 7], atol=1e-9
+    )
+
+
+@statement(unit_shifts.average_cross_information, unit_shifts.sum_absorbed_information)
+def test_the_information_on_the_point_is_summed_with_what_the_units_absorb(ordered):
+    before, points = ordered.before, np.tile(ordered.point, (40, 1))
+    information = -derivative(lambda at: derivative(lambda again: ordered.by_unit(before.coef, again), at), points)
+    (summed,) = ordered.perform(unit_shifts.average_cross_information, 0.25, False)
+    np.testing.assert_allclose(summed, information.sum(axis=0), rtol=5e-3, atol=0.02)
+    cross = ordered.state().cross
+    np.testing.assert_allclose(cross, 0.75 * before.cross + 0.25 * information[:, :2], **SINGLE)
+    absorbed = (cross.mT @ np.linalg.solve(cross[..., :2] + ordered.precision, cross)).sum(axis=0)
+    np.testing.assert_allclose(ordered.perform(unit_shifts.sum_absorbed_information, ordered.population)[0], absorbed)
+
+
+@statement(unit_shifts.shift_common)
+def test_units_follow_a_change_of_the_point_as_far_as_their_data_allow(ordered):
+    before, change = ordered.before, np.random.default_rng(0).normal(0, 0.05, (2, 6))
+    change[1, 2:], gaps = 0, before.coef - ordered.of_own_component(ordered.means())
+
+    def moved(change):
+        by_unit = ordered.regressors @ change
+        pull = times(np.linalg.solve(before.cross[..., :2] + ordered.precision, before.cross), by_unit)
+        return before.coef + by_unit[:, :2] - pull, gaps - pull
+
+    def log_density(flat):
+        coef, gap = moved(change := flat.reshape(2, 6))
+        points = np.tile(ordered.point + change[0] * (np.arange(6) > 1), (40, 1))
+        return (ordered.by_unit(coef, points) - (gap * times(ordered.precision, gap)).sum(axis=1) / 2).sum()
+
+    given = np.vstack([change, ordered.point + change[0]])[None]
+    gradient = derivative(log_density, change.reshape(1, -1)).reshape(2, 6)
+    for stage in shifting.UNDER_WAY, shifting.END:
+        (sums,) = ordered.perform(unit_shifts.shift_common, ordered.population, given, stage)
+        np.testing.assert_allclose([*sums[0], *sums[1, :2]], [*gradient[0], *gradient[1, :2]], rtol=5e-3, atol=0.01)
+    assert sums[2, 0] == pytest.approx(log_density(change), rel=1e-6)
+    ordered.perform(shifting.commit_trial, np.ones((1, 1, 1)))
+    np.testing.assert_allclose(ordered.state().coef, moved(change)[0], atol=1e-9)

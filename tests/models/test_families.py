@@ -10,13 +10,13 @@ from econbayes.inference.sampler import run_sweeps
 from econbayes.kernels.jit.compiling import PluginKernel
 from econbayes.kernels.jit.simd import exp
 from econbayes.models.family import Family
-from econbayes.models.hierarchical.rows import HierarchicalRowModel
+from econbayes.models.panel.model import HierarchicalRowModel
 
 import support
 from joint import joint_test
 
 
-def log_density(index, outcome, extra, exactly):
+def log_density(index, outcome, extra):
     scaled = outcome * exp(0.0 - index)
     return 0.0 - index - scaled, scaled - 1.0
 

@@ -282,6 +282,7 @@ ROWS = ROWS.assign(count=[0, 3, 1, 0, 2, 7, 1, 0, 4])
 COEF = {"coef": priors.Normal(0.5, sd=1.5)}
 EXACT = {"coef": priors.Normal(0.5, sd=0.7, conjugate=True)}
 VARIANCE = {"variance": priors.InverseGamma(2, 3)}
+KNOWN = {"variance": priors.Fixed(2.5)}
 COV = {"cov": WISHART["coef_cov"]}
 OTHERS = {
     "exact regression": lambda: eb.Regression("y ~ x + z", ROWS, prior=EXACT | VARIANCE),
@@ -292,6 +293,11 @@ OTHERS = {
     "conjugate t errors": lambda: eb.Regression("y ~ x", ROWS, "t", prior=EXACT | VARIANCE),
     "tobit": lambda: eb.Tobit("seen ~ x", ROWS, -1, "top", prior=COEF | VARIANCE),
     "conjugate tobit": lambda: eb.Tobit("seen ~ x", ROWS, -1, None, prior=EXACT | VARIANCE),
+    "known variance": lambda: eb.Regression("y ~ x + z", ROWS, prior=COEF | KNOWN),
+    "known variance and an estimated prior covariance": lambda: eb.Regression("y ~ x", ROWS, prior=WISHART | KNOWN),
+    "tobit with a known variance": lambda: eb.Tobit("seen ~ x", ROWS, -1, "top", prior=WISHART | KNOWN),
+    "quantile": lambda: eb.QuantileRegression("y ~ x", ROWS, 0.3, prior=COEF),
+    "heckman": lambda: eb.Heckman("y ~ 1", "I(count > 0) ~ x", ROWS, prior=COEF | VARIANCE),
     "exact multivariate regression": lambda: eb.MultivariateRegression("y + w ~ x", ROWS, prior=EXACT | COV),
     "default SUR": lambda: eb.SUR(["y ~ x + z", "w ~ 0 + x"], ROWS),
     "half-t SUR": lambda: eb.SUR(["y ~ z", "w ~ x"], ROWS, prior={"cov": priors.HalfT(2, 3)}),
@@ -317,10 +323,12 @@ OTHERS = {
     "multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b", prior=COEF | COV),
     "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),
     "conjugate mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 2, prior={"mean": EXACT["coef"]} | COV),
-    "hierarchical probit": lambda: eb.HierarchicalProbit("yes ~ x + z", ROWS, "id", covariates="age", common="z"),
     "default hierarchical regression": lambda: eb.HierarchicalRegression("y ~ x + z", ROWS, "id", common="z"),
     "hierarchical regression with a stated shared variance": lambda: eb.HierarchicalRegression(
         "y ~ x", ROWS, "id", prior=COEF | WISHART | VARIANCE
+    ),
+    "hierarchical regression with a known variance": lambda: eb.HierarchicalRegression(
+        "y ~ x", ROWS, "id", prior=KNOWN
     ),
     "default unit variances": lambda: eb.HierarchicalRegression("y ~ x + z", ROWS, "id", common="z", variances="unit"),
     "half-t unit variances": lambda: eb.HierarchicalRegression(
@@ -339,6 +347,8 @@ def uneven_choices():
 
 
 def other_statistics(parameters):
+    if "rho" in parameters:
+        return {name: parameters[name] for name in ("coef", "sigma", "rho")}
     if "latent" in parameters:
         return parameters | {"latent": parameters["latent"][:, :3]}
     if "unit_sigma" in parameters:

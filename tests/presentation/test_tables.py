@@ -46,3 +46,23 @@ def test_a_table_picks_terms_flags_a_bad_run_and_replaces_only_a_table(fits, tmp
     (tmp_path / "paper.tex").write_text("\\documentclass{article} Posterior means, with sds")
     with pytest.raises(eb.DataError, match="not overwritten"):
         table.save(tmp_path / "paper.tex")
+
+
+def test_rows_have_readable_labels_medians_derived_quantities_and_a_caption(tmp_path):
+    frame = support.table()
+    fits = [eb.Regression(formula, frame).fit(seed=1) for formula in ("y ~ x * g + I(x**2)", "y ~ z")]
+
+    def doubled(posterior):
+        return 2 * posterior["coef"].sel(term="x")
+
+    table = eb.table(fits, estimate="median", labels={"x": "Price"}, derived={"Twice": doubled}, caption="R&D <costs>")
+    assert all(
+        label in table.text() for label in ("g: b", "Price × g: c", "Price²", "Posterior medians", "R&D <costs>")
+    )
+    assert table.frame.loc["Twice"].tolist() == [f"{float(doubled(fits[0].posterior).median()):.2f}", ""]
+    assert r"\caption{R\&D \textless{}costs" in table.latex()
+    assert "<caption>R&amp;D &lt;costs&gt;" in table.html()
+    for name in ["table.tex", "table.md", "table.html", "table.txt"] * 2:
+        table.save(tmp_path / name)
+    with pytest.raises(eb.ModelError, match="No fit has what the row 'Twice'"):
+        eb.table(fits[1], derived={"Twice": doubled})

@@ -57,7 +57,7 @@ def margins(
     check_share("prob", prob)
     if kind not in (None, *model.response_kinds):
         raise ModelError(
-            f"kind must be {listing(model.response_kinds) or 'left out'} for a {type(model).__name__}, not {kind!r}."
+            f"kind must be {listing(model.response_kinds) or 'left out'} for a {model.name}, not {kind!r}."
         )
     known = model.index_codings[0].formula.columns
     names = known if of is None else [of] if isinstance(of, str) else list(of)
@@ -69,6 +69,8 @@ def margins(
     draws = distinct_draws(fit.posterior, count)
     if parameters is not None:
         fixed = read_truth(parameters, model.layout)
+        if "coef_sd" in fixed and "coef_cov" not in fixed:
+            raise ModelError("The population's spread goes by coef_cov. Give that in parameters=, and not coef_sd.")
         draws = {
             name: fixed[name][None] if name in fixed else parameter.mean(axis=0)[None]
             for name, parameter in draws.items()
@@ -88,10 +90,11 @@ def margins(
 
 def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], Iterator[tuple[Any, Rows]]]:
     """The names of the index's levels, and for each key the rows to average over."""
-    columns = list(dict.fromkeys(model.index_columns))
+    columns = list(dict.fromkeys(model.index_columns(model.rows.frame)))
     if isinstance(at, str) and at in ("mean", "means", "median"):
         rows, factors = model.rows, {name for coding in model.index_codings for name in coding.categorical}
-        numbers = {name: as_numbers(rows.frame[name], rows.locate) for name in columns if name not in factors}
+        names = [name for name in model.index_columns(pd.DataFrame()) if name not in factors]
+        numbers = {name: as_numbers(rows.frame[name], rows.locate) for name in names}
         centre: Any = np.median if at == "median" else np.mean
         held = {name: centre(column) for name, column in numbers.items() if not np.isin(column, [0, 1]).all()}
         return [], iter([((), Rows(rows.frame.assign(**held), columns))])
@@ -111,6 +114,7 @@ def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[lis
         if len(frame) > _MOST_POINTS or frame.index.has_duplicates:
             raise ModelError(f"A table in at= may have {_MOST_POINTS:,} rows, each with an index of its own.")
         frame = frame.set_axis(frame.index.to_flat_index().map(label_text) if frame.index.nlevels > 1 else frame.index)
+        columns = model.index_columns(frame)
         levels, points = ["row"], (((key,), Rows(frame.iloc[[row]], columns)) for row, key in enumerate(frame.index))
     return levels, points
 
@@ -121,6 +125,7 @@ class _Effects:
     def __init__(self, model: RowModel, draws: Arrays, kind: str | None) -> None:
         self._model, self._draws, self._kind = model, draws, kind
         self._codings, self._coef = model.index_codings, model.index_coefficients(draws)
+        self._fitted_weights = model.sampling_weights
 
     def of(self, name: str, rows: Rows) -> Iterator[tuple[str, Floats]]:
         fitted, coding = self._model.rows, self._codings[0]
@@ -162,16 +167,23 @@ class _Effects:
     def _changed(self, rows: Rows, name: str, values: Any) -> Rows:
         return Rows(rows.frame.assign(**{name: values}), rows.frame.columns)
 
-    def _response(self, index: Floats, rows: Rows, piece: slice) -> Floats:
-        return self._model.response(index, self._draws, rows, piece, self._kind)
+    def _response(self, index: Floats, matrix: Floats, rows: Rows, piece: slice) -> Floats:
+        return self._model.response(index, matrix, self._draws, rows, piece, self._kind)
 
     def _pieces(self, rows: Rows) -> Iterator[slice]:
         return rows.pieces(len(self._coef) * max(len(self._model.response_labels), 1))
 
     def _mean(self, rows: Rows, name: str, values: Any) -> Floats:
         rows = self._changed(rows, name, values)
-        parts = (self._response(rows.matrix(self._codings, at) @ self._coef.T, rows, at) for at in self._pieces(rows))
-        return np.asarray(sum(part.sum(axis=1) for part in parts) / len(rows))
+        total = np.zeros(1)
+        for at in self._pieces(rows):
+            matrix = rows.matrix(self._codings, at)
+            total = total + self._weights(rows)[at] @ self._response(matrix @ self._coef.T, matrix, rows, at)
+        return total / len(rows)
+
+    def _weights(self, rows: Rows) -> Floats:
+        """The fitted rows count by their sampling weights."""
+        return self._fitted_weights if len(rows) == len(self._fitted_weights) else np.ones(len(rows))
 
     def _slope(self, rows: Rows, name: str, upper: Floats, lower: Floats) -> Floats:
         ends, total = [self._changed(rows, name, end) for end in (upper, lower)], np.zeros(1)
@@ -179,8 +191,8 @@ class _Effects:
             above, below = (end.matrix(self._codings, at) for end in ends)
             # The index is split, so that a large level does not round away a small change.
             middle, half = (above + below) / 2 @ self._coef.T, (above - below) / 2 @ self._coef.T
-            change = self._response(middle + half, rows, at) - self._response(middle - half, rows, at)
-            total = total + (1 / (upper - lower)[at]) @ change
+            change = self._response(middle + half, above, rows, at) - self._response(middle - half, below, rows, at)
+            total = total + (self._weights(rows)[at] / (upper - lower)[at]) @ change
         return total / len(rows)
 
 

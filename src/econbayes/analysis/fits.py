@@ -22,7 +22,7 @@ def model_of(fit: Fit, kind: type[Kind], what: str) -> Kind:
     if not isinstance(fit, Fit):
         raise ModelError(f"This needs a fit, not a {type(fit).__name__}. Call .fit() first.")
     if not isinstance(fit.model, kind):
-        raise ModelError(f"This needs the fit of {what}, not of a {type(fit.model).__name__}.")
+        raise ModelError(f"This needs the fit of {what}, not of a {fit.model.name}.")
     fit.warn_unless_converged()
     return fit.model
 
@@ -36,9 +36,9 @@ def hierarchy_of(fit: Fit) -> Hierarchy | None:
 
 
 def required_hierarchy(fit: Fit) -> Hierarchy:
-    model = model_of(fit, object, "a hierarchical model")
+    model_of(fit, object, "a hierarchical model")
     if not (hierarchy := hierarchy_of(fit)):
-        raise ModelError(f"This needs the fit of a hierarchical model, not of a {type(model).__name__}.")
+        raise ModelError(f"This needs the fit of a hierarchical model, not of a {fit.model.name}.")
     return hierarchy
 
 

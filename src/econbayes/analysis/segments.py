@@ -9,7 +9,7 @@ from econbayes.arguments import whole_number
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
-from econbayes.inference.sampler import spread_draws
+from econbayes.models.panel.prediction import joint_draws
 
 _VALUES = 2**24
 _MOST_DRAWS = 300
@@ -27,8 +27,11 @@ def segments(fit: Fit, count: int | None = None) -> pd.DataFrame:
     if population.components == 1:
         raise ModelError("One normal has no segments. Fit the model with components=5.")
     n_draws = int(np.clip(_VALUES // (n_units * population.components * len(population.terms)), 2, _MOST_DRAWS))
-    latent = population.latent(spread_draws(fit.unit_posterior[["coef"]], n_draws)["coef"].astype(float))
-    components = population.components_of(spread_draws(fit.posterior.sel(draw=fit.unit_posterior["draw"]), n_draws))
+    draws = joint_draws(fit, n_draws)
+    latent, components = (
+        population.latent(hierarchy.completed(draws["unit_coef"], draws["coef"])),
+        population.components_of(draws),
+    )
     member = softmax(components.log_weighted(latent, hierarchy.covariate_matrix), axis=-1)  # (draw, unit, component)
     sizes = member.sum(axis=1, keepdims=True) + 1e-300
 

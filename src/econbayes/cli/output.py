@@ -25,7 +25,7 @@ def show_fit(fit: "Fit", prob: float = 0.95, units: bool = False) -> None:
     from econbayes.inference.fit import describe
 
     table = fit.unit_summary(prob) if units else fit.summary(prob)
-    run = {"model": type(fit.model).__name__, "seed": fit.seed, "warmup": fit.warmup, "sweeps": fit.sweeps}
+    run = {"model": fit.model.name, "seed": fit.seed, "warmup": fit.warmup, "sweeps": fit.sweeps}
     show(lambda: describe(fit, table, prob), **verdict_of(fit), **run, prob=prob, table=table)
 
 

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 import econbayes as eb
 from econbayes.cli import output
 from econbayes.cli.choice_options import as_mapping
+from econbayes.cli.model_options import Repeated
 from econbayes.cli.output import show_fit, verdict_of
 from econbayes.cli.running import NOT_CONVERGED, UsageError, exit_code
 
@@ -220,6 +221,9 @@ def table(
     format: Literal["text", "markdown", "html", "latex"] = "text",
     statistic: Literal["sd", "interval"] = "sd",
     digits: int | None = None,
+    estimate: Literal["mean", "median"] = "mean",
+    label: Repeated = None,
+    caption: str | None = None,
     out: Path | None = None,
 ) -> int:
     """Print saved fits side by side.
@@ -229,9 +233,13 @@ def table(
         format: Of what is printed.
         statistic: What stands under each mean.
         digits: How many decimals.
+        estimate: What stands for each posterior.
+        label: A name for a column of the data, such as "educ=Years of school". It may be repeated.
+        caption: A line above the table.
         out: Also write it to this .txt, .md, .html or .tex file.
     """
-    result = eb.table(fits := _load_all(files), statistic=statistic, digits=digits)
+    fits, labels = _load_all(files), as_mapping("label", label)
+    result = eb.table(fits, statistic=statistic, digits=digits, estimate=estimate, labels=labels, caption=caption)
     if out:
         result.save(out)
     text = getattr(result, format)()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from econbayes.arrays import Floats
+from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import (
     Locator,
     as_flags,
@@ -64,11 +64,19 @@ def with_ranks(
     return replaced(frame, outcome.columns[0], positions), known
 
 
-def check_values(name: str, values: Floats, faulty: Any, locate: Locator, rule: str) -> None:
+def check_values(name: str, values: Floats, faulty: Any, locate: Locator, rule: str, remedy: str = "") -> None:
     if faulty.any():
         row = int(np.argmax(faulty))
-        raise DataError(f"The outcome {name!r} must be {rule}, but is {values[row]:.10g} in {locate(row)}.")
+        raise DataError(f"The outcome {name!r} must be {rule}, but is {values[row]:.10g} in {locate(row)}.{remedy}")
 
 
 def check_flags(name: str, values: Floats, locate: Locator) -> None:
     check_values(name, values, (values != 0) & (values != 1), locate, "0 or 1")
+
+
+def never_changes(outcome: Floats, unit_of_row: Integers) -> Flags:
+    """For each unit, whether it has several rows, and the same outcome in all."""
+    n_rows = np.bincount(unit_of_row)
+    one = np.empty(len(n_rows))
+    one[unit_of_row] = outcome
+    return np.asarray((n_rows > 1) & (np.bincount(unit_of_row, outcome != one[unit_of_row]) == 0))

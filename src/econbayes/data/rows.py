@@ -70,15 +70,22 @@ class Rows:
         result.dropped = self.dropped + int(faulty.sum())
         return result
 
+    def only(self, kept: Flags) -> Self:
+        """The others do not count as dropped."""
+        result = copy.copy(self)
+        result.frame = self.frame if kept.all() else self.frame[kept]
+        return result
+
     def report_dropped(self) -> None:
         report_dropped(self.dropped, len(self), "rows")
 
-    def learn(self, formula: Formula, state: Mapping[str, Any] | None = None) -> Coding:
-        if not formula.terms and not formula.intercept:
-            raise ModelError(
-                f"The right side {formula.text!r} has no terms. Name some columns, or write 1 for a mean alone."
-            )
-        return Coding.learn(formula, read_columns(formula, self.frame, self.locate), formula.intercept, state=state)
+    def learn(self, formula: Formula, state: Mapping[str, Any] | None = None, absorbs: bool = False) -> Coding:
+        """Where fixed effects `absorb` the intercept, a factor loses a level all the same."""
+        if not formula.terms and not formula.intercept > absorbs:
+            otherwise = ", or write 1 for a mean alone" * (not absorbs)
+            raise ModelError(f"The right side {formula.text!r} has no terms. Name some columns{otherwise}.")
+        columns = read_columns(formula, self.frame, self.locate)
+        return Coding.learn(formula, columns, formula.intercept and not absorbs, state=state, absorbs_intercept=absorbs)
 
     def learn_outcomes(self, formula: Formula, role: str = "outcome", state: Mapping[str, Any] | None = None) -> Coding:
         for term, factors in formula.terms.items():

@@ -85,7 +85,7 @@ class _Sampling:
         self._traces = {
             "posterior": Trace(layout, layout.posterior, chains, room.draws),
             "sample_stats": Trace(layout, layout.stats, chains, room.draws),
-            "unit_posterior": Trace(layout, layout.units, chains, room.unit_draws, layout.unit_dtype),
+            "unit_posterior": Trace(layout.of_units, layout.units, chains, room.unit_draws, layout.unit_dtype),
         }
 
     @property
@@ -228,7 +228,7 @@ class _Sampling:
         for moment in moments.values():
             moment /= count
             moment[1] = np.sqrt(np.maximum(moment[1] - moment[0] ** 2, 0) * count / max(count - 1, 1))
-        return self.layout.label(moments, self.layout.units, moment=np.array(["mean", "sd"], dtype=object))
+        return self.layout.of_units.label(moments, self.layout.units, moment=np.array(["mean", "sd"], dtype=object))
 
     def _run_to(self, sweeps: int, stage: str, screen: Progress) -> None:
         warmup, arrived = self.settings.warmup, False

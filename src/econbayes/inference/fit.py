@@ -4,7 +4,7 @@ import hashlib
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -103,9 +103,7 @@ class Fit:
     def unit_posterior(self) -> xr.Dataset:
         """Draws of each unit's own parameters, at some of the sweeps in `posterior`."""
         if not self.has_units:
-            raise ModelError(
-                f"A {type(self.model).__name__} has no parameters by unit. Fit a hierarchical model for those."
-            )
+            raise ModelError(f"This {self.model.name} has no parameters by unit. Fit a hierarchical model for those.")
         return self._groups["unit_posterior"]
 
     def summary(self, prob: float = 0.95, hdi: bool = False) -> pd.DataFrame:
@@ -195,10 +193,35 @@ class Fit:
         """The log density of the outcomes under the prior, exactly. It needs a conjugate prior that you stated."""
         return self.model.log_marginal_likelihood()
 
-    def to_datatree(self) -> xr.DataTree:
-        """The draws in ArviZ's schema."""
+    def thinned(self, most: int) -> "Fit":
+        """With up to so many draws, at the same sweeps in every group."""
+        sweeps = (self.unit_posterior if self.has_units else self.posterior)["draw"].values
+        count = min(max(most // self.posterior.sizes["chain"], 1), len(sweeps))
+        kept = sweeps[np.arange(count) * len(sweeps) // count]
+        groups = {name: group.sel(draw=kept) if "draw" in group.dims else group for name, group in self._groups.items()}
+        return Fit(self.model, self._run, groups, {})
+
+    def to_datatree(
+        self,
+        *,
+        log_likelihood: bool = False,
+        log_prior: bool = False,
+        posterior_predictive: bool = False,
+        prior: bool = False,
+    ) -> xr.DataTree:
+        """The draws in ArviZ's schema, with any further groups. Large ones thin all groups to the same draws.
+
+        Args:
+            log_likelihood: For `loo`. Where units repeat it has one value for each, as in `eb.compare`.
+            log_prior: With the likelihood, for `psense`.
+            posterior_predictive: For `plot_ppc_dist` and its kin. Like the likelihood, it brings `observed_data`.
+            prior: Adds `prior` and `prior_predictive`.
+        """
+        flags = {"log_likelihood": log_likelihood, "log_prior": log_prior, "prior": prior}
+        wanted = [name for name, flag in (flags | {"posterior_predictive": posterior_predictive}).items() if flag]
+        groups = self.model.arviz_groups(self, wanted) if wanted else self._groups
         source = {"inference_library": "econbayes", "inference_library_version": __version__}
-        return xr.DataTree.from_dict({name: group.assign_attrs(source) for name, group in self._groups.items()})
+        return xr.DataTree.from_dict({name: group.assign_attrs(source) for name, group in groups.items()})
 
     def save(self, path: str | os.PathLike[str], data: bool = True) -> None:
         """Write one netCDF file, which `eb.load` and ArviZ open. A failed write leaves any old file as it was.
@@ -206,7 +229,7 @@ class Fit:
         `data=False` leaves out the table and the sampler's state. Unit ids and their draws remain.
         """
         record: dict[str, Any] = {
-            "model": type(self.model).__name__,
+            "model": self.model.name,
             "specification": self.model.to_record(),
             "run": asdict(self._run),
         }
@@ -238,6 +261,16 @@ class Fittable(ABC):
 
     default_warmup = 500
     standing_cautions: Sequence[str] = ()  # what building the model warned of, and every verdict repeats
+
+    @property
+    def name(self) -> str:
+        """That of the public class that builds it."""
+        return type(self).__name__
+
+    @classmethod
+    def blank(cls, record: Mapping[str, Any]) -> "Fittable":
+        """An instance for `restore` to fill from this record."""
+        return object.__new__(cls)
 
     def fit(
         self,
@@ -280,9 +313,10 @@ class Fittable(ABC):
     def posterior_predictive(
         self, fit: Fit, data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> xr.DataArray:
-        raise ModelError(
-            "This fit has no predictive draws. For a choice model, pass a posterior draw to fit.model.simulate."
-        )
+        raise ModelError("Your own likelihood has no predictive draws. Compute them from the fit's own draws.")
+
+    def arviz_groups(self, fit: Fit, wanted: Collection[str]) -> Mapping[str, xr.Dataset]:
+        raise ModelError("Your own sampler has no likelihood or prior that we know of. Add those groups yourself.")
 
     def with_more(self, data: Source) -> Self:
         """This model, with the same prior and coding, for its data and these."""
@@ -330,7 +364,7 @@ class Fittable(ABC):
     def sampler(self) -> Sampler:
         def identity() -> dict[str, Any]:
             sampled = {key: value for key, value in self.to_record().items() if key != "clustered"}  # which comes later
-            return {"model": type(self).__name__, "specification": sampled, "data": self.fingerprint()}
+            return {"model": self.name, "specification": sampled, "data": self.fingerprint()}
 
         return Sampler(
             self.layout, self.start_chains, self.quantities, self.mode_markers, identity, self.default_warmup

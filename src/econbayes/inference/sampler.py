@@ -23,6 +23,11 @@ class Layout:
     stats: Dims = field(default_factory=dict)
     units: Dims = field(default_factory=dict)
     unit_dtype: type[np.floating[Any]] = np.float64
+    unit_coords: Arrays = field(default_factory=dict)  # where the units' variables have other labels
+
+    @property
+    def of_units(self) -> "Layout":
+        return replace(self, coords={**self.coords, **self.unit_coords})
 
     def shape(self, dims: tuple[str, ...]) -> tuple[int, ...]:
         return tuple(len(self.coords[dim]) for dim in dims)

@@ -109,7 +109,7 @@ def plan_room(layout: Layout, footprint: Footprint | None, settings: Settings, e
             f"{draws:,} draws for each of {chains} chains need {gigabytes(draws * size)}, and the limit is "
             f"{gigabytes(_POPULATION_LIMIT)}. Ask for fewer draws or a lower ess, or use fewer terms."
         )
-    unit_size = max(chains * bytes_per_draw(layout, layout.units, layout.unit_dtype), 1)
+    unit_size = max(chains * bytes_per_draw(layout.of_units, layout.units, layout.unit_dtype), 1)
     wanted = max(2, min(draws, _UNIT_DRAWS[1] // chains))
     if settings.unit_memory is None:
         unit_draws = min(wanted, max(_UNIT_BUDGET // unit_size, _UNIT_DRAWS[0] // chains, 2))
@@ -122,7 +122,7 @@ def plan_room(layout: Layout, footprint: Footprint | None, settings: Settings, e
 
     state = chains * footprint.state
     held = executor.make_room(footprint.data + chains * footprint.chain, footprint.n_shards)
-    result = max(state * (state <= MOST_STATE), footprint.state) + 6 * bytes_per_draw(layout, layout.units)
+    result = max(state * (state <= MOST_STATE), footprint.state) + 6 * bytes_per_draw(layout.of_units, layout.units)
     needed = _OVERHEAD + held + result + draws * size + 1.5 * unit_draws * unit_size
     remedy = "Use fewer chains, a lower unit_memory, fewer units, or a cluster."
     require_memory(needed, f"This fit of {len(layout.coords['unit']):,} units", remedy)

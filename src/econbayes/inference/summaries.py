@@ -139,14 +139,14 @@ def has_long_tails(quantity: Quantity) -> bool:
     return bool(np.partition(squares, -count)[-count:].sum() > _TAIL_SHARE * squares.sum())
 
 
+def median_of(quantity: Quantity) -> float:
+    return float(quantity.exact().median() if quantity.exact else np.median(quantity.draws))
+
+
 def led_by_medians(table: pd.DataFrame, quantities: Sequence[Quantity]) -> pd.DataFrame:
     """If any row's quantity has long tails, the table gains a first column of medians."""
     if any(map(has_long_tails, quantities)):
-        table.insert(
-            0,
-            "median",
-            [quantity.exact().median() if quantity.exact else np.median(quantity.draws) for quantity in quantities],
-        )
+        table.insert(0, "median", list(map(median_of, quantities)))
     return table
 
 

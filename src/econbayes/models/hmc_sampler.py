@@ -24,14 +24,19 @@ from econbayes.kernels.math.hmc import (
 )
 from econbayes.kernels.math.linalg import copy_matrix, inner
 from econbayes.kernels.math.random import Stream, draw_uniform, fill_normal, new_streams
-from econbayes.kernels.pooled import logit, single_index
+from econbayes.kernels.pooled import logit, selection, single_index
+from econbayes.models.family import Extras
 from econbayes.models.laplace import Laplace
 
 _MOST_LEAPFROGS = 32.0
 
-Target = logit.PooledTarget | single_index.IndexTarget
+Target = logit.PooledTarget | single_index.IndexTarget | selection.SelectionTarget
 _evaluate: Callable[..., float] = kernel_by_type(
-    {logit.PooledTarget: logit.evaluate, single_index.IndexTarget: single_index.evaluate}
+    {
+        logit.PooledTarget: logit.evaluate,
+        single_index.IndexTarget: single_index.evaluate,
+        selection.SelectionTarget: selection.evaluate,
+    }
 )
 
 
@@ -88,11 +93,17 @@ class Conversion(NamedTuple):
     from_user: Callable[[Arrays], Array]  # of one draw
 
     @classmethod
-    def linear(cls, transform: Floats) -> Self:
+    def linear(cls, transform: Floats, origin: Floats | float = 0.0) -> Self:
         """Of the coefficients alone."""
         return cls(
-            lambda draws: {"coef": linear_map(draws[:, : len(transform)], transform)},
-            lambda parameters: np.linalg.solve(transform, parameters["coef"]),
+            lambda draws: {"coef": origin + linear_map(draws[:, : len(transform)], transform)},
+            lambda parameters: np.linalg.solve(transform, parameters["coef"] - origin),
+        )
+
+    def followed_by(self, extras: Extras) -> "Conversion":
+        return Conversion(
+            lambda draws: {**self.to_user(draws), **extras.to_user(draws[:, draws.shape[1] - len(extras.start) :])},
+            lambda parameters: np.append(self.from_user(parameters), extras.from_user(parameters)),
         )
 
 

@@ -1,34 +1,35 @@
 """A family with pooled coefficients: an outcome that depends on one index, x′β + offset."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing
-from econbayes.arrays import Flags, Floats
-from econbayes.data.columns import has_column
-from econbayes.data.formulas.coding import Coding, term_keys
-from econbayes.data.formulas.formula import Formula, split_equation
+from econbayes.arrays import Floats
+from econbayes.data.formulas.coding import term_keys
+from econbayes.data.formulas.formula import split_equation
+from econbayes.data.formulas.grouping import without_fixed_effects
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import main_columns, mean_square_root, standardise, without_far_values
 from econbayes.data.separation import find_separation, report_separation
-from econbayes.errors import ModelError
-from econbayes.inference.fit import Fit
+from econbayes.inference.fit import Fit, Fittable
 from econbayes.inference.sampler import Arrays, Chain, Start, spread_draws
 from econbayes.models.family import Family
 from econbayes.models.hmc_sampler import Conversion
-from econbayes.models.index_sampler import index_chains
+from econbayes.models.index_sampler import IndexRows, index_chains
 from econbayes.models.model import Pointwise
+from econbayes.models.panel.random_effects import RandomEffects
 from econbayes.models.parameters import Parameters, Pooled
+from econbayes.models.robust.sampling_design import Options
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 _MOST_WIDENING = 100
-_LARGEST_OFFSET = 50.0  # in its range
+_NUDGE = 0.05
 
 
 class IndexModel(RowModel):
@@ -37,36 +38,59 @@ class IndexModel(RowModel):
     default_warmup = 300
     family: Family
     _coef: ResolvedNormal
-    _offset: Coding | None = None
 
     def __init__(
-        self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
+        self,
+        formula: str,
+        data: Source,
+        *,
+        prior: Mapping[str, object] | None = None,
+        missing: Missing = "error",
+        **options: Unpack[Options],
     ) -> None:
-        self._learn_pooled(formula, data, check_keys(prior, ["coef"]), missing)
+        self._learn_pooled(formula, data, prior, missing, options)
+
+    @classmethod
+    def _with_unit_effects(cls, formula: str, data: Source, *arguments: Any, **options: Any) -> RowModel:
+        return RandomEffects(cls.__name__, copy.copy(cls.family), formula, data, *arguments, **options)
+
+    @classmethod
+    def blank(cls, record: Mapping[str, Any]) -> Fittable:
+        return RandomEffects.blank_of(cls.__name__, cls.family) if "unit" in record else super().blank(record)
 
     def _learn_pooled(
-        self, formula: str, data: Source, stated: Mapping[str, object], missing: Missing, offset: str | None = None
+        self,
+        formula: str,
+        data: Source,
+        prior: Mapping[str, object] | None,
+        missing: Missing,
+        options: Options,
+        offset: str | None = None,
     ) -> None:
-        if not isinstance(offset, str | None):
-            raise ModelError('An offset is the name of a column, or an expression such as "log(years)".')
-        left, right = split_equation(formula)
-        self._learn_index(left, right, self.family.with_numbers(left, read_table(data)), missing, offset)
-        if (span := np.ptp(self._offsets)) > _LARGEST_OFFSET:
-            raise ModelError(f'An offset is on the log scale, and this one spans {span:g}. Write "log({offset})".')
+        self.family, stated = copy.copy(self.family), check_keys(prior, ["coef", *self.family.prior_keys])
+        self._learn_index(formula, data, stated, missing, options, offset)
+        self.family.resolve(stated, 1.0)
         design, intercept = self._designs[0], self.family.intercept(self._observed, self._offsets)
         default = ResolvedNormal(np.eye(len(design.names))[0] * intercept * design.intercept, self._default_root())
-        prior = resolve_normal("coef", stated.get("coef"), default, term_keys(design.blocks, design.names))
-        self._coef = prior.without_conjugacy(type(self).__name__)
-        if (margins := self.family.margins(self._matrix @ self._transform, self._observed)) is not None:
-            self._check_separation(margins)
+        coef = resolve_normal("coef", stated.get("coef"), default, term_keys(design.blocks, design.names))
+        self._coef = coef.without_conjugacy(self.name)
+        self._check_separation()
 
     def _learn_index(
-        self, left: Formula, right: Formula, frame: pd.DataFrame, missing: Missing, offset: str | None = None
+        self,
+        formula: str,
+        data: Source,
+        stated: Mapping[str, object],
+        missing: Missing,
+        options: Options,
+        offset: str | None = None,
     ) -> None:
-        term = f"`{offset}`" if offset and has_column(frame, offset) else f"{{{offset}}}"
-        shift = [] if offset is None else [Formula(f"0 + {term}", "offset")]
-        rows = self._read([left], [right, *shift], frame, missing)
-        self._offset = rows.learn_outcomes(shift[0], "offset") if shift else None
+        self._learn_sampling(options, stated)
+        left, right = split_equation(without_fixed_effects(formula, f"A {self.name}"))
+        right.intercept |= self.family.has_cutpoints  # so that a factor loses a level
+        frame = self.family.with_numbers(left, read_table(data))
+        rows = self._read([left], [right, *(shift := self._offset_formulas(offset, frame))], frame, missing)
+        self._learn_offset(shift, rows)
         self._learn([left], [right], rows)
         design, self._root = self._designs[0], mean_square_root(without_far_values(self._matrix))
         self._transform = standardise(self._root, design.blocks, design.names)
@@ -84,40 +108,26 @@ class IndexModel(RowModel):
                     root[:, at] /= spread
         return np.asarray(root)
 
-    def _check_separation(self, margins: Floats) -> None:
-        """A row of `margins` may end with cutpoints."""
-        if (direction := find_separation(margins)) is not None:
+    def _check_separation(self) -> None:
+        margins = self.family.margins(self._matrix @ self._transform, self._observed, {})
+        if margins is not None and (direction := find_separation(margins)) is not None:
             names = main_columns(self._transform @ direction[: len(self._root)], self._root, self._designs[0].names)
             names = [name for name in names if name in self.terms]
             self.standing_cautions = report_separation(names, self.family.separation, self._coef.flat)
 
     @property
     def parameters(self) -> list[Parameters]:
-        return [Pooled(self.terms, self._coef)]
+        return [Pooled(self.terms, self._coef), *self.family.parameters]
 
-    def facts(self) -> dict[str, str]:
-        return super().facts() | ({"Offset": self._offset.names[0]} if self._offset else {})
-
-    @cached_property
-    def _offsets(self) -> Floats:
-        return self.rows.matrix([self._offset])[:, 0] if self._offset else np.zeros(len(self.rows))
-
-    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
-        """The columns, prior and start of `index_chains`, and the way to the user's parameters."""
-        columns, prior = self._matrix @ self._transform, (*self._coef.standard(self._transform), np.zeros(3))
-        level = np.full(len(columns), self.family.intercept(self._observed, self._offsets))
-        return columns, prior, np.linalg.solve(columns.T @ columns, level @ columns), Conversion.linear(self._transform)
+    def _index_rows(self, columns: Floats) -> IndexRows:
+        return IndexRows(self.family, columns, self._offsets, self._observed[:, 0], self._weights)
 
     def start_chains(self, start: Start) -> Sequence[Chain]:
-        columns, prior, guess, conversion = self._sampler_setup()
-        return index_chains(self.family, columns, self._offsets, self._observed[:, 0], prior, guess, conversion, start)
-
-    @property
-    def index_codings(self) -> list[Coding]:
-        return [*self._designs, self._offset] if self._offset else self._designs
-
-    def index_coefficients(self, draws: Arrays) -> Floats:
-        return np.column_stack([draws["coef"], np.ones((len(draws["coef"]), len(self.index_codings) - 1))])
+        rows = self._index_rows(columns := self._matrix @ self._transform)
+        level, extras = np.full(len(columns), self.family.intercept(self._observed, self._offsets)), rows.extras()
+        guess = np.append(np.linalg.solve(columns.T @ columns, level @ columns), extras.start)
+        conversion = Conversion.linear(self._transform).followed_by(extras)
+        return index_chains(rows, self._coef.standard(self._transform), extras, guess, conversion, start)
 
     def _index(self, draws: Arrays, rows: Rows, piece: slice) -> Floats:
         return np.asarray(rows.matrix(self.index_codings, piece) @ self.index_coefficients(draws).T)
@@ -126,22 +136,19 @@ class IndexModel(RowModel):
         coef = self.index_coefficients(draws)[:, : self._matrix.shape[1]]
         return np.asarray(self._matrix[piece] @ coef.T + self._offsets[piece, None])
 
-    def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
-        return self.index_columns
-
-    def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
-        return rows.incomplete(self.index_codings, remedy)
+    def _information_roots(self, draws: Arrays) -> Floats:
+        logs = self.family.log_density(self._observed, self._own_index(draws) + _NUDGE * np.array([-1, 0, 1]), draws)
+        return (
+            np.sqrt(np.maximum(logs @ [-1, 2, -1], 0) / _NUDGE**2)[:, None, None]
+            * self._matrix[:, None, -len(self.terms) :]
+        )
 
     def _predictor(
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> Predictor:
         draws = spread_draws(fit.posterior, count)
 
-        def predictor(piece: slice) -> tuple[Floats, Floats]:
-            index = self._index(draws, rows, piece)
-            return self.family.mean(index, draws)[:, None], self.family.draw(index, draws, rng)[:, None]
-
-        return predictor
+        return lambda piece: self.family.predicted(self._index(draws, rows, piece), draws, rng)
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
         draws = {name: value[None] for name, value in parameters.items()}
@@ -149,7 +156,8 @@ class IndexModel(RowModel):
 
     def log_likelihoods(self, draws: Arrays) -> Pointwise:
         for piece in self.rows.pieces(len(draws["coef"])):
-            yield piece, self.family.log_density(self._observed[piece], self._own_index(draws, piece), draws)
+            logs = self.family.log_density(self._observed[piece], self._own_index(draws, piece), draws)
+            yield piece, logs * self._weights[piece, None]
 
     @property
     def unstated_priors(self) -> list[str]:
@@ -162,4 +170,3 @@ class IndexModel(RowModel):
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._coef, self._transform = ResolvedNormal.from_record(record["coef"]), np.array(record["transform"])
-        self._offset = record["offset"] and Coding.from_record(record["offset"])

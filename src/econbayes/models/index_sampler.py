@@ -1,5 +1,7 @@
 """The chains of a single-index model: its rows in lanes, and the mode and curvature that give their metric."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from econbayes.arrays import Floats, Integers
@@ -7,9 +9,9 @@ from econbayes.inference.sampler import Start
 from econbayes.kernels.jit.compiling import boolean, entry_point
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
 from econbayes.kernels.pooled.single_index import IndexTarget, index_posterior
-from econbayes.models.family import Family
+from econbayes.models.family import Extras, Family, tally_of
 from econbayes.models.hmc_sampler import Conversion, HmcChain, hmc_chains
-from econbayes.models.laplace import find_mode
+from econbayes.models.laplace import Laplace, find_mode
 
 _NUDGE = 1e-5
 
@@ -27,24 +29,34 @@ def _places(category: Integers) -> tuple[Integers, Integers, Integers]:
     return place // WIDTH, place % WIDTH, np.repeat(np.arange(len(sizes)), n_groups)
 
 
+class IndexRows(NamedTuple):
+    """In standard coordinates, with the offset and the outcome as the family's kernel takes them."""
+
+    family: Family
+    columns: Floats
+    offset: Floats
+    outcome: Floats
+    weights: Floats
+
+    def extras(self, unit: float = 1.0) -> Extras:
+        return self.family.extras(tally_of(self.outcome, self.weights), unit)
+
+
 def index_chains(
-    family: Family,
-    columns: Floats,
-    offset: Floats,
-    outcome: Floats,
-    prior: tuple[Floats, Floats, Floats],
-    guess: Floats,
+    rows: IndexRows,
+    prior: tuple[Floats, Floats],
+    extras: Extras,
+    guess: Floats | Laplace,
     conversion: Conversion,
     start: Start,
 ) -> list[HmcChain]:
-    """All is in standard coordinates. `prior` has the three arrays that `IndexTarget` takes."""
-    size = columns.shape[1]
-    group, lane, category = _places((outcome * family.is_categorical).astype(np.int64))
+    """`prior` is a mean and a precision. `guess` is near the mode, or has it with the metric."""
+    columns, size = rows.columns, rows.columns.shape[1]
+    group, lane, category = _places((rows.outcome * rows.family.has_cutpoints).astype(np.int64))
     packed, by_row = aligned_zeros((len(category), size), np.float32), aligned_zeros((3, len(category)))
     by_row[2] = category[:, None]
-    packed[group, :, lane], by_row[:, group, lane] = columns, [offset, np.ones(len(offset)), outcome]
-    tally = np.column_stack(np.unique(outcome[: len(outcome) * (len(guess) > len(prior[0]))], return_counts=True))
-    target = IndexTarget(family.kernel, packed, by_row[0], by_row[1], by_row[2], *prior, tally.astype(float))
+    packed[group, :, lane], by_row[:, group, lane] = columns, [rows.offset, rows.weights, rows.outcome]
+    target = IndexTarget(rows.family.kernel, packed, by_row[0], by_row[1], by_row[2], *prior, extras.known)
 
     def evaluate(theta: Floats, shift: float = 0.0) -> tuple[float, Floats, Floats]:
         gradient, by_lane = np.zeros(len(theta)), np.zeros_like(target.offset)
@@ -61,4 +73,5 @@ def index_chains(
     def density(theta: Floats) -> float:
         return evaluate(theta)[0]
 
-    return hmc_chains([target] * len(start.seeds), density, find_mode(density, slopes, guess), conversion, start)
+    laplace = guess if isinstance(guess, Laplace) else find_mode(density, slopes, guess)
+    return hmc_chains([target] * len(start.seeds), density, laplace, conversion, start)

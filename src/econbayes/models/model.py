@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple, Self
 
@@ -16,11 +16,13 @@ from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit, Fittable, TableColumn
 from econbayes.inference.sampler import Arrays, Layout, Quantity, distinct_draws
+from econbayes.models.arviz_groups import arviz_groups
 from econbayes.models.parameters import Parameters
 from econbayes.models.population.hierarchy import Hierarchy
 
 Pointwise = Iterator[tuple[Array | slice, Floats]]  # some rows of `observed`, and their log likelihoods (row, draw)
 PREDICTIVE_DRAWS = 4000
+INTEGRATED_DRAWS = 500  # each costs every unit a Cholesky factor
 
 
 class SmoothPosterior(NamedTuple):
@@ -108,7 +110,7 @@ class Model(Fittable):
     @property
     def unstated_priors(self) -> list[str]:
         """The keys whose prior is improper, or in any part a default."""
-        raise ModelError(f"A {type(self).__name__} has no marginal likelihood that we can compute. Use leave-one-out.")
+        raise ModelError(f"A {self.name} has no marginal likelihood that we can compute. Use leave-one-out.")
 
     def log_prior_density(self, draws: Arrays) -> Floats:
         """Of all the posterior's variables, with its constant."""
@@ -116,15 +118,27 @@ class Model(Fittable):
 
     @abstractmethod
     def log_likelihoods(self, draws: Arrays) -> Pointwise:
-        """At draws of the posterior's variables, or of the units' where there are any."""
+        """At `conditional_draws`."""
+
+    def conditional_draws(self, fit: Fit, most: int) -> Arrays:
+        """Up to so many, as `log_likelihoods` takes them."""
+        return distinct_draws(fit.unit_posterior if fit.has_units else fit.posterior, most)
 
     def observed_units(self) -> Integers | None:
         """A code for the unit of each row of `observed`, where some unit has several outcomes."""
         return None
 
+    @property
+    def integrated_draws(self) -> int:
+        """As many as `population_log_likelihoods` can afford."""
+        return self.hierarchy.population.affordable(INTEGRATED_DRAWS) if self.hierarchy else self.pointwise_draws
+
     def population_log_likelihoods(self, fit: Fit, most: int) -> Pointwise:
         """At up to `most` draws, with any parameters of the units integrated out. One row then stands for its unit."""
         return self.log_likelihoods(distinct_draws(fit.posterior, most))
+
+    def arviz_groups(self, fit: Fit, wanted: Collection[str]) -> Mapping[str, xr.Dataset]:
+        return arviz_groups(self, fit, wanted)
 
     def simulate(self, truth: Mapping[Any, Any] | None = None, seed: int | None = None) -> Simulation:
         """New outcomes for the model's own rows.
@@ -164,6 +178,4 @@ class Model(Fittable):
         return f"{self.title()}\n\nPriors, in the data's units:\n{table}"
 
     def smooth_posterior(self) -> SmoothPosterior:
-        raise ModelError(
-            f"This {type(self).__name__} has no smooth posterior of a few parameters to approximate. Use fit()."
-        )
+        raise ModelError(f"This {self.name} has no smooth posterior of a few parameters to approximate. Use fit().")

@@ -11,9 +11,10 @@ import xarray as xr
 
 from econbayes.arrays import Floats
 from econbayes.data.columns import label_array
+from econbayes.errors import ModelError
 from econbayes.inference.sampler import Arrays, Layout, Quantity, quantities_of
 from econbayes.models.truth import read_truth
-from econbayes.priors.resolved import ResolvedNormal
+from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal
 
 
 class Parameters(ABC):
@@ -58,3 +59,41 @@ class Pooled(Parameters):
 
     def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
         return read_truth(given, self.layout) or {"coef": self.prior.draw(rng)}
+
+
+class Positive(Parameters):
+    """One positive number of a family's own."""
+
+    name: str
+
+    @abstractmethod
+    def _from_prior(self, rng: np.random.Generator) -> float: ...
+
+    @property
+    def layout(self) -> Layout:
+        return Layout({}, {self.name: ()})
+
+    def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
+        drawn = read_truth(given, self.layout) or {self.name: np.asarray(self._from_prior(rng))}
+        if drawn[self.name] <= 0:
+            raise ModelError(f"The true {self.name} must be positive.")
+        return drawn
+
+
+@dataclass(frozen=True)
+class ErrorScale(Positive):
+    prior: ResolvedCovariance  # of its square
+    name = "sigma"
+
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        return iter(()) if self.prior.is_fixed else super().quantities(posterior)
+
+    def prior_table(self) -> pd.DataFrame:
+        family, scale = self.prior.describe()
+        return pd.DataFrame({f"sigma: {family} scale": scale}, index=["(errors)"])
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        return {"variance": self.prior.log_density_of_sds(draws["sigma"][:, None, None] ** 2)}
+
+    def _from_prior(self, rng: np.random.Generator) -> float:
+        return float(np.sqrt(self.prior.draw(rng, self.prior.draw_scales(rng))[0, 0]))

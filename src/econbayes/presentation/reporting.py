@@ -44,7 +44,7 @@ def report(
         unit_ids: Whether the workbook gets each respondent's part-worths too. A page never has ids.
         prob: What the intervals hold.
     """
-    model = model_of(fit, object, "a model")
+    model_of(fit, object, "a model")
     check_share("prob", prob)
     check_option("population", population, POPULATIONS)
     suffixes = [Path(path).suffix.lower() for path in paths]
@@ -54,7 +54,7 @@ def report(
         if kind := _KINDS[suffix]:
             kind.check(path)
     contents = Contents(fit, title or "", products, holdout, population, by, weights, unit_data, prob)
-    contents.title = title or ("Choice study" if contents.choice_model else type(model).__name__)
+    contents.title = title or ("Choice study" if contents.choice_model else fit.model.name)
     if not contents.choice_model and any(option is not None for option in (products, by, weights, unit_data)):
         raise ModelError("products=, by=, weights= and unit_data= apply only to the report of a choice model.")
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it has been given once

@@ -12,7 +12,7 @@ from scipy import special
 
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.errors import ModelError, listing, suggestion
-from econbayes.priors.stated import Dirichlet, Flat, Gamma, HalfT, InverseGamma, InverseWishart, Normal, Values
+from econbayes.priors.stated import Dirichlet, Fixed, Flat, Gamma, HalfT, InverseGamma, InverseWishart, Normal, Values
 
 # For each entry of a parameter, the keys by which a mapping may address it, most specific first.
 Keys = Sequence[Sequence[Hashable]]
@@ -106,6 +106,7 @@ class ResolvedCovariance(Resolved):
     """Σ ~ inverse-Wishart(df, root · diag(s) · root′).
 
     With no `rate`, s is 1. Otherwise the entries of group g share one s ~ Gamma(½, rate[g]).
+    With infinite `df`, Σ is fixed at root · root′.
     """
 
     df: float
@@ -116,6 +117,8 @@ class ResolvedCovariance(Resolved):
 
     def log_density(self, cov: Floats) -> Floats:
         """Of the distinct entries of proper covariances (…, row, column), with any s integrated out."""
+        if self.is_fixed:
+            return np.zeros(cov.shape[:-2])
         size, df, whitener = len(self.root), self.df, np.linalg.inv(self.root)
         standard = whitener @ cov @ whitener.T
         halves = np.diagonal(np.linalg.inv(standard), axis1=-2, axis2=-1) / 2
@@ -128,7 +131,7 @@ class ResolvedCovariance(Resolved):
 
     def log_density_of_sds(self, cov: Floats, weights: Floats | float = 1.0) -> Floats:
         """The sum of each standard deviation's own log density, up to a constant: the part that has units."""
-        if self.flat:
+        if self.flat or self.is_fixed:
             return np.zeros(cov.shape[:-2])
         df = self.df - len(self.root) + 1
         # An inverse-Wishart has such margins in every basis, and in the user's they are the sds that we report.
@@ -149,6 +152,17 @@ class ResolvedCovariance(Resolved):
         """Whether it is the limit with no scale. Jeffreys' prior has no degrees of freedom either."""
         return self.df == 0 or bool(self.root.size and not self.root.any())
 
+    @property
+    def is_fixed(self) -> bool:
+        return math.isinf(self.df)
+
+    def log_scale_terms(self) -> Floats:
+        """Of one sd, as `kernels.likelihoods.extras` takes them."""
+        df, square = (0.0, 0.0) if self.is_fixed else (self.df, self.root[0, 0] ** 2)
+        return np.array(
+            [1, 0, 0, (df + 1) / 2, df * square, 2] if len(self.rate) else [-df, 0, square / 2, 0, 1, 2], float
+        )
+
     def standard(self, transform: Floats) -> tuple[float, Floats, Integers, Floats]:
         """The df, root′, groups and rates for S, where the user's covariance is transform · S · transform′."""
         return self.df, np.linalg.solve(transform, self.root).T.astype(float), self.group, self.rate
@@ -156,12 +170,15 @@ class ResolvedCovariance(Resolved):
     def draw_scales(self, rng: np.random.Generator) -> Floats:
         return rng.gamma(0.5, 1 / self.rate)[self.group] if len(self.rate) else np.ones(len(self.root))
 
-    def draw(self, rng: np.random.Generator, scales: Floats) -> Floats:
+    def draw(self, rng: np.random.Generator, scales: Floats, independent: bool = False) -> Floats:
+        """If `independent`, Σ is diagonal in the root's basis, with the same margins."""
         from scipy.stats import invwishart
 
         if self.flat:
             raise ModelError(_NOTHING_FROM_FLAT)
         root = self.root * np.sqrt(scales)
+        if independent or self.is_fixed:
+            return root / (rng.chisquare(self.df - len(root) + 1, len(root)) if independent else 1) @ root.T
         return root @ np.atleast_2d(invwishart.rvs(self.df, np.eye(len(root)), random_state=rng)) @ root.T
 
     def describe(self) -> tuple[str, Floats]:
@@ -169,6 +186,8 @@ class ResolvedCovariance(Resolved):
         scale = np.linalg.norm(self.root, axis=1)
         if self.flat:
             return "flat in its log;", scale * np.nan
+        if self.is_fixed:
+            return "known", scale
         if len(self.rate):
             return f"half-t({self.df - len(self.root) + 1:g})", scale
         family = f"inverse-gamma({self.df / 2:g})" if len(scale) == 1 else f"inverse-Wishart({self.df:g})"
@@ -184,11 +203,11 @@ class ResolvedGamma:
     stated: bool = False
 
     def log_scale_terms(self) -> Floats:
-        """(a, b, c), where the log u has the log density a·u − b·exp(u) − c·exp(−u)."""
-        return np.array([self.shape, self.rate * (self.shape > 0), self.rate * (self.shape < 0)])
+        """As `kernels.likelihoods.extras` takes them."""
+        return np.array([self.shape, self.rate * (self.shape > 0), self.rate * (self.shape < 0), 0, 1, 1], float)
 
     def log_density(self, values: Floats) -> Floats:
-        a, b, c = self.log_scale_terms()
+        a, b, c = self.log_scale_terms()[:3]
         constant = abs(a) * math.log(self.rate) - math.lgamma(abs(a))
         return np.asarray(constant + (a - 1) * np.log(values) - b * values - c / values)
 
@@ -323,10 +342,12 @@ def resolve_errors(name: str, stated: object, default: ResolvedCovariance, keys:
     size = len(keys)
     if isinstance(stated, Flat):
         return ResolvedCovariance(0.0, np.zeros((size, size)), np.arange(size), np.zeros(0))
+    if isinstance(stated, Fixed) and size == 1:
+        return ResolvedCovariance(math.inf, np.full((1, 1), math.sqrt(stated.value)), np.arange(1), np.zeros(0), True)
     if isinstance(stated, InverseGamma) and size == 1:
         stated = InverseWishart(2 * stated.shape, 2 * stated.scale)
     if not isinstance(stated, HalfT | InverseWishart | None):
-        raise _wrong_family(name, stated, f"{'InverseGamma' if size == 1 else 'InverseWishart'}, HalfT or Flat")
+        raise _wrong_family(name, stated, f"{'InverseGamma, Fixed' if size == 1 else 'InverseWishart'}, HalfT or Flat")
     return resolve_covariance(name, stated, default, keys)
 
 

@@ -107,3 +107,13 @@ class Dirichlet:
 @dataclass(frozen=True)
 class Flat:
     """The improper uniform prior, or on a variance or covariance Jeffreys'. Refused where it leaves no posterior."""
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A known error variance. `sigma` then has its root in every draw, and is left out of the summary."""
+
+    value: float
+
+    def __post_init__(self) -> None:
+        _check(self, "value", positive=True, single=True)

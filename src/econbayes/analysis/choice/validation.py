@@ -68,30 +68,15 @@ def validate(
     return segments.stack(tables)
 
 
-def holdout(
+def hold_out_choices(
     models: Mapping[Any, ChoiceModel],
-    last: int | None = None,
-    *,
-    tasks: Collection[object] | None = None,
-    units: float | None = None,
-    seed: int = 0,
-    **options: Any,
+    last: int | None,
+    tasks: Collection[object] | None,
+    units: float | None,
+    seed: int,
+    options: Mapping[str, Any],
 ) -> pd.DataFrame:
-    """Fit each model to part of its data, and score it on the rest. The best comes first.
-
-    Args:
-        models: Unfitted choice models of the same data, by name.
-        last, tasks, units: What to hold out, as in `ChoiceData.split`. A held-out unit is scored on all its choices
-            jointly, which tests the population's shape. Held-out tasks test the units' own estimates.
-        seed: Of the split and of the fits.
-        options: For `fit`.
-
-    Returns:
-        For each model the `hit_rate` on held-out tasks, the `log_score` per task, its `difference` from the best
-        model's with a standard error `se`, and whether the fit `converged`.
-    """
-    if not isinstance(models, Mapping) or not models or not all(isinstance(m, ChoiceModel) for m in models.values()):
-        raise ModelError('models must map names to unfitted choice models, as in {"one normal": model, ...}.')
+    """As `eb.holdout`."""
     first = next(iter(models.values())).choices
     for name, model in models.items():
         if model.choices.n_tasks != first.n_tasks or (retold(first, model.choices) < 0).any():

@@ -137,6 +137,7 @@ class Coding:
         intercept: bool,
         inert: Collection[str] = (),
         state: Mapping[str, Any] | None = None,
+        absorbs_intercept: bool = False,
     ) -> Self:
         """The coding of complete columns from `read_columns`.
 
@@ -152,7 +153,7 @@ class Coding:
         stated = [sorted(factors) for factors in formula.terms.values()]
         absorbed = [list(part) for part in dict.fromkeys(map(tuple, parts)) if part and list(part) not in stated]
         learned = {text: parameters for text, parameters in (state or {}).items() if text in formula.expressions}
-        coding = cls(formula, intercept, categorical, {}, learned, absorbed)
+        coding = cls(formula, intercept, categorical, {}, learned, [["1"]] * absorbs_intercept + absorbed)
         widths, by_name = {}, {str(name): column for name, column in columns.items()}
         for text, expression in formula.expressions.items():
             if expression.category or text in categorical:
@@ -210,9 +211,10 @@ class Coding:
             else:
                 values[text] = expression.evaluate(by_name, self.state)
         # Every factor is looked up among values that we computed, so formulaic evaluates no code.
-        terms = [Term([Factor("1", eval_method="literal")])] * self.intercept + [
+        terms = [Term([Factor("1", eval_method="literal")])] * (self.intercept or ["1"] in self.absorbed) + [
             Term([Factor(text, eval_method="lookup") for text in factors])
             for factors in [*self.absorbed, *self.formula.terms.values()]
+            if factors != ["1"]
         ]
         rows = pd.DataFrame(index=pd.RangeIndex(len(columns)))
         try:

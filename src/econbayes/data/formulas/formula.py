@@ -66,11 +66,16 @@ class Formula:
     def has_state(self) -> bool:
         return LAST_CHOICE in self.columns
 
+    @property
+    def quoted_terms(self) -> list[str]:
+        """As a formula would have them."""
+        return [":".join(self.expressions[text].quoted for text in factors) for factors in self.terms.values()]
+
     def without_state(self) -> str:
         """The text of the terms that do not use the last choice."""
         kept = [
-            ":".join(self.expressions[text].quoted for text in factors)
-            for factors in self.terms.values()
+            term
+            for term, factors in zip(self.quoted_terms, self.terms.values(), strict=True)
             if not any(LAST_CHOICE in self.expressions[text].columns for text in factors)
         ]
         return " + ".join(["0", *kept])

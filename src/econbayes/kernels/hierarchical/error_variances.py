@@ -9,7 +9,7 @@ from econbayes.arrays import Floats
 from econbayes.kernels.hierarchical.normal_moves import draw_variances, sum_log_squares, sum_squares
 from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population
-from econbayes.kernels.jit.compiling import integer, kernel
+from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.covariance import CovariancePrior, draw_scales
 from econbayes.kernels.math.random import draw_gamma, draw_uniform
@@ -37,9 +37,14 @@ class Variances(NamedTuple):
 @kernel
 def _draw_shared(shards: Shards, population: Population, variances: Variances) -> None:
     prior, n_rows = variances.prior, 0.0
+    if math.isinf(prior.df):  # the variance is known
+        draw_variances(shards, 1.0, variances.shared[0])
+        return
     for at in range(len(variances.counts)):
         n_rows += variances.counts[at] * variances.lengths[at]
-    draw_scales(population.stream, prior, np.full((1, 1), 1 / variances.shared[0]), integer(1), variances.scale)
+    draw_scales(
+        population.stream, prior, prior.rate, prior.df, np.full((1, 1), 1 / variances.shared[0]), variances.scale
+    )
     squares = sum_squares(shards) + variances.scale[0] * prior.basis[0, 0] ** 2
     variances.shared[0] = squares / (2 * draw_gamma(population.stream, (prior.df + n_rows) / 2))
     draw_variances(shards, 1.0, variances.shared[0])
@@ -111,4 +116,4 @@ def draw_error_variances(shards: Shards, population: Population, variances: Vari
     scale = variances.scale[0] * prior.basis[0, 0] * prior.basis[0, 0]
     summed = np.full((1, 1), draw_variances(shards, variances.df[0], scale))
     if not variances.learns_df:
-        draw_scales(population.stream, prior, summed, n_units, variances.scale)
+        draw_scales(population.stream, prior, prior.rate, n_units * prior.df, summed, variances.scale)

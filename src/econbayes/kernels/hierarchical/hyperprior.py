@@ -103,4 +103,5 @@ def draw_hyperparameters(population: Population, prior: PopulationPrior) -> None
             squares[group] = 2 * rates[group] * population.scale_multipliers[group] * population.scales[k]
             counts[group] = 1
         _draw_multipliers(population.stream, hyper.scale_pool, squares, counts, population.scale_multipliers)
-        _draw_df(population, prior)
+        if hyper.most_df > prior.cov.df:
+            _draw_df(population, prior)

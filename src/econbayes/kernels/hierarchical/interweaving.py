@@ -309,11 +309,13 @@ def interweave_scales(
     metric = cholesky(metric)
     fill_normal(stream, momentum)
 
+    # One leapfrog step is enough beside the move of the components, which independent coefficients do without.
+    n_leapfrogs = count_leapfrogs(_TRAJECTORY * prior.is_independent, 1.5 * tuning.steps[2], _MOST_LEAPFROGS)
     kick_length, drift_length = leapfrog_lengths(jitter(stream, 1.5 * tuning.steps[2]))
     log_ratio = inner(momentum, momentum) / 2
     shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))
-    for leapfrog in range(2):  # one leapfrog step is enough, since the target is nearly normal and has few dimensions
-        gradient = shift_units(shards, shift, boolean(True), stage_of(leapfrog, integer(1)))
+    for leapfrog in range(n_leapfrogs + 1):
+        gradient = shift_units(shards, shift, boolean(True), stage_of(leapfrog, n_leapfrogs))
         pull = np.zeros(n_groups)
         for c in range(n_components):
             projected = product(gradient[c], basis_by_column)
@@ -323,8 +325,8 @@ def interweave_scales(
                     pull[prior.cov.group[k]] += loadings[c, j, k] * projected[j, k]
         for g in range(n_groups):
             pull[g] -= stiffness[g] * stretch[g]
-        kick(momentum[0], metric, pull, kick_length / 2)
-        if leapfrog == 0:
+        kick(momentum[0], metric, pull, kick_share(leapfrog, n_leapfrogs) * kick_length)
+        if leapfrog < n_leapfrogs:
             drift(stretch, metric, momentum[0], drift_length)
             for k in range(size):
                 stretching[k, k] = stretch[prior.cov.group[k]] - 1

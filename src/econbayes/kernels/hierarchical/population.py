@@ -14,7 +14,7 @@ import numpy as np
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.jit.compiling import integer, kernel
 from econbayes.kernels.jit.references import by_reference
-from econbayes.kernels.math.covariance import CovariancePrior, draw_scales_given, scale_root
+from econbayes.kernels.math.covariance import CovariancePrior, draw_scales, scale_root
 from econbayes.kernels.math.linalg import (
     add_matrix,
     add_normal_gradient,
@@ -71,6 +71,7 @@ class PopulationPrior(NamedTuple):
     shared_mean: Floats  # of `Population.shared`, flattened
     shared_precision: Floats
     hyper: Pools
+    is_independent: bool  # whether Σ_c is diagonal in that basis, each entry with the margin of the inverse-Wishart
 
 
 @kernel
@@ -231,6 +232,24 @@ def add_mean_evidence(scale: Floats, population: Population, prior: PopulationPr
 
 
 @kernel
+def _relax_diagonal(
+    population: Population, prior: PopulationPrior, df: float, scale: Floats, current: Floats, overshoot: float
+) -> Floats:
+    """As `relax_precision`, for each entry in the prior's basis alone."""
+    root, basis = transpose(prior.inverse_basis), prior.cov.basis
+    squares, old = (
+        product(product(root, scale), prior.inverse_basis),
+        product(product(basis, current), transpose(basis)),
+    )
+    for k in range(len(root)):
+        one, before = np.full((1, 1), squares[k, k]), np.full((1, 1), old[k, k])
+        factor = np.sqrt(relax_precision(population.stream, df, one, before, overshoot)[0, 0])
+        for j in range(len(root)):
+            root[k, j] *= factor
+    return gram(root)
+
+
+@kernel
 def draw_covariances(population: Population, prior: PopulationPrior, moments: Floats, overshoot: float) -> None:
     """Each Σ_c from its inverse-Wishart conditional, then each group's s from its gamma conditional."""
     size = len(population.centre)
@@ -241,9 +260,12 @@ def draw_covariances(population: Population, prior: PopulationPrior, moments: Fl
         scale = product(residual_map, transpose(product(residual_map, moments[c])))
         add_matrix(scale, prior_scale, 1.0)
         df = add_mean_evidence(scale, population, prior, population.mean[c]) + moments[c, size, size]
-        drawn = relax_precision(population.stream, df, scale, population.precision[c], overshoot)
+        if prior.is_independent:
+            drawn = _relax_diagonal(population, prior, df - size + 1, scale, population.precision[c], overshoot)
+        else:
+            drawn = relax_precision(population.stream, df, scale, population.precision[c], overshoot)
         if np.isfinite(log_determinant(cholesky(drawn))):  # under an extreme prior, rounding can make it singular
             copy_matrix(population.precision[c], drawn)
         add_matrix(pooled, population.precision[c], 1.0)
-    rates, summed_df = scale_rates(population, prior), len(population.weights) * population.df[0]
-    draw_scales_given(population.stream, prior.cov, rates, summed_df, pooled, population.scales)
+    summed_df = len(population.weights) * (population.df[0] - (size - 1) * prior.is_independent)
+    draw_scales(population.stream, prior.cov, scale_rates(population, prior), summed_df, pooled, population.scales)

@@ -39,6 +39,7 @@ class UnitRecord(NamedTuple):
     """A unit's values are its coefficients in the user's units, and in a regression then its σ."""
 
     mapping: UserMapping
+    base: Floats  # (term): what common terms add, where the units do not hold those
     sums: Floats  # (block, 2, value, lane): of the values and their squares
     draws: Floats  # (draw, block, value, lane)
 
@@ -142,4 +143,5 @@ def record_units(shard: Any, draw: int) -> None:
             lanes(latent)[mapping.constrained[at]] = exp(lanes(latent)[mapping.constrained[at]])
         multiply(latent, mapping.steps, step_spans, natural)
         for i in range(n_terms):
-            record_value(record, block, i, lanes(natural if len(mapping.constrained) else latent)[i], draw)
+            value = lanes(natural if len(mapping.constrained) else latent)[i] + record.base[i]
+            record_value(record, block, i, value, draw)

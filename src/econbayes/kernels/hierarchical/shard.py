@@ -42,3 +42,4 @@ class Shard(NamedTuple):
     tuning: UnitTuning
     trial: Trial
     record: UnitRecord
+    common: Any = None  # `CommonRows`, where the units hold only the coefficients that vary

@@ -8,7 +8,6 @@ from econbayes.kernels.hierarchical.interweaving import (
     average_precision,
     interweave_components,
     interweave_scales,
-    interweave_shared,
 )
 from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior
@@ -55,11 +54,16 @@ def move_population(
         average_precision(population, prior, tuning, share)
     gain = tuning_gain(sweep, warmup)
     draw_population(shards, population, prior, overshoot)
-    rates[2] = interweave_components(shards, population, prior, tuning, gain)
+    if not prior.is_independent:
+        rates[2] = interweave_components(shards, population, prior, tuning, gain)
     if len(prior.cov.rate) and prior.conjugacy == 0:
         rates[3] = interweave_scales(shards, population, prior, tuning, gain)
-    if population.shared.size > len(population.centre):
-        rates[4] = interweave_shared(shards, population, prior, tuning, gain)
+
+
+@kernel
+def has_shared_move(population: Population, prior: PopulationPrior) -> bool:
+    """For common terms and covariates, and for the means where no move of the components takes them along."""
+    return population.shared.size > len(population.centre) or prior.is_independent
 
 
 @kernel

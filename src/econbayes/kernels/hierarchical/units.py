@@ -34,7 +34,7 @@ BLOCKS_AT_ONCE = 64  # whose outer products are summed together, while they are 
 
 @by_reference
 class Units(NamedTuple):
-    coef: Floats  # (block, term, lane); every lane holds the same value of a common term
+    coef: Floats  # (block, term, lane); a common term is the same in every lane, or is left to `Shard.common`
     label: Floats  # (block, lane): the component, or −1 in a lane that holds no unit
     regressors: Floats  # (block, 1 + covariate, lane): a one, then the covariates
     streams: Stream  # (block, word)
@@ -91,7 +91,7 @@ def sum_moments(shard: Points, population: Population) -> Floats:
 def fill_offsets(units: Units, block: int, shared: Floats, out: LaneArray) -> None:
     """The part of the coefficients that no component affects: Δ′w, and the common coefficients."""
     regressors = lanes(units.regressors)
-    for k in range(shared.shape[1]):
+    for k in range(units.coef.shape[1]):
         offset = double(0.0)
         for row in range(len(shared)):
             offset += regressors[block, row] * shared[row, k]
@@ -115,7 +115,7 @@ def fill_residuals(units: Units, block: int, shared: Floats, out: LaneArray) -> 
     """β − Δ′w."""
     coef = lanes(units.coef)
     fill_offsets(units, block, shared, out)
-    for k in range(shared.shape[1]):
+    for k in range(units.coef.shape[1]):
         out[k] = coef[block, k] - out[k]
 
 

@@ -332,6 +332,13 @@ load_four: Callable[[LaneArray, int, Lanes], tuple[Lanes, Lanes, Lanes, Lanes]] 
 )
 single: Callable[[Lanes | float], Lanes] = _function("single", lambda x: _SINGLE, _cast)
 double: Callable[[Lanes | float], Lanes] = _function("double", lambda x: _DOUBLE, _cast)
+# The first in the precision of the second.
+like: Callable[[Lanes, Lanes], Lanes] = _function("like", lambda x, model: model, _cast)
+is_single: Callable[[Lanes], bool] = _function(
+    "is_single",
+    lambda x: types.boolean,
+    lambda _, builder, signature, values: ir.IntType(1)(signature.args[0] == _SINGLE),
+)
 zero_like: _Unary = _function("zero_like", lambda x: x, lambda _, builder, signature, values: values[0].type(None))
 where: Callable[[Mask, Lanes | float, Lanes | float], Lanes] = _function("where", lambda m, a, b: _widest(a, b), _where)
 equal: Callable[[Lanes, Lanes | float], Mask] = _function("equal", lambda a, b: _MASK, _elementwise(_equal))

@@ -9,7 +9,7 @@ from econbayes.arrays import Floats, Integers, Singles
 from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel, kernel_by_type
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.jit.simd import Lanes, exp, lanes
-from econbayes.kernels.likelihoods import choices, normal, rows
+from econbayes.kernels.likelihoods import callback, choices, normal, rows
 
 # A constrained coefficient is exp(LOG_SCALE · θ). The default priors on θ then suit a logarithm too.
 LOG_SCALE = 0.5
@@ -17,7 +17,7 @@ LOG_SCALE = 0.5
 
 @by_reference
 class ConstrainedPanel(NamedTuple):
-    data: choices.ChoicePanel | rows.RowPanel
+    data: choices.ChoicePanel | rows.RowPanel | callback.CallbackPanel
     constrained: Integers  # the positions of those terms, if any
 
 
@@ -28,7 +28,7 @@ class Workspace(NamedTuple):
 
 
 AnyPanel = ConstrainedPanel | normal.NormalPanel
-_KINDS = {choices.ChoicePanel: choices, rows.RowPanel: rows}
+_KINDS = {choices.ChoicePanel: choices, rows.RowPanel: rows, callback.CallbackPanel: callback}
 _evaluate_data = kernel_by_type({kind: module.evaluate for kind, module in _KINDS.items()})
 _information_of_data = kernel_by_type({kind: module.compute_information for kind, module in _KINDS.items()})
 

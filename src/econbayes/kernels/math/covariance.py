@@ -52,16 +52,10 @@ def scale_root(prior: CovariancePrior, scales: Floats) -> Floats:
 
 
 @kernel
-def draw_scales(stream: Stream, prior: CovariancePrior, summed_precision: Floats, count: int, scales: Floats) -> None:
-    """Each group's s from its gamma conditional, given the sum of `count` inverse covariances that share it."""
-    draw_scales_given(stream, prior, prior.rate, count * prior.df, summed_precision, scales)
-
-
-@kernel
-def draw_scales_given(
+def draw_scales(
     stream: Stream, prior: CovariancePrior, rates: Floats, summed_df: float, summed_precision: Floats, scales: Floats
 ) -> None:
-    """The same where the rates and the degrees of freedom are learned."""
+    """Each group's s from its gamma conditional, given the sums over the inverse covariances that share it."""
     projected = product(prior.basis, summed_precision)
     for group in range(len(rates)):
         shape, rate = 0.5, rates[group]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from econbayes.arrays import Floats
 from econbayes.kernels.jit.references import by_reference
-from econbayes.kernels.jit.simd import blank, blank_singles, double, lanes, total
+from econbayes.kernels.jit.simd import blank, blank_singles, lanes, total
 from econbayes.kernels.likelihoods.initial_conditions import InitialConditions, add_initial_conditions
 from econbayes.kernels.likelihoods.logit import Panel, Workspace, log_likelihood, rough_gradient
 from econbayes.kernels.math.linalg import add_normal_gradient
@@ -14,6 +14,7 @@ from econbayes.kernels.math.linalg import add_normal_gradient
 class PooledTarget(NamedTuple):
     panel: Panel
     initial: InitialConditions  # in blocks of their own
+    weight: Floats  # (block, lane): of the tasks' blocks, and then of those
     prior_mean: Floats
     prior_precision: Floats
     work: Workspace  # this and the next belong to one chain
@@ -29,16 +30,16 @@ def evaluate(target: PooledTarget, coef: Floats, gradient: Floats, exactly: bool
     density = add_normal_gradient(gradient, target.prior_precision, target.prior_mean, coef)
     n_blocks = len(target.panel.block_slots) - 1
     for block in range(n_blocks + len(target.initial.layout)):
+        weight = lanes(target.weight)[block]
         if block >= n_blocks:
             for k in range(len(coef)):
                 lanes(by_lane)[k] = 0.0
-            density += total(
-                add_initial_conditions(target.initial, block - n_blocks, spread, scratch, by_lane, exactly)
-            )
+            value = add_initial_conditions(target.initial, block - n_blocks, spread, scratch, by_lane, exactly)
+            density += total(weight * value)
         elif exactly:
-            density += total(log_likelihood(target.panel, block, spread, work, by_lane))
+            density += total(weight * log_likelihood(target.panel, block, spread, work, by_lane))
         else:
             rough_gradient(target.panel, block, spread, work, by_lane)
         for k in range(len(coef)):
-            gradient[k] += total(double(lanes(by_lane)[k]))
+            gradient[k] += total(weight * lanes(by_lane)[k])
     return density

@@ -28,6 +28,7 @@ from econbayes.errors import NO_DATA, DataError, ModelError
 from econbayes.inference.fit import Fit, TableColumn
 from econbayes.inference.sampler import Arrays
 from econbayes.inference.summaries import interval
+from econbayes.memory import require_memory
 from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
 from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.model import Model, Pointwise
@@ -286,6 +287,19 @@ class ChoiceModel(Model):
             values[choices.rows[rows]] = np.column_stack([draws.mean(axis=1), *interval(draws, prob)])
         result = pd.DataFrame(values, index=choices.frame.index, columns=["mean", "lower", "upper"])
         return result.assign(**self._row_notes(tasks))
+
+    def posterior_predictive(
+        self, fit: Fit, data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
+    ) -> xr.DataArray:
+        """1 in each task's chosen row. With `last_choice()`, each task is drawn after the choices that were seen."""
+        choices = (tasks := self.tasks_to_predict(data)).choices
+        require_memory(24 * count * len(choices.rows), f"{count:,} draws of these choices", "Ask for fewer draws.")
+        races = rng.exponential(size=(len(choices.rows), count))
+        for rows, chances in self.probabilities(fit, tasks, unit_data):
+            races[rows] /= chances[:, np.arange(count) * chances.shape[1] // count] + 1e-300
+        is_first = races == np.minimum.reduceat(races, choices.task_starts)[choices.task_of_row]
+        labels = choices.frame.index[choices.rows[order := np.argsort(choices.rows)]].to_flat_index().to_numpy()
+        return xr.DataArray(is_first[order].T.astype(int), dims=("draw", "row"), coords={"row": labels})
 
     def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
         """More columns for a prediction."""

@@ -38,7 +38,9 @@ class MultinomialLogit(PooledChoiceModel):
         missing: "drop" leaves out tasks that lack a value of the formula's. By default, as in `choices`.
         first_trip: As in `HierarchicalLogit`.
         clustered: Where units repeat, the intervals allow for tastes that differ between them. False gives the plain
-            posterior, which takes all tasks to be independent.
+            posterior, which takes all tasks to be independent. Or name a column that groups the units.
+        robust: Allows for a model that is wrong, where each task is a cluster.
+        weights: A column of sampling weights, with one value for each unit. Intervals are then robust too.
     """
 
     default_warmup = 300
@@ -51,11 +53,13 @@ class MultinomialLogit(PooledChoiceModel):
         prior: Mapping[str, object] | None = None,
         missing: Missing | None = None,
         first_trip: str = "stationary",
-        clustered: bool = True,
+        clustered: bool | str = True,
+        robust: bool = False,
+        weights: str | None = None,
     ) -> None:
         parsed, stated = choice_formula(formula, choices), check_keys(prior, ["coef"])
         root = self._learn(parsed, self._keep_complete(parsed, choices, missing, first_trip))
-        self._learn_clusters(clustered)
+        self._learn_sampling(clustered, robust, weights)
         self._transform = standardise(root, self.coding.blocks, self.terms)
         default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
         self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self.coding.blocks, self.terms))
@@ -84,13 +88,15 @@ class MultinomialLogit(PooledChoiceModel):
         return pd.DataFrame({"coef: mean": self._prior.mean, "coef: sd": self._prior.sd}, index=self.terms)
 
     def start_chains(self, start: Start) -> Sequence[Chain]:
-        return pooled_chains(self.tasks, self._transform, *self._prior.standard(self._transform), start)
+        return pooled_chains(self.tasks, self._weights, self._transform, *self._prior.standard(self._transform), start)
 
     @property
     def unstated_priors(self) -> list[str]:
         return ["coef"] * (not self._prior.stated)
 
     def smooth_posterior(self) -> SmoothPosterior:
+        if self._sampling.weights:
+            return super().smooth_posterior()
         mean, precision = self._prior.standard(self._transform)
 
         def log_density(z: Floats) -> float:
@@ -101,7 +107,7 @@ class MultinomialLogit(PooledChoiceModel):
 
         names = [f"coef[{term}]" for term in self.terms]
         plain = SmoothPosterior(names, np.zeros(len(mean)), self._transform, log_density)
-        return plain._replace(widen=widen) if self._is_clustered else plain
+        return plain._replace(widen=widen) if self._sampling.is_robust else plain
 
     def _log_probabilities(self, draws: Arrays) -> Iterator[Piece]:
         return ((rows, np.log(chances + 1e-300)) for rows, chances in self.tasks.probabilities(draws["coef"]))

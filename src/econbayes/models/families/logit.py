@@ -3,18 +3,18 @@
 from scipy import special
 
 from econbayes.kernels.jit.compiling import PluginKernel
-from econbayes.kernels.jit.simd import Lanes, exp, minimum, where
+from econbayes.kernels.jit.simd import Lanes, double, exp, minimum, where
 from econbayes.kernels.likelihoods.rows import Extra
 from econbayes.kernels.math.special import quick_log
 from econbayes.models.family import BinaryFamily
 from econbayes.models.index_model import IndexModel
 
 
-def log_density(index: Lanes, outcome: Lanes, extra: Extra, exactly: bool) -> tuple[Lanes, Lanes]:
+def log_density(index: Lanes, outcome: Lanes, extra: Extra) -> tuple[Lanes, Lanes]:
     sign = 2.0 * outcome - 1.0
     margin = sign * index
     small = exp(minimum(margin, 0.0 - margin))
-    density = minimum(0.0, margin) - quick_log(1.0 + small) if exactly else margin
+    density = minimum(0.0, margin) - quick_log(double(1.0 + small))
     return density, where(margin >= 0.0, small, 1.0) / (1.0 + small) * sign
 
 

@@ -1,15 +1,14 @@
 """The ordered probit."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy import special
 from scipy.linalg import block_diag
 
@@ -17,55 +16,117 @@ from econbayes.arguments import Missing
 from econbayes.arrays import Floats
 from econbayes.data.columns import label_array, label_text
 from econbayes.data.formulas.coding import term_keys
-from econbayes.data.formulas.formula import split_equation
-from econbayes.data.io.reading import Source, read_table
+from econbayes.data.formulas.formula import Formula
+from econbayes.data.io.reading import Source
 from econbayes.data.outcomes import MOST_CATEGORIES, with_ranks
+from econbayes.data.rows import Rows
 from econbayes.data.scaling import linear_map
 from econbayes.errors import DataError, ModelError
-from econbayes.inference.fit import Fit
-from econbayes.inference.sampler import Arrays, Layout, Quantity, quantities_of, spread_draws
-from econbayes.inference.summaries import interval
+from econbayes.inference.sampler import Arrays, Chain, Layout, Start
 from econbayes.kernels.jit.compiling import PluginKernel
-from econbayes.kernels.jit.simd import WIDTH, Lanes, total, where
+from econbayes.kernels.jit.simd import WIDTH, Lanes, equal, total, where, zero_like
 from econbayes.kernels.likelihoods.rows import Extra
 from econbayes.kernels.math.special import normal_interval
-from econbayes.models.family import Family
+from econbayes.models.family import Extras, Family
 from econbayes.models.hmc_sampler import Conversion
 from econbayes.models.index_model import IndexModel
-from econbayes.models.model import PREDICTIVE_DRAWS
+from econbayes.models.index_sampler import index_chains
 from econbayes.models.orthants import log_normal_mass
+from econbayes.models.panel.random_effects import RandomEffects
+from econbayes.models.parameters import Parameters
+from econbayes.models.robust.sampling_design import Options
+from econbayes.models.row_model import RowModel
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
 
 _CUTPOINT_SD = 10.0
 _ATTEMPTS = 10_000
+_FAR = 1e6  # an end beyond the first or the last cutpoint
 
 
-def log_density(index: Lanes, outcome: Lanes, extra: Extra, exactly: bool) -> tuple[Lanes, Lanes]:
-    """All lanes have the same category."""
+def log_density(index: Lanes, outcome: Lanes, extra: Extra) -> tuple[Lanes, Lanes]:
+    """Where all lanes have the same category, it looks at no cutpoint but that one's."""
     cutpoints, category = extra.values, int(total(outcome) / WIDTH)
-    if category == 0 or category == len(cutpoints):
-        sign, cut = (-1.0, 0) if category == 0 else (1.0, category - 1)
-        density, _, slope = normal_interval(index, sign * (index - cutpoints[cut]), category < 0, exactly)
-        slope *= sign
-        extra.gradient[cut] -= extra.weight * slope
-        return density, slope
-    lower, upper = cutpoints[category - 1] - index, cutpoints[category] - index
+    is_alike = total((outcome - category) * (outcome - category)) == 0
+    first, end = (max(category - 1, 0), min(category + 1, len(cutpoints))) if is_alike else (0, len(cutpoints))
+    lower, upper = zero_like(index) - _FAR, zero_like(index) + _FAR
+    for cut in range(first, end):
+        lower = where(equal(outcome, cut + 1), cutpoints[cut] - index, lower)
+        upper = where(equal(outcome, cut), cutpoints[cut] - index, upper)
     mirrored = lower + upper >= 0.0
     lower, upper = where(mirrored, 0.0 - upper, lower), where(mirrored, 0.0 - lower, upper)
-    density, first, second = normal_interval(lower, upper, category > 0, exactly)
-    below, above = where(mirrored, second, first), where(mirrored, first, second)
-    extra.gradient[category - 1] -= extra.weight * below
-    extra.gradient[category] += extra.weight * above
+    density, at_lower, at_upper = normal_interval(lower, upper, end - first > 1)
+    below, above = where(mirrored, at_upper, at_lower), where(mirrored, at_lower, at_upper)
+    for cut in range(first, end if extra.wanted else first):
+        slope = where(equal(outcome, cut), above, where(equal(outcome, cut + 1), 0.0 - below, 0.0))
+        extra.gradient[cut] += extra.weight * slope
     return density, below - above
 
 
 class OrderedProbitFamily(Family):
-    kernel, coef_sd, is_categorical = PluginKernel(log_density), 6.0, True
+    kernel, coef_sd, has_cutpoints = PluginKernel(log_density), 6.0, True
+
+    def __init__(self, order: Sequence[object] | None = None) -> None:
+        self._order, self._labels, self._values = order, None, np.zeros(0)
+
+    def with_numbers(self, outcome: Formula, frame: pd.DataFrame) -> pd.DataFrame:
+        frame, self._labels = with_ranks(outcome, frame, self._order)  # type: ignore[assignment]
+        return frame
+
+    def learn(self, name: str, values: Floats, rows: Rows) -> list[str]:
+        self._values = np.unique(values)
+        if not 2 <= len(self._values) <= MOST_CATEGORIES:
+            raise DataError(
+                f"The outcome {name!r} has {len(self._values):,} different values, and an ordered probit takes "
+                f"from 2 to {MOST_CATEGORIES}. Check the column, or fit a Regression."
+            )
+        numbers = [int(value) if value.is_integer() else value for value in self._values.tolist()]
+        self.categories = [label_text(self._labels[number]) for number in numbers] if self._labels else numbers
+        return []
+
+    def coded(self, values: Floats) -> Floats:
+        """A restored family with labels has no values, but is given all rows at once."""
+        return np.searchsorted(self._values if len(self._values) else np.unique(values), values).astype(float)
+
+    @property
+    def cutpoint_names(self) -> list[str]:
+        return [f"{low}|{high}" for low, high in pairwise(self.categories)]
+
+    def margins(self, columns: Floats, outcome: Floats, by_row: Arrays) -> Floats:
+        size, rank = len(self.categories) - 1, outcome[:, 0].astype(int)
+        slopes, cuts = columns * (np.arange(columns.shape[1]) > 0), np.eye(size + 1, size)
+        return np.vstack(
+            [np.hstack([-slopes, cuts[rank]])[rank < size], np.hstack([slopes, -cuts[rank - 1]])[rank > 0]]
+        )
+
+    @property
+    def parameters(self) -> list[Parameters]:
+        return [Cutpoints(self.cutpoint_names)]
+
+    def extras(self, tally: Floats, unit: float) -> Extras:
+        counts = np.bincount(tally[:, 0].astype(int), tally[:, 1], len(self.categories)) + 0.5
+        cutpoints = special.ndtri(counts.cumsum()[:-1] / counts.sum())
+        return Extras(
+            "cutpoints", start=np.append(cutpoints[0], np.log(np.diff(cutpoints))), precision=_CUTPOINT_SD**-2
+        )
+
+    def facts(self) -> dict[str, str]:
+        return {"Categories": " < ".join(map(str, self.categories))}
+
+    def to_record(self) -> dict[str, Any]:
+        return {"categories": self.categories}
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        self.categories = record["categories"]
+        self._values = np.array([value for value in self.categories if not isinstance(value, str)], dtype=float)
+
+    def averaged(self, index: Floats, sd: Floats, draws: Arrays, kind: str | None) -> Floats:
+        gaps = (draws["cutpoints"].T[:, None] - index) / np.sqrt(1 + sd**2)
+        return np.diff(special.ndtr(gaps), axis=0, prepend=0, append=1)
 
     def mean(self, index: Floats, draws: Arrays) -> Floats:
         """Each category's probability, along a first axis."""
-        return np.diff(special.ndtr(draws["cutpoints"].T[:, None] - index), axis=0, prepend=0, append=1)
+        return self.averaged(index, np.zeros(1), draws, None)
 
     def log_density(self, outcome: Floats, index: Floats, draws: Arrays) -> Floats:
         edges, rank = np.pad(draws["cutpoints"], [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf)).T, outcome[:, 0]
@@ -74,6 +135,35 @@ class OrderedProbitFamily(Family):
     def draw(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> Floats:
         latent = index + rng.standard_normal(index.shape)
         return np.asarray((draws["cutpoints"].T[:, None] < latent).sum(axis=0), dtype=float)
+
+
+@dataclass(frozen=True)
+class Cutpoints(Parameters):
+    """With a hierarchical model's prior, in which the intercept stands for the first."""
+
+    names: list[str]
+
+    @property
+    def layout(self) -> Layout:
+        return Layout({"cutpoint": label_array(self.names)}, {"cutpoints": ("cutpoint",)})
+
+    def prior_table(self) -> pd.DataFrame:
+        names = [f"cutpoints[{name}] above the first" for name in self.names[1:]]
+        return pd.DataFrame({"half-normal scale": _CUTPOINT_SD}, names)
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        return {"cutpoints": -(((draws["cutpoints"] - draws["cutpoints"][:, :1]) / _CUTPOINT_SD) ** 2).sum(axis=1) / 2}
+
+    def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
+        above = np.sort(np.abs(rng.normal(0, _CUTPOINT_SD, len(self.names) - 1)))
+        cutpoints = read_truth(given, self.layout).get("cutpoints", np.append(0.0, above))
+        return {"cutpoints": _rising(cutpoints)}
+
+
+def _rising(cutpoints: Floats) -> Floats:
+    if (np.diff(cutpoints) <= 0).any():
+        raise ModelError("The cutpoints must rise. Give true ones that do, or a prior under which they may.")
+    return cutpoints
 
 
 class OrderedProbit(IndexModel):
@@ -87,12 +177,13 @@ class OrderedProbit(IndexModel):
         order: For an outcome of text, its values from the lowest to the highest.
         prior: Maps "coef" and "cutpoints" to a `Normal` or to `Flat`. That of the cutpoints is held to their order.
         missing: "drop" leaves out, and counts, rows that lack a value. By default they are an error.
+        options: As in `Probit`.
 
     Attributes:
         categories: Those that occur, in order. `observed` and the predictive draws give positions among them.
     """
 
-    family = OrderedProbitFamily()
+    family: OrderedProbitFamily = OrderedProbitFamily()
 
     def __init__(
         self,
@@ -102,11 +193,10 @@ class OrderedProbit(IndexModel):
         *,
         prior: Mapping[str, object] | None = None,
         missing: Missing = "error",
+        **options: Unpack[Options],
     ) -> None:
-        stated, (left, right) = check_keys(prior, ["coef", "cutpoints"]), split_equation(formula)
-        frame, self._labels = with_ranks(left, read_table(data), order)
-        right.intercept = True  # so that a factor loses a level; the cutpoints then stand in for it
-        self._learn_index(left, right, frame, missing)
+        self.family, stated = OrderedProbitFamily(order), check_keys(prior, ["coef", "cutpoints"])
+        self._learn_index(formula, data, stated, missing, options)
         design, root = self._designs[0], self._default_root()
         slopes_root = root[1:, 1:]
         default = ResolvedNormal(np.zeros(len(slopes_root)), slopes_root)
@@ -114,61 +204,37 @@ class OrderedProbit(IndexModel):
         self._coef = resolve_normal("coef", stated.get("coef"), default, keys).without_conjugacy("OrderedProbit")
         size = len(self.categories) - 1
         default = ResolvedNormal(np.zeros(size), _CUTPOINT_SD * np.eye(size))
-        keys = [[name] for name in self._cutpoint_names]
+        keys = [[name] for name in self.family.cutpoint_names]
         self._cutpoints = resolve_normal("cutpoints", stated.get("cutpoints"), default, keys).without_conjugacy(
             "OrderedProbit"
         )
         # By default the prior is on the cutpoints at a typical row, which no column's origin can move.
         self._centre = -np.linalg.solve(slopes_root.T, root[0, 1:]) * ("cutpoints" not in stated)
-        standard, rank, cuts = self._matrix @ self._transform, self._observed[:, 0].astype(int), np.eye(size + 1, size)
-        standard[:, 0] = 0
-        margins = [np.hstack([-standard, cuts[rank]])[rank < size], np.hstack([standard, -cuts[rank - 1]])[rank > 0]]
-        self._check_separation(np.vstack(margins))
+        self._check_separation()
 
-    def _check_outcomes(self) -> None:
-        values = np.unique(self.rows.matrix(self._responses))
-        if not 2 <= len(values) <= MOST_CATEGORIES:
-            raise DataError(
-                f"The outcome {self.outcomes[0]!r} has {len(values):,} different values, and an ordered probit takes "
-                f"from 2 to {MOST_CATEGORIES}. Check the column, or fit a Regression."
-            )
-        numbers = [int(value) if value.is_integer() else value for value in values.tolist()]
-        self.categories = [label_text(self._labels[number]) for number in numbers] if self._labels else numbers
+    @classmethod
+    def _with_unit_effects(
+        cls, formula: str, data: Source, order: Sequence[object] | None = None, *arguments: Any, **options: Any
+    ) -> RowModel:
+        return RandomEffects(cls.__name__, OrderedProbitFamily(order), formula, data, *arguments, **options)
 
-    def facts(self) -> dict[str, str]:
-        return super().facts() | {"Categories": " < ".join(map(str, self.categories))}
-
-    @cached_property
-    def _observed(self) -> Floats:
-        return np.unique(self.rows.matrix(self._responses), return_inverse=True)[1].reshape(-1, 1).astype(float)
+    @property
+    def categories(self) -> list[Any]:
+        return self.response_labels
 
     @property
     def terms(self) -> list[str]:
         return self._designs[0].names[1:]
 
-    @property
-    def _cutpoint_names(self) -> list[str]:
-        return [f"{low}|{high}" for low, high in pairwise(self.categories)]
-
-    @property
-    def layout(self) -> Layout:
-        cutpoints = Layout({"cutpoint": label_array(self._cutpoint_names)}, {"cutpoints": ("cutpoint",)})
-        return super().layout.joined(cutpoints)
-
-    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        return itertools.chain(super().quantities(posterior), quantities_of(posterior["cutpoints"]))
-
-    def label_parameters(self, parameters: Arrays) -> xr.Dataset:
-        return self.layout.label(parameters, self.layout.posterior)
-
     def prior_table(self) -> pd.DataFrame:
         names = [
-            f"cutpoints[{name}]{', at the average row' * bool(self._centre.any())}" for name in self._cutpoint_names
+            f"cutpoints[{name}]{', at the average row' * bool(self._centre.any())}"
+            for name in self.family.cutpoint_names
         ]
         cutpoints = pd.DataFrame({"mean": self._cutpoints.mean, "sd": self._cutpoints.sd}, names)
-        return pd.concat([super().prior_table(), cutpoints])
+        return pd.concat([self.parameters[0].prior_table(), cutpoints])
 
-    def _sampler_setup(self) -> tuple[Floats, tuple[Floats, Floats, Floats], Floats, Conversion]:
+    def start_chains(self, start: Start) -> Sequence[Chain]:
         slopes_transform, size, count = self._transform[1:, 1:], len(self.terms), len(self.categories) - 1
         # The sampler's columns are centred, so its cutpoints are those at the average row.
         transform = block_diag(slopes_transform, np.eye(count))
@@ -177,43 +243,22 @@ class OrderedProbit(IndexModel):
         whitener = block_diag(self._coef.whitener, self._cutpoints.whitener) @ for_prior
         mean = np.linalg.solve(for_prior, np.r_[self._coef.mean, self._cutpoints.mean])
 
+        rows = self._index_rows(self._matrix @ self._transform[:, 1:])
+        extras = rows.extras()
+
         def to_user(draws: Floats) -> Arrays:
-            cuts = np.cumsum(np.column_stack([draws[:, size], np.exp(draws[:, size + 1 :])]), axis=1)
-            values = linear_map(np.hstack([draws[:, :size], cuts]), transform)
+            values = linear_map(np.hstack([draws[:, :size], extras.to_user(draws[:, size:])["cutpoints"]]), transform)
             return {"coef": values[:, :size], "cutpoints": values[:, size:]}
 
         def from_user(parameters: Arrays) -> Floats:
             values = np.linalg.solve(transform, np.r_[parameters["coef"], parameters["cutpoints"]])
-            return np.append(values[: size + 1], np.log(np.diff(parameters["cutpoints"])))
+            return np.append(values[:size], extras.from_user({"cutpoints": values[size:]}))
 
-        counts = np.bincount(self._observed[:, 0].astype(int), minlength=count + 1) + 0.5
-        start = from_user({"coef": np.zeros(size), "cutpoints": special.ndtri(counts.cumsum()[:-1] / counts.sum())})
-        prior = mean.astype(float), whitener.T @ whitener, np.zeros(3)
-        return self._matrix @ self._transform[:, 1:], prior, start, Conversion(to_user, from_user)
+        prior, guess = (mean.astype(float), whitener.T @ whitener), np.append(np.zeros(size), extras.start)
+        return index_chains(rows, prior, extras, guess, Conversion(to_user, from_user), start)
 
     def index_coefficients(self, draws: Arrays) -> Floats:
         return np.pad(draws["coef"], [(0, 0), (1, 0)])
-
-    @property
-    def response_labels(self) -> list[Any]:
-        return self.categories
-
-    def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
-        """Each category's probability."""
-        index, complete, rows = self._rows_to_predict(data, unit_data)
-        draws = spread_draws(fit.posterior, PREDICTIVE_DRAWS)
-        values = np.full((len(index), 3, len(self.categories)), np.nan)
-        for piece in rows.pieces(PREDICTIVE_DRAWS * len(self.categories)):
-            chances = self.family.mean(self._index(draws, rows, piece), draws).swapaxes(0, 1)
-            values[np.flatnonzero(complete)[piece]] = np.stack(
-                [chances.mean(axis=-1), *interval(chances, prob)], axis=1
-            )
-        columns = pd.MultiIndex.from_product([["mean", "lower", "upper"], self.categories])
-        return pd.DataFrame(values.reshape(len(index), -1), index, columns)
-
-    def data(self) -> pd.DataFrame:
-        values = pd.Categorical.from_codes(self._observed[:, 0].astype(int), pd.Index(self.categories), ordered=True)
-        return super().data().assign(**{self.outcomes[0]: values})
 
     @cached_property
     def _log_share_in_order(self) -> float:
@@ -228,7 +273,7 @@ class OrderedProbit(IndexModel):
 
     def log_priors(self, draws: Arrays) -> dict[str, Floats]:
         density = self._cutpoints.log_density(draws["cutpoints"] - (draws["coef"] @ self._centre)[:, None])
-        return super().log_priors(draws) | {"cutpoints": density - self._log_share_in_order}
+        return self.parameters[0].log_priors(draws) | {"cutpoints": density - self._log_share_in_order}
 
     @property
     def unstated_priors(self) -> list[str]:
@@ -242,19 +287,15 @@ class OrderedProbit(IndexModel):
             parameters["cutpoints"] = np.sort(drawn) if self._cutpoints.is_exchangeable else drawn
             if (np.diff(parameters["cutpoints"]) > 0).all():
                 break
-        if (np.diff(parameters["cutpoints"]) <= 0).any():
-            raise ModelError("The cutpoints must rise. Give true ones that do, or a prior under which they may.")
-        return parameters
+        return parameters | {"cutpoints": _rising(parameters["cutpoints"])}
 
     def to_record(self) -> dict[str, Any]:
         more = {
             "cutpoints": self._cutpoints.to_record(),
             "centre": self._centre.tolist(),
-            "categories": self.categories,
         }
         return super().to_record() | more
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._cutpoints, self._centre = ResolvedNormal.from_record(record["cutpoints"]), np.array(record["centre"])
-        self.categories = record["categories"]

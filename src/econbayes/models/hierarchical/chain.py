@@ -24,6 +24,8 @@ _LEAST_WARMUP = 50  # in a shorter one, the units have not settled enough to sea
 class HierarchicalChain(Chain, ABC):
     """The population is here, and the units are in the executor's shards, under this chain's `number`."""
 
+    _n_extra = 0  # the family's own parameters
+
     def __init__(self, start: Start, number: int, coordinates: Coordinates) -> None:
         self._executor = start.executor
         self._number = number
@@ -33,7 +35,7 @@ class HierarchicalChain(Chain, ABC):
         self._population, self._sweeps = coordinates.start(population_seed), np.zeros(1, np.int64)
         self._tuning = InterweavingTuning(np.full(3, 0.25), np.zeros((coordinates.size, coordinates.size)))
         sizes = self._executor.call(
-            HeldShard.start, number, units, self._population, coordinates.mapping, coordinates.shares_metric
+            HeldShard.start, number, units, self._population, coordinates.unit_mapping, coordinates.shares_metric
         )
         self._units, self._blocks = (
             list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *counts]))))
@@ -58,7 +60,7 @@ class HierarchicalChain(Chain, ABC):
         population, coordinates = self._population, self._coordinates
         shards = self._executor.call(HeldShard.position, self._number)
         coef = np.concatenate([shard[0] for shard in shards])
-        points = (coef - coordinates.regressors @ population.shared)[:, : coordinates.size]
+        points = coef[:, : coordinates.size] - coordinates.regressors @ population.shared[:, : coordinates.size]
         rng = np.random.default_rng(population.stream.copy())
         cov = coordinates.prior.cov._replace(df=population.df[0], rate=scale_rates(population, coordinates.prior))
         prior = coordinates.prior._replace(cov=cov)  # as it has been learned so far
@@ -103,10 +105,10 @@ class HierarchicalChain(Chain, ABC):
         """What compiled code asks for operations on the units."""
         if isinstance(self._executor, ThreadExecutor) and len(self._units) == 1:
             return nullcontext(self._executor.shards[0].chains[self._number])
-        return dispatch_to(self._executor, self._number, self._population)
+        return dispatch_to(self._executor, self._number, self._population, self._n_extra)
 
     def _by_name(self, parts: list[Floats]) -> Arrays:
-        values, n_terms = np.concatenate(parts, axis=1), len(self._coordinates.order)
+        values, n_terms = np.concatenate(parts, axis=1), self._coordinates.n_held
         return {"coef": values[..., :n_terms]} | ({"sigma": values[..., -1]} if values.shape[-1] > n_terms else {})
 
     def unit_sums(self) -> Arrays:
@@ -138,7 +140,8 @@ class HierarchicalChain(Chain, ABC):
 
     def place(self, parameters: Arrays) -> None:
         self._coordinates.place(parameters, self._population)
-        coef, label = self._coordinates.to_standard(parameters["unit_coef"]), parameters["unit_component"]
+        coef = self._coordinates.to_standard(parameters["unit_coef"])[:, : self._coordinates.n_held]
+        label = parameters["unit_component"]
         for shard, units in enumerate(self._units):
             sigma = parameters["unit_sigma"][units] if "unit_sigma" in parameters else None
             self._executor.call_one(shard, HeldShard.place, self._number, coef[units], label[units], sigma)

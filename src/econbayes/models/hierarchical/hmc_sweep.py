@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from econbayes.kernels.hierarchical.interweaving import InterweavingTuning
+from econbayes.kernels.hierarchical.interweaving import InterweavingTuning, interweave_shared
 from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior
-from econbayes.kernels.hierarchical.sweep import Recorder, move_population, record_sweep
+from econbayes.kernels.hierarchical.sweep import Recorder, has_shared_move, move_population, record_sweep
 from econbayes.kernels.hierarchical.unit_moves import (
     average_approximation,
     evaluate_stale_units,
@@ -38,6 +38,8 @@ def run_sweeps(
             out.rates[0] = jump_units(shards, population, boolean(False))
         out.rates[1] = move_units(shards, population, np.zeros((1, 0, 0)), tuning_gain(sweep, warmup))
         move_population(shards, population, prior, tuning, sweep, warmup, OVERSHOOT, out.rates)
+        if has_shared_move(population, prior):
+            out.rates[4] = interweave_shared(shards, population, prior, tuning, tuning_gain(sweep, warmup))
         if sweep >= warmup:
             record_sweep(shards, population, out, sweep - first)
 

@@ -1,28 +1,21 @@
 """A hierarchical model's data as shards. What is here may run on a worker, so it knows no model."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from econbayes.arrays import Flags, Floats, Integers
+from econbayes.arrays import Floats, Integers
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import ChoiceCoding
-from econbayes.data.formulas.coding import Coding
-from econbayes.data.rows import Rows
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.inference.executors.threads import Blueprint, Executor
-from econbayes.kernels.jit.simd import aligned_zeros
 from econbayes.kernels.likelihoods.choices import ChoicePanel
-from econbayes.kernels.likelihoods.normal import NormalPanel
 from econbayes.kernels.likelihoods.panels import ConstrainedPanel
-from econbayes.kernels.likelihoods.rows import RowPanel
 from econbayes.models.choice.loyal_tasks import tasks_under
 from econbayes.models.choice.tasks import Tasks
-from econbayes.models.family import Family
-from econbayes.models.hierarchical.error_variances import ErrorVariances
 from econbayes.models.hierarchical.shards import HeldShard
 from econbayes.models.lane_layout import InitialRows, LaneLayout, pack_choices, pack_initial_conditions
 from econbayes.models.population.coordinates import Coordinates
@@ -60,77 +53,16 @@ class LogitPacker(NamedTuple):
         return ConstrainedPanel(panel, self.constrained), lane_layout
 
 
-class RowPacker(NamedTuple):
-    family: Family
-    columns: Floats  # from the user's to the standard ones
-    origin: Floats
-    constrained: Integers
-
-    def of_rows(self, matrix: Floats, outcome: Floats, unit_of_row: Integers, bounds: Integers) -> Iterator[Packing]:
-        for low, high in itertools.pairwise(bounds):
-            rows = (unit_of_row >= low) & (unit_of_row < high)
-            yield partial(self._pack, matrix[rows], outcome[rows], unit_of_row[rows] - low)
-
-    def _pack(self, matrix: Floats, outcome: Floats, unit_of_row: Integers) -> tuple[ConstrainedPanel, LaneLayout]:
-        lane_layout = LaneLayout(n_rows := np.bincount(unit_of_row))
-        block_rows = np.r_[0, lane_layout.to_lanes(n_rows).max(axis=1).cumsum()].astype(np.int64)
-        rank = np.argsort(np.argsort(unit_of_row, kind="stable")) - (n_rows.cumsum() - n_rows)[unit_of_row]
-        row, lane = block_rows[lane_layout.block[unit_of_row]] + rank, lane_layout.lane[unit_of_row]
-        columns = aligned_zeros((block_rows[-1], matrix.shape[1]), np.float32)
-        by_row = aligned_zeros((3, block_rows[-1]))
-        columns[row, :, lane] = matrix @ self.columns
-        by_row[:, row, lane] = outcome, matrix @ self.origin, np.ones(len(row))
-        panel = RowPanel(self.family.kernel, columns, by_row[0], by_row[1], by_row[2], block_rows)
-        return ConstrainedPanel(panel, self.constrained), lane_layout
-
-
-class RegressionPacker(NamedTuple):
-    to_terms: Floats
-    origin: Floats
-    outcome_unit: float
-    errors: ErrorVariances
-
-    def of_rows(self, matrix: Floats, outcome: Floats, unit_of_row: Integers, bounds: Integers) -> Iterator[Packing]:
-        standard = np.vstack([self.to_terms @ matrix.T, outcome - matrix @ self.origin]) / self.outcome_unit
-        n_rows, has_variance = np.bincount(unit_of_row), self.errors.has_own_variance(outcome, unit_of_row)
-        cross = np.empty((len(n_rows), len(standard), len(standard)))
-        for i, j in zip(*np.triu_indices(len(standard)), strict=True):
-            cross[:, i, j] = cross[:, j, i] = np.bincount(unit_of_row, standard[i] * standard[j])
-        for low, high in itertools.pairwise(bounds):
-            yield partial(
-                _pack_regression, cross[low:high], n_rows[low:high], has_variance[low:high], self.outcome_unit
-            )
-
-
-def _pack_regression(
-    cross: Floats, n_rows: Integers, has_variance: Flags, outcome_unit: float
-) -> tuple[NormalPanel, LaneLayout]:
-    lane_layout = LaneLayout(np.zeros(len(n_rows)))
-    return NormalPanel(
-        lane_layout.to_lanes(cross),
-        lane_layout.to_lanes(n_rows),
-        lane_layout.to_lanes(has_variance),
-        np.zeros((0, 0)),
-        outcome_unit,
-    ), lane_layout
-
-
-def pack_part(packer: RowPacker | RegressionPacker, codings: Sequence[Coding], unit: str, rows: Rows) -> Packing:
-    """`codings` are of the terms, and then of the outcome."""
-    values, units = rows.matrix(codings), rows.by_unit(unit)
-    return next(packer.of_rows(values[:, :-1], values[:, -1], units.unit_of_row, np.array([0, len(units.ids)])))
-
-
 def hold_shards(
     executor: Executor,
     coordinates: Coordinates,
     bounds: Integers,
     stored: StoredPanel[Any] | None,
-    pack: Callable[[Any], Packing],
+    pack: Callable[[Any], Packing] | None,
     whole: Callable[[], Iterator[Packing]],
 ) -> None:
     """`pack` takes a part of a stored panel. Otherwise `whole` gives all shards, which are asked for together."""
-    packings = partial(_read_packings, stored, pack) if stored else lambda _: whole()
+    packings = partial(_read_packings, stored, pack) if stored and pack else lambda _: whole()
     makers = partial(_shard_makers, packings, bounds, coordinates.regressors)
     executor.hold(Blueprint(len(bounds) - 1, makers, travels=stored is not None))
 

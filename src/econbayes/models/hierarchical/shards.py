@@ -19,6 +19,8 @@ from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
 from econbayes.kernels.likelihoods.normal import NormalPanel
 from econbayes.kernels.likelihoods.panels import AnyPanel, Workspace
 from econbayes.kernels.math.random import new_streams
+from econbayes.models.family import tally_of
+from econbayes.models.hierarchical.row_shards import LaneRows
 from econbayes.models.lane_layout import LaneLayout
 
 # These are part of the saved format.
@@ -39,12 +41,12 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def start_units(
-    population: Population, lane_layout: LaneLayout, regressors: Floats, seed: np.random.SeedSequence
+    population: Population, lane_layout: LaneLayout, regressors: Floats, seed: np.random.SeedSequence, n_terms: int
 ) -> Units:
     """Drawn from a population whose covariances are diagonal. `regressors` are in lanes."""
     (blocks, scatter), (n_components, size) = seed.spawn(2), population.mean.shape
     rng, n_units = np.random.default_rng(scatter), len(lane_layout.block)
-    label, coef = rng.integers(n_components, size=n_units), np.tile(population.shared[0], (n_units, 1))
+    label, coef = rng.integers(n_components, size=n_units), np.tile(population.shared[0, :n_terms], (n_units, 1))
     coef[:, :size] = rng.normal(population.mean[label], np.diag(population.precision[0]) ** -0.5)
     return Units(
         lane_layout.to_lanes(coef),
@@ -57,7 +59,7 @@ def start_units(
 class HeldShard:
     """Its methods take and give values by unit, but for the state, which stays in blocks."""
 
-    def __init__(self, number: int, panel: AnyPanel, lane_layout: LaneLayout, regressors: Floats) -> None:
+    def __init__(self, number: int, panel: AnyPanel | LaneRows, lane_layout: LaneLayout, regressors: Floats) -> None:
         self._number, self._panel, self.lane_layout = number, panel, lane_layout
         self._regressors = lane_layout.to_lanes(regressors)
         self.chains: dict[int, Shard] = {}
@@ -72,7 +74,8 @@ class HeldShard:
     ) -> tuple[int, int]:
         """Returns how many units and blocks it has."""
         blocks, size, terms = self.lane_layout.n_blocks, len(population.centre), len(mapping.terms)
-        panel, work, is_normal = self._panel, None, isinstance(self._panel, NormalPanel)
+        panel, common = self._panel.for_chain() if isinstance(self._panel, LaneRows) else (self._panel, None)
+        work, is_normal = None, isinstance(panel, NormalPanel)
         if isinstance(panel, NormalPanel):
             panel = panel._replace(precision=np.ones((blocks, WIDTH)))
         else:
@@ -87,7 +90,7 @@ class HeldShard:
         self.chains[chain] = Shard(
             panel,
             work,
-            start_units(population, self.lane_layout, self._regressors, shard_seed),
+            start_units(population, self.lane_layout, self._regressors, shard_seed, terms),
             blank_likelihood(),
             UnitTuning(
                 aligned_zeros((blocks, n_own, n_own), dtype),
@@ -100,7 +103,10 @@ class HeldShard:
                 aligned_zeros((blocks, terms)),
                 blank_likelihood(),
             ),
-            UnitRecord(mapping, aligned_zeros((blocks, 2, terms + is_normal)), np.zeros((0, 0, 0, WIDTH))),
+            UnitRecord(
+                mapping, np.zeros(terms), aligned_zeros((blocks, 2, terms + is_normal)), np.zeros((0, 0, 0, WIDTH))
+            ),
+            common,
         )
         return len(self.lane_layout.block), blocks
 
@@ -109,6 +115,11 @@ class HeldShard:
         panel = self._panel
         assert isinstance(panel, NormalPanel)
         return np.asarray(panel.n_rows[(panel.n_rows if of_all else panel.has_own_variance) > 0])
+
+    def tally(self) -> Floats:
+        """Of a family's outcomes."""
+        assert isinstance(self._panel, LaneRows)
+        return tally_of(self._panel.outcome[is_row := self._panel.present > 0], self._panel.present[is_row])
 
     def perform(self, chain: int, requests: Sequence[Request]) -> list[Any]:
         return [_compiled(function)(self.chains[chain], *arguments) for function, arguments in requests]
@@ -141,6 +152,7 @@ class HeldShard:
         )
         arrays: dict[str, Any] = {name: part for name, part in zip(_STATE_NAMES, parts, strict=True) if part.size}
         errors = {"unit_precision": shard.panel.precision} if isinstance(shard.panel, NormalPanel) else {}
+        errors |= {"tuning_cross": shard.common.cross} if shard.common else {}
         return arrays | errors | {"unit_sums": shard.record.sums}
 
     def restore(self, chain: int, state: Arrays) -> None:

@@ -4,20 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, gammaln, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from econbayes.arrays import Floats, Integers
 from econbayes.data.scaling import mean_square_root, triangular_root
 from econbayes.errors import ModelError
 from econbayes.inference.fit import FEW_DRAWS, Fit
 from econbayes.inference.sampler import distinct_draws, spread_draws
-from econbayes.models.model import Pointwise
+from econbayes.models.model import INTEGRATED_DRAWS, Pointwise
 from econbayes.models.population.components import Components
 from econbayes.models.population.hierarchy import Hierarchy
 from econbayes.models.population.normal import PopulationModel
-
-INTEGRATED_DRAWS = 500  # each costs every unit a Cholesky factor
-_LEVELS = (np.arange(12) + 0.5) / 12  # the quantiles at which a unit's own variance is taken
 
 
 class NormalUpdate:
@@ -117,26 +114,3 @@ def _integrate(
     fresh = update.draw(rng)
     into = logsumexp((likelihood.at(population.natural(centre + fresh)) - quadratic(fresh)) / 2)
     return np.asarray(update.log_integral + into - logsumexp((quadratic(latent - centre) - actual) / 2))
-
-
-def integrate_regression(
-    matrix: Floats, outcome: Floats, components: Components, covariates: Floats, sigma: Floats, df: Floats | None
-) -> Floats:
-    """The log density of a unit's outcomes in each draw. With `df`, its variance is sigma² · df / χ²(df)."""
-    # After a rotation only the first rows depend on the varying coefficients, and the others are errors alone.
-    varying, rank = components.varying, min(len(outcome), len(components.varying))
-    root = triangular_root(np.column_stack([matrix[:, varying], matrix, outcome]))[:, len(varying) :]
-    misses = root[:, -1] - (components.means + (covariates @ components.effects)[:, None]) @ root[:, :-1].T
-    seen = root[:rank, :-1] @ components.loadings
-    spreads, axes = np.linalg.eigh(seen @ seen.mT)
-    squares, spare = (misses[:, 0, rank:] ** 2).sum(axis=1), len(outcome) - rank
-    if df is None:
-        variances, of_errors = sigma[:, None] ** 2, -(spare * np.log(2 * np.pi * sigma**2) + squares / sigma**2) / 2
-    else:  # the errors have a t density, and the first rows are averaged over the variance that they leave
-        scale = df * sigma**2
-        of_errors = gammaln((df + spare) / 2) - gammaln(df / 2) - spare / 2 * np.log(np.pi * scale)
-        of_errors -= (df + spare) / 2 * np.log1p(squares / scale)
-        variances = (scale + squares)[:, None] / chdtri((df + spare)[:, None], _LEVELS)
-    totals = np.maximum(spreads, 0)[:, :, None] + variances[:, None, :, None]
-    logs = -(np.log(2 * np.pi * totals) + (misses[..., None, :rank] @ axes) ** 2 / totals).sum(axis=-1) / 2
-    return np.asarray(of_errors + logsumexp(logs, axis=(1, 2), b=components.weights[..., None] / variances.shape[1]))

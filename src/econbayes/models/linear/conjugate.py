@@ -2,7 +2,7 @@
 
     Σ ~ inverse-Wishart(df, scale)        B | Σ ~ matrix normal(mean, root · root′, Σ)
 
-With one outcome this is the normal–inverse-gamma.
+With one outcome this is the normal–inverse-gamma. A known variance is `scale` itself, with infinite `df`.
 """
 
 import math
@@ -36,8 +36,14 @@ class ExactPosterior:
         size, n_outcomes = len(transform), len(errors.root)
         stacked = math.sqrt(n_rows) * np.hstack([data_root[:, :size] @ transform, data_root[:, size:]])
         prior_rows = np.linalg.solve(coef.root[:size, :size], np.hstack([transform, coef.mean.reshape(-1, size).T]))
+        prior_rows *= errors.root[0, 0] if errors.is_fixed and not coef.conjugate else 1
         triangle = triangular_root(stacked if coef.flat else np.vstack([stacked, prior_rows]))
         root = transform @ np.linalg.inv(triangle[:size, :size])
+        if errors.is_fixed:
+            variance, squares = errors.root**2, (triangle[size:, size:] ** 2).sum()
+            evidence = _log_volume(prior_rows[:, :size]) - _log_volume(triangle[:size, :size])
+            evidence -= (n_rows * np.log(2 * np.pi * variance) + squares / variance).item() / 2
+            return cls(root @ triangle[:size, size:], root, math.inf, variance, math.nan if coef.flat else evidence)
         scale = errors.root @ errors.root.T + triangle[size:, size:].T @ triangle[size:, size:]
         df, evidence = errors.df + n_rows - size * coef.flat, math.nan
         if not coef.flat and not errors.flat:
@@ -59,10 +65,14 @@ class ExactPosterior:
         """Of a coefficient's Student t, and of a variance's scaled inverse chi-square."""
         return self.df - len(self.scale) + 1
 
-    def linear(self, rows: Floats, prob: float) -> tuple[Floats, Floats, Floats]:
+    @property
+    def _variances(self) -> Floats:
+        return np.diag(self.scale) / (1 if math.isinf(self.df) else self.marginal_df)
+
+    def linear(self, rows: Floats, prob: float, leverage: Floats) -> tuple[Floats, Floats, Floats]:
         """For each row x and outcome: the mean of x′B, and the half-widths of its interval and of a new outcome's."""
-        leverage = ((rows @ self.root) ** 2).sum(axis=1, keepdims=True)
-        width = special.stdtrit(self.marginal_df, (1 + prob) / 2) * np.sqrt(np.diag(self.scale) / self.marginal_df)
+        leverage = leverage + ((rows @ self.root) ** 2).sum(axis=1, keepdims=True)
+        width = special.stdtrit(self.marginal_df, (1 + prob) / 2) * np.sqrt(self._variances)
         return rows @ self.mean, width * np.sqrt(leverage), width * np.sqrt(leverage + 1)
 
     def coefficient(self, index: int) -> Any:
@@ -70,7 +80,7 @@ class ExactPosterior:
         from scipy import stats
 
         outcome, term = divmod(index, len(self.root))
-        scale = np.linalg.norm(self.root[term]) * np.sqrt(self.scale[outcome, outcome] / self.marginal_df)
+        scale = np.linalg.norm(self.root[term]) * np.sqrt(self._variances[outcome])
         return stats.t(self.marginal_df, self.mean[term, outcome], scale)
 
     def variance(self, outcome: int, power: float) -> Any:
@@ -83,7 +93,10 @@ class ExactPosterior:
         """Independent draws of the coefficients, outcome by outcome, and of Σ (by Bartlett's decomposition)."""
         size, n_outcomes = self.mean.shape
         bartlett, diagonal = np.tril(rng.standard_normal((count, n_outcomes, n_outcomes))), np.arange(n_outcomes)
-        bartlett[:, diagonal, diagonal] = np.sqrt(rng.chisquare(self.df - diagonal, (count, n_outcomes)))
+        is_known = math.isinf(self.df)
+        bartlett[:, diagonal, diagonal] = (
+            1 if is_known else np.sqrt(rng.chisquare(self.df - diagonal, (count, n_outcomes)))
+        )
         factor = np.linalg.cholesky(self.scale) @ np.linalg.inv(bartlett).mT
         noise = (rng.standard_normal((count * n_outcomes, size)) @ self.root.T).reshape(count, n_outcomes, size)
         return (self.mean.T + factor @ noise).reshape(count, -1), factor @ factor.mT

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,20 @@ from econbayes.arrays import Flags, Floats
 from econbayes.data.columns import has_column
 from econbayes.data.formulas.coding import Coding
 from econbayes.data.formulas.formula import Formula, split_instruments
+from econbayes.data.formulas.grouping import split_fixed_effects
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces
 from econbayes.errors import DataWarning, ModelError, listing, warn
 from econbayes.inference.fit import Fit, TableColumn
-from econbayes.inference.sampler import Arrays, spread_draws
+from econbayes.inference.sampler import Arrays
 from econbayes.kernels.pooled.linear import Instruments
 from econbayes.models.linear.instrument_prior import InstrumentScale, orthonormal_instruments
 from econbayes.models.linear.model import LinearModel
 from econbayes.models.linear.prior import DataScales, LinearPrior
 from econbayes.models.linear.systems import check_size
-from econbayes.models.row_model import COEF_SD, Predictor
+from econbayes.models.robust.sampling_design import Options
+from econbayes.models.row_model import COEF_SD
 from econbayes.priors.resolved import ResolvedCovariance
 
 _WEAK = 10.0  # Staiger and Stock's (1997) rule of thumb
@@ -41,10 +43,12 @@ class IV(LinearModel):
     With more instruments than endogenous terms plus one, the sweep first draws the prior scale that they share.
 
     Args:
-        formula: Such as "y ~ x + [w1 + w2 ~ z1 + z2]". A coefficient is labelled like `y~w1` or `w1~z1`.
+        formula: Such as "y ~ x + [w1 + w2 ~ z1 + z2]". A coefficient is labelled like `y~w1` or `w1~z1`. Fixed
+            effects come after a bar, as in `Regression`.
         data: A pandas or polars frame, or a path.
         prior: Maps "coef" and "cov" to priors. `print(model)` shows the defaults.
         missing: "drop" leaves out, and counts, rows that lack a value. By default they are an error.
+        options: `clustered`, `robust` and `weights`, as in `Probit`.
 
     Attributes:
         strength: The instruments' first-stage F. With several endogenous terms, it is that of their weakest
@@ -55,11 +59,18 @@ class IV(LinearModel):
     collinear_errors = "so the outcome is a combination of the endogenous terms and the instruments. Check the formula"
 
     def __init__(
-        self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
+        self,
+        formula: str,
+        data: Source,
+        *,
+        prior: Mapping[str, object] | None = None,
+        missing: Missing = "error",
+        **options: Unpack[Options],
     ) -> None:
-        outcome, exogenous, endogenous, instruments = split_instruments(formula)
+        self._learn_sampling(options, prior)
+        self._formula, self._effects = split_fixed_effects(formula)
+        outcome, exogenous, endogenous, instruments = split_instruments(self._formula)
         endogenous.require_brackets()
-        self._formula = formula
         instrumented = [endogenous.expressions[factors[0]] for factors in endogenous.terms.values()]
         left = [outcome, *(Formula(f"0 + {expression.quoted}") for expression in instrumented)]
         structural = Formula(" + ".join([exogenous, *(expression.quoted for expression in instrumented)]))
@@ -73,7 +84,7 @@ class IV(LinearModel):
                     "Remove it, or put it among the endogenous terms."
                 )
         right = [structural, *[first_stage] * len(instrumented)]
-        self._learn(left, right, self._read(left, right, read_table(data), missing))
+        self._read_absorbing(left, right, data, missing)
         check_size(len(self.terms))
         if self._n_instruments < len(instrumented):
             raise ModelError(
@@ -90,7 +101,10 @@ class IV(LinearModel):
         """A term that an identity ties to the others and the instruments has no error, and so no first stage."""
         first, names, size = self._designs[1], self.outcomes, len(self._designs[1].names)
         pieces = (
-            np.hstack([self.rows.matrix([first], piece), self._observed[piece]]) for piece in self.rows.pieces(size)
+            self._within[piece, -size - len(names) :]
+            if self._effects
+            else np.hstack([self.rows.matrix([first], piece), self._observed[piece]])
+            for piece in self.rows.pieces(size)
         )
         root, kept = mean_square_root_of_pieces(pieces), list(range(1, len(names)))
         while (weights := dependent_columns(root[size:, size:][:, kept], 1e-5)) is not None and len(kept) > 1:
@@ -102,7 +116,8 @@ class IV(LinearModel):
         self._responses, self._designs = (
             [codings[at] for at in (0, *kept)] for codings in (self._responses, self._designs)
         )
-        del self._observed
+        for cached in ("_observed", "_matrix", "_within") if tied else ():
+            self.__dict__.pop(cached, None)
 
     @property
     def _n_instruments(self) -> int:
@@ -159,7 +174,7 @@ class IV(LinearModel):
     def facts(self) -> dict[str, str]:
         learned = "; the prior scale of their coefficients is learned" * bool(self._prior.instruments)
         strength = f"first-stage F {self.strength:.1f}{learned}"
-        return super().facts() | {type(self).__name__: self._formula.strip(), "Instruments": strength}
+        return super().facts() | {self.name: self._formula.strip(), "Instruments": strength}
 
     def table_column(self) -> TableColumn:
         """Only the outcome's equation."""
@@ -179,35 +194,30 @@ class IV(LinearModel):
         return False
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
-        return self.index_columns
+        return self.index_columns(frame) + self._effect_columns
 
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
-        return rows.incomplete(self.index_codings, remedy)
+        return rows.incomplete(self.index_codings, remedy) | self._lacks_effect(rows, remedy)
 
-    def _predictor(
-        self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
-    ) -> Predictor:
-        """Of the outcome, were its terms set to these values. That needs no instruments."""
-        draws = spread_draws(fit.posterior, count)
-
-        def predictor(piece: slice) -> tuple[Floats, Floats]:
-            means = (rows.matrix(self.index_codings, piece) @ self.index_coefficients(draws).T)[:, None]
-            return means, means + np.sqrt(draws["cov"][:, 0, 0]) * rng.standard_normal(means.shape)
-
-        return predictor
+    @property
+    def _predicted_designs(self) -> list[Coding]:
+        """A prediction is of the outcome, were its terms set to those values. That needs no instruments."""
+        return self.index_codings
 
     def posterior_predictive(
         self, fit: Fit, data: Source | None, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> xr.DataArray:
-        """Of the outcome and the endogenous terms. Without instruments, of the outcome were its terms set."""
+        """Of the outcome and the endogenous terms. With no instruments, or with fixed effects, as in prediction."""
         frame = self.rows.frame if data is None else read_table(data)
-        instruments = set(self._designs[1].formula.columns) - set(self.index_columns)
-        if not instruments or any(has_column(frame, name) for name in instruments):
+        instruments = set(self._designs[1].formula.columns) - set(self.index_columns(frame))
+        if not self._effects and (not instruments or any(has_column(frame, name) for name in instruments)):
             return super().posterior_predictive(fit, frame, unit_data, count, rng)
         return self._replicas(fit, frame, unit_data, count, rng, None).isel(outcome=0, drop=True)
 
     def data(self) -> pd.DataFrame:
-        exogenous = self._designs[1].formula.columns
+        exogenous = list(
+            dict.fromkeys([*self._designs[1].formula.columns, *self._effect_columns, *self._sampling.columns])
+        )
         tied = {name: self._matrix[:, self._designs[0].names.index(name)] for name in self._ties}
         return self.rows.frame[exogenous].assign(**tied, **dict(zip(self.outcomes, self._observed.T, strict=True)))
 

@@ -1,8 +1,8 @@
 """What the regressions, Tobit and SUR share: outcomes that are linear in their terms."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -10,30 +10,36 @@ import pandas as pd
 import xarray as xr
 from scipy.linalg import block_diag
 
+from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
 from econbayes.data.columns import label_array
+from econbayes.data.fixed_effects import FixedEffects, check_not_absorbed
+from econbayes.data.formulas.coding import Coding
+from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import (
     dependent_columns,
     main_columns,
-    mean_square_root,
     mean_square_root_of_pieces,
     roots_of_pieces,
     standardise,
     triangular_root,
 )
 from econbayes.errors import DataError, ModelError, listing
-from econbayes.inference.fit import Fit
-from econbayes.inference.sampler import Arrays, Chain, Layout, Quantity, Start, quantities_of, spread_draws
+from econbayes.inference.fit import Fit, TableColumn
+from econbayes.inference.sampler import Arrays, Chain, Layout, Quantity, Sampler, Start, quantities_of, spread_draws
 from econbayes.kernels.math.covariance import covariance_prior
 from econbayes.kernels.pooled.linear import Instruments
+from econbayes.models.hmc_sampler import Conversion
+from econbayes.models.index_sampler import IndexRows, index_chains
 from econbayes.models.linear.censored_rows import censoring_of
 from econbayes.models.linear.conjugate import ExactPosterior, IndependentDraws
 from econbayes.models.linear.prior import DataScales, LinearPrior
 from econbayes.models.linear.sampler import LinearChain, LinearTarget, Scaling
 from econbayes.models.model import Pointwise, SmoothPosterior
 from econbayes.models.recursion import correlated_errors
+from econbayes.models.robust.scores import ScoredRows
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.truth import check_covariance, covariance_root, read_truth
 from econbayes.priors.resolved import check_keys
@@ -44,18 +50,78 @@ class LinearModel(RowModel):
 
     _normal_errors = True  # and none censored, so that cross-products say all there is to say
     collinear_errors = "as when shares add up to one or rows are very few. Remove one of those outcomes"
+    _effects: Sequence[Sequence[str]] = ()  # the columns of each absorbed fixed effect
+    _by_row_caches = (*RowModel._by_row_caches, "_within", "_degrees")
+
+    def _read_absorbing(
+        self, left: Sequence[Formula], right: Sequence[Formula], data: Source, missing: Missing
+    ) -> None:
+        rows = self._read(left, right, read_table(data), missing, self._effect_columns)
+        self._learn(left, right, rows.without(self._lacks_effect(rows, self._remedy_for_missing)), bool(self._effects))
+        if self._effects:
+            names = [*(name for design in self._designs for name in design.names), *self.outcomes]
+            check_not_absorbed(np.hstack([self._matrix, self._observed]), self._within, names, self._effects)
+
+    @property
+    def _effect_columns(self) -> list[str]:
+        return [name for effect in self._effects for name in effect]
+
+    def _lacks_effect(self, rows: Rows, remedy: str | None) -> Flags:
+        lacking = (rows.lacks(name, remedy) for name in self._effect_columns)
+        return reduce(np.logical_or, lacking, np.zeros(len(rows), bool))
+
+    @cached_property
+    def _fixed(self) -> FixedEffects:
+        return FixedEffects(self._effects, self.rows, self._weights)
+
+    @cached_property
+    def _within(self) -> Floats:
+        """All designs' columns and then the outcomes, less their fixed effects."""
+        return self._fixed.absorbed_from(np.hstack([self._matrix, self._observed]))
+
+    @cached_property
+    def _degrees(self) -> Floats:
+        """Each row's share of the errors' degrees of freedom."""
+        if not self._effects:
+            return self._weights
+        left = 1 - self._fixed.leverage()
+        return np.asarray(left * (len(left) - self._fixed.rank) / left.sum())
+
+    def facts(self) -> dict[str, str]:
+        return super().facts() | self._effect_facts(self._fixed.describe() if self._effects and self.has_data else None)
+
+    def _effect_facts(self, text: str | None = None) -> dict[str, str]:
+        return {"Fixed effects": text or ", ".join(map("^".join, self._effects))} if self._effects else {}
+
+    def table_column(self) -> TableColumn:
+        column = super().table_column()
+        return column._replace(facts={**column.facts, **self._effect_facts()})
+
+    @property
+    def measure(self) -> str:  # type: ignore[override]
+        return super().measure + f" within {' and '.join(sorted(map('^'.join, self._effects)))}" * bool(self._effects)
+
+    def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
+        return super().predictive_columns(frame) + self._effect_columns
+
+    def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
+        return super().incomplete(rows, remedy) | self._lacks_effect(rows, remedy)
 
     def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
         error_key = "cov" if self.several_outcomes else "variance"
         stated = check_keys(prior, ["coef", "cov"] if self.several_outcomes else ["coef", "variance", "coef_cov"])
-        self._n_rows = len(self.rows)
-        self._root, typical_root = roots_of_pieces(partial(self._pieces_of, self.rows, self._observed))
+        self._n_rows = len(self.rows) - (self._fixed.rank if self._effects else 0)
         if self._n_rows <= (most := max(len(design.names) for design in self._designs)):
-            raise DataError(f"{self._n_rows} rows are too few for {most} coefficients and a variance. Use fewer terms.")
+            beside = " beside the fixed effects" * bool(self._effects)
+            raise DataError(
+                f"{len(self.rows)} rows are too few for {most} coefficients and a variance{beside}. Use fewer terms."
+            )
+        self._root, typical_root = roots_of_pieces(self._own_pieces)
         self._transforms = self._standardise(self._root)  # the sampler's heed far rows, whose leverage is real
         residuals = self._root @ self._least_squares()[1]
         self._check_residuals(residuals)
-        origins, units = zip(*map(self._origin_and_unit, self._observed.T, self._design_of), strict=True)
+        outcomes = self._within[:, -len(self.outcomes) :] if self._effects else self._observed
+        origins, units = zip(*map(self._origin_and_unit, outcomes.T, self._design_of), strict=True)
         transforms = self._transforms if typical_root is self._root else self._standardise(typical_root)
         scales = DataScales(transforms, list(origins), np.array(units), triangular_root(residuals), self._n_rows)
         self._prior = self._resolve_prior(stated, error_key, scales, typical_root)
@@ -97,6 +163,17 @@ class LinearModel(RowModel):
         width = sum(len(design.names) for design in self._designs) + observed.shape[1]
         return (np.hstack([rows.matrix(self._designs, piece), observed[piece]]) for piece in rows.pieces(width))
 
+    def _own_pieces(self) -> Iterator[Floats]:
+        """The same for the model's own rows, weighted, and with `_n_rows` as their count."""
+        if not (self._effects or self._sampling.weights or "_matrix" in self.__dict__):
+            yield from self._pieces_of(self.rows, self._observed)
+            return
+        for piece in self.rows.pieces(len(self.terms) + len(self.outcomes)):
+            yield self._working(piece) * np.sqrt(self._weights[piece, None] * len(self.rows) / self._n_rows)
+
+    def _working(self, piece: slice) -> Floats:
+        return self._within[piece] if self._effects else np.hstack([self._matrix[piece], self._observed[piece]])
+
     def _standard_terms(self) -> Floats:
         return np.hstack(
             [
@@ -122,9 +199,19 @@ class LinearModel(RowModel):
 
     def _exact(self) -> ExactPosterior | None:
         coef, errors = self._prior.coef, self._prior.errors
-        if not (self._can_be_exact and (coef.conjugate or coef.flat) and not len(errors.rate)):
+        is_known = errors.is_fixed and not self._prior.coef_cov
+        if not (self._can_be_exact and (coef.conjugate or coef.flat or is_known) and not len(errors.rate)):
             return None
         return ExactPosterior.solve(self._root, self._n_rows, self._transforms[0], coef, errors)
+
+    def _closed_form(self) -> ExactPosterior | None:
+        """Of the posterior that is reported."""
+        return None if self._sampling.is_robust else self._exact()
+
+    def sampler(self) -> Sampler:
+        """A sandwich doubles the Monte Carlo error of an sd, and exact draws cost nothing."""
+        sampler = super().sampler()
+        return sampler._replace(first_check=4000) if self._sampling.is_robust and self._exact() else sampler
 
     @property
     def default_warmup(self) -> int:  # type: ignore[override]
@@ -158,6 +245,8 @@ class LinearModel(RowModel):
     def start_chains(self, start: Start) -> Sequence[Chain]:
         if exact := self._exact():
             return [IndependentDraws(exact, seed) for seed in start.seeds]
+        if self._sampling.weights and not self._normal_errors:
+            return self._weighted_chains(start)
         prior, (origin, to_residuals) = self._prior, self._least_squares()
         sigma = np.linalg.norm(self._root @ to_residuals, axis=0)
         sigma[sigma == 0] = 1  # simulated outcomes may all be censored
@@ -190,10 +279,26 @@ class LinearModel(RowModel):
         scaling = Scaling(origin[None], np.ascontiguousarray(transform.T), np.diag(sigma))
         return [LinearChain(target, scaling, seed, censoring, self._instruments(transform)) for seed in start.seeds]
 
+    def _weighted_chains(self, start: Start) -> Sequence[Chain]:
+        """A power of a row's likelihood has no latent draw, so these take Hamiltonian steps."""
+        prior, (origin, to_residuals), family = self._prior, self._least_squares(), copy.copy(self.family)
+        if prior.coef.conjugate or prior.coef_cov or prior.errors.is_fixed:
+            raise ModelError("With weights=, these errors take no conjugate prior, coef_cov or Fixed variance.")
+        assert family
+        family.restore(family.to_record() | {"variance": prior.errors.to_record()})
+        unit, transform = float(np.linalg.norm(self._root @ to_residuals)), self._transforms[0]
+        outcome, offset = family.for_kernel(self._observed[:, 0], self._matrix @ origin, family.by_row(self.rows))
+        rows = IndexRows(family, self._matrix @ transform, offset / unit, outcome, self._weights)
+        conversion = Conversion.linear(unit * transform, origin).followed_by(extras := rows.extras(unit))
+        guess = np.zeros(len(origin) + 1)
+        return index_chains(rows, prior.coef.standard(unit * transform, origin), extras, guess, conversion, start)
+
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        exact, n_outcomes = self._exact(), len(self.outcomes)
+        exact, n_outcomes = self._closed_form(), len(self.outcomes)
         for index, quantity in enumerate(quantities_of(posterior["coef"])):
             yield quantity._replace(exact=partial(exact.coefficient, index) if exact else None)
+        if self._prior.errors.is_fixed:
+            return
         if not self.several_outcomes:
             yield Quantity("sigma", posterior["sigma"].values, exact=partial(exact.variance, 0, 0.5) if exact else None)
             return
@@ -203,7 +308,7 @@ class LinearModel(RowModel):
                 yield quantity._replace(exact=partial(exact.variance, row, 1.0) if exact and row == column else None)
 
     def smooth_posterior(self) -> SmoothPosterior:
-        if self.several_outcomes or self._prior.coef_cov:
+        if self.several_outcomes or self._prior.coef_cov or self._prior.errors.is_fixed or self._sampling.is_robust:
             return super().smooth_posterior()
         coef, to_residuals = self._least_squares()
         sigma = float(np.linalg.norm(self._root @ to_residuals))
@@ -221,7 +326,8 @@ class LinearModel(RowModel):
 
     @property
     def has_exact_evidence(self) -> bool:  # type: ignore[override]
-        return bool((exact := self._exact()) and self._prior.stated and np.isfinite(exact.log_marginal_likelihood))
+        exact = None if self._effects else self._closed_form()
+        return bool(exact and self._prior.stated and np.isfinite(exact.log_marginal_likelihood))
 
     def log_marginal_likelihood(self) -> float:
         if not (self.has_exact_evidence and (exact := self._exact())):
@@ -231,6 +337,8 @@ class LinearModel(RowModel):
     def with_more(self, data: Source) -> Self:
         if not self._normal_errors:
             return super().with_more(data)
+        if self._effects or self._sampling.is_robust:
+            raise ModelError("Fixed effects, weights and robust intervals need all rows at once. Fit them together.")
         codings = [*self._responses, *self._designs]
         rows = Rows(read_table(data), [column for coding in codings for column in coding.formula.columns])
         rows = rows.without(rows.incomplete(codings, self._remedy_for_missing))
@@ -240,37 +348,65 @@ class LinearModel(RowModel):
         result._root = triangular_root(
             np.vstack([self._root * self._n_rows**0.5, root * len(rows) ** 0.5]) / result._n_rows**0.5
         )
-        for cached in "_observed", "_matrix":
+        for cached in self._by_row_caches:
             result.__dict__.pop(cached, None)
         if self._rows is not None:
             frame = pd.concat([self._rows.frame, rows.frame])
             result._rows = Rows(frame, frame.columns, self._rows.dropped + rows.dropped)
         return result
 
-    def _noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-        return rng.standard_normal(shape)
-
     def _outcomes_at(
         self, rows: Rows, piece: slice, means: Floats, roots: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         """The expected outcomes and new ones, given the linear means and each draw's root of the errors' covariance."""
-        return means, means + np.einsum("dij,rjd->rid", roots, self._noise(rng, means.shape))
+        if not self.family:
+            return means, means + correlated_errors(roots, len(means), rng)
+        return self.family.predicted(
+            means[:, 0], {"sigma": np.abs(roots[:, 0, 0]), **self.family.by_row(rows, piece)}, rng
+        )
+
+    @property
+    def _predicted_designs(self) -> list[Coding]:
+        return self._designs
+
+    def _linear_part(self, rows: Rows) -> Callable[[slice], tuple[Floats, Floats, Floats]]:
+        """For a run of rows, their columns, and the mean (row, 1) and variance over σ² that fixed effects add."""
+        designs = self._predicted_designs
+        if not self._effects:
+            return lambda piece: (rows.matrix(designs, piece), np.zeros(1), np.zeros(1))
+        codes, ours = self._fixed.codes_of(rows), (*self._matrix[:, self._columns[0]].T, self._observed[:, 0])
+        fitted = np.column_stack([self._fixed.fitted(column, codes) for column in ours])
+        leverage = self._fixed.leverage(codes)[:, None]
+        return lambda piece: (rows.matrix(designs, piece) - fitted[piece, :-1], fitted[piece, -1:], leverage[piece])
 
     def _predictor(
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
     ) -> Predictor:
-        draws = spread_draws(fit.posterior, count)
-        roots = covariance_root(draws["cov"]) if self.several_outcomes else draws["sigma"][:, None, None]
-        return lambda piece: self._outcomes_at(
-            rows, piece, self._means(rows.matrix(self._designs, piece), draws["coef"]), roots, rng
-        )
+        draws, linear_part = spread_draws(fit.posterior, count), self._linear_part(rows)
+        is_first_alone = len(self._predicted_designs) < len(self._designs)
+        roots = covariance_root(self._covariances(draws)[:, :1, :1] if is_first_alone else self._covariances(draws))
+
+        def predictor(piece: slice) -> tuple[Floats, Floats]:
+            matrix, level, leverage = linear_part(piece)
+            means = (
+                (matrix @ self.index_coefficients(draws).T)[:, None]
+                if is_first_alone
+                else self._means(matrix, draws["coef"])
+            )
+            if self._effects:
+                means += level[..., None] + np.sqrt(leverage)[..., None] * correlated_errors(roots, len(means), rng)
+            return self._outcomes_at(rows, piece, means, roots, rng)
+
+        return predictor
 
     def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:
-        if not (exact := self._exact()):
+        if not (exact := self._closed_form()):
             return super()._summarise(fit, rows, unit_data, prob)
-        parts = []
+        parts, linear_part = [], self._linear_part(rows)
         for piece in rows.pieces(len(self.terms)):
-            centre, spread, with_noise = exact.linear(rows.matrix(self._designs, piece), prob)
+            matrix, level, leverage = linear_part(piece)
+            centre, spread, with_noise = exact.linear(matrix, prob, leverage)
+            centre += level
             parts.append(
                 np.stack([centre, centre - spread, centre + spread, centre - with_noise, centre + with_noise], axis=1)
             )
@@ -309,19 +445,52 @@ class LinearModel(RowModel):
 
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:
         coef, root, whole = parameters["coef"][None], covariance_root(parameters["cov"][None]), slice(0, len(self.rows))
+        effects = np.zeros(1)
+        if self._effects:  # those that fit best at these coefficients
+            absorbed = np.hstack([self._matrix, self._observed]) - self._within
+            effects = absorbed[:, -len(self.outcomes) :, None] - self._means(absorbed, coef)
         if recursion := self._recursion:
-            return recursion.solve(self.rows, whole, coef, correlated_errors(root, len(self.rows), rng))[..., 0]
-        return self._outcomes_at(self.rows, whole, self._means(self._matrix, coef), root, rng)[1][..., 0]
+            return recursion.solve(self.rows, whole, coef, effects + correlated_errors(root, len(self.rows), rng))[
+                ..., 0
+            ]
+        return self._outcomes_at(self.rows, whole, effects + self._means(self._matrix, coef), root, rng)[1][..., 0]
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         result = super().with_simulated_outcomes(parameters, rng)
+        result._matrix = result._matrix  # which `_own_pieces` then reads
+        for cached in "_root", "_within":
+            result.__dict__.pop(cached, None)
+        return result
+
+    def with_rows(self, kept: Flags) -> Self:
+        if self._effects:
+            self._within, self._degrees, self._fixed = self._within, self._degrees, self._fixed  # of all rows
+        result = super().with_rows(kept)
+        result._n_rows = len(result.rows)
         result.__dict__.pop("_root", None)
         return result
+
+    def for_holdout(self, kept: Flags) -> Self:
+        if self._effects:
+            raise ModelError("Fixed effects predict nothing for a level that is held out. Fit (1 | unit) instead.")
+        return super().for_holdout(kept)
+
+    def _information_roots(self, draws: Arrays) -> Floats:
+        return self._by_equation(self._within if self._effects else self._matrix)
+
+    def _scored_rows(self) -> ScoredRows | None:
+        if not (scored := super()._scored_rows()) or not self._effects:
+            return scored
+        count, taken = (
+            self._fixed.n_rows,
+            self._fixed.rank_across(scored.clusters if self._sampling.clustered else None),
+        )
+        return scored._replace(inflation=count / (count - taken))
 
     @cached_property
     def _root(self) -> Floats:
         """Of simulated outcomes. That of the data is set when they are read."""
-        return mean_square_root(np.hstack([self._matrix, self._observed]))
+        return mean_square_root_of_pieces(self._own_pieces())
 
     def _covariances(self, draws: Arrays) -> Floats:
         return draws["cov"] if "cov" in draws else draws["sigma"][:, None, None] ** 2
@@ -330,8 +499,17 @@ class LinearModel(RowModel):
         roots = np.linalg.cholesky(self._covariances(draws))
         whiteners, log_sd = np.linalg.inv(roots), np.log(np.diagonal(roots, axis1=1, axis2=2)).T
         for piece in self.rows.pieces(len(roots) * len(self.outcomes)):
-            residuals = self._observed[piece, :, None] - self._means(self._matrix[piece], draws["coef"])
-            yield piece, self._log_densities(np.einsum("dij,rjd->rid", whiteners, residuals), log_sd, piece).sum(axis=1)
+            values, weights = self._working(piece), self._weights[piece, None]
+            outcomes, means = values[:, -len(self.outcomes) :], self._means(values, draws["coef"])
+            if self.family and not self._normal_errors:
+                known = {"sigma": roots[:, 0, 0], **self.family.by_row(self.rows, piece)}
+                yield piece, weights * self.family.log_density(outcomes, means[:, 0], known)
+            else:
+                squares = (np.einsum("dij,rjd->rid", whiteners, outcomes[..., None] - means) ** 2).sum(axis=1)
+                yield (
+                    piece,
+                    -weights * squares / 2 - self._degrees[piece, None] * (log_sd + np.log(2 * np.pi) / 2).sum(axis=0),
+                )
 
     def log_likelihood(self, parameters: Arrays) -> float:
         draws = {name: parameters[name][None] for name in ("coef", "cov")}
@@ -346,32 +524,36 @@ class LinearModel(RowModel):
 
     def log_prior_density(self, draws: Arrays) -> Floats:
         density = self._prior.coef.log_density(draws["coef"], cov := self._covariances(draws))
-        return density + self._prior.errors.log_density(cov) + (0 if "cov" in draws else np.log(2 * draws["sigma"]))
+        return (
+            density
+            + self._prior.errors.log_density(cov)
+            + (0 if "cov" in draws or self._prior.errors.is_fixed else np.log(2 * draws["sigma"]))
+        )
 
     @property
     def unstated_priors(self) -> list[str]:
-        if self._prior.coef_cov:
-            raise ModelError("With a prior on 'coef_cov' there is no marginal likelihood that we can compute.")
+        if self._prior.coef_cov or self._effects:
+            raise ModelError(
+                "With fixed effects or a prior on 'coef_cov' there is no marginal likelihood that we can compute."
+            )
         parts: dict[str, Any] = {
             "coef": self._prior.coef,
             "cov" if self.several_outcomes else "variance": self._prior.errors,
         }
         return [key for key, part in parts.items() if part.flat or not part.stated]
 
-    def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
-        """Of some rows' outcomes, from their standardised residuals (row, outcome, draw)."""
-        return np.asarray(-(standard**2 + np.log(2 * np.pi)) / 2 - log_sd)
-
     def to_record(self) -> dict[str, Any]:
-        more = {
+        more: dict[str, Any] = {
             "root": self._root.tolist(),
             "n_rows": self._n_rows,
             "transforms": [transform.tolist() for transform in self._transforms],
         }
+        more |= {"effects": self._effects} if self._effects else {}
         return super().to_record() | more | {"prior": self._prior.to_record()}
 
     def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
         super().restore(record, tables, coords)
         self._root, self._n_rows = np.array(record["root"]), record["n_rows"]
+        self._effects = record.get("effects", ())
         self._transforms = list(map(np.array, record["transforms"]))
         self._prior = LinearPrior.from_record(record["prior"])

@@ -2,18 +2,22 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
-import pandas as pd
 
 from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
 from econbayes.data.formulas.formula import split_equation
-from econbayes.data.io.reading import Source, read_table
+from econbayes.data.formulas.grouping import split_fixed_effects, without_fixed_effects
+from econbayes.data.io.reading import Source
 from econbayes.errors import ModelError
-from econbayes.inference.sampler import Arrays
+from econbayes.inference.fit import Fittable
+from econbayes.models.families.normal import NormalFamily, StudentFamily
 from econbayes.models.linear.model import LinearModel
+from econbayes.models.panel.random_effects import RandomEffects
+from econbayes.models.robust.sampling_design import Options
+from econbayes.models.row_model import RowModel
 
 
 class Regression(LinearModel):
@@ -30,12 +34,14 @@ class Regression(LinearModel):
     With normal errors, a sweep costs nothing per row.
 
     Args:
-        formula: Such as "log(wage) ~ education + experience".
+        formula: Such as "log(wage) ~ education + experience". After a bar come fixed effects, as in
+            "y ~ x | firm + year". With `(1 + x | unit)`, those coefficients vary by unit.
         data: A pandas or polars frame, or a path.
         errors: "t" makes the fit robust to outliers. `sigma` is then the errors' scale, and not their sd.
         df: The degrees of freedom of t errors; by default 4.
         prior: Maps "coef", "variance" and "coef_cov" to priors. `print(model)` shows the defaults.
         missing: "drop" leaves out, and counts, rows that lack a value. By default they are an error.
+        options: As in `Probit`.
     """
 
     def __init__(
@@ -47,41 +53,56 @@ class Regression(LinearModel):
         df: float | None = None,
         prior: Mapping[str, object] | None = None,
         missing: Missing = "error",
+        **options: Unpack[Options],
     ) -> None:
-        if errors not in ("normal", "t"):
-            raise ModelError(f'errors must be "normal" or "t", not {errors!r}.')
-        if df is not None and not (errors == "t" and isinstance(df, numbers.Real) and 1 < df < np.inf):
-            raise ModelError(
-                f'df needs errors="t", and must be a number above 1 so that the errors have a mean; it is {df!r}.'
-            )
-        self._df = float(df or 4) if errors == "t" else None
+        self.family = _family_of(errors, df)
+        self._learn_sampling(options, prior)
+        formula, self._effects = split_fixed_effects(
+            formula if self._df is None else without_fixed_effects(formula, "With t errors, a Regression")
+        )
         left, right = split_equation(formula)
-        self._learn([left], [right], self._read([left], [right], read_table(data), missing))
+        self._read_absorbing([left], [right], data, missing)
         self._learn_prior(prior)
+
+    @classmethod
+    def _with_unit_effects(
+        cls,
+        formula: str,
+        data: Source,
+        errors: str = "normal",
+        *arguments: Any,
+        df: float | None = None,
+        **options: Any,
+    ) -> RowModel:
+        return RandomEffects(cls.__name__, _family_of(errors, df), formula, data, *arguments, **options)
+
+    @classmethod
+    def blank(cls, record: Mapping[str, Any]) -> Fittable:
+        family = StudentFamily() if record.get("df") else NormalFamily()
+        model = object.__new__(cls)
+        model.family = family
+        return RandomEffects.blank_of(cls.__name__, family) if "unit" in record else model
+
+    @property
+    def _df(self) -> float | None:
+        return self.family.df if isinstance(self.family, StudentFamily) else None
 
     @property
     def _normal_errors(self) -> bool:  # type: ignore[override]
         return self._df is None
 
-    def facts(self) -> dict[str, str]:
-        return super().facts() | ({"Errors": f"Student t with {self._df:g} degrees of freedom"} if self._df else {})
-
     def _latent_rows(self) -> tuple[Flags, Floats, float] | None:
         return (np.ones(self._n_rows, dtype=bool), np.zeros(0), self._df) if self._df else None
-
-    def _noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-        return rng.standard_t(self._df, shape) if self._df else super()._noise(rng, shape)
-
-    def _log_densities(self, standard: Floats, log_sd: Floats, piece: slice) -> Floats:
-        from scipy import stats
-
-        return (
-            stats.t.logpdf(standard, self._df) - log_sd if self._df else super()._log_densities(standard, log_sd, piece)
-        )
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"df": self._df}
 
-    def restore(self, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> None:
-        super().restore(record, tables, coords)
-        self._df = record["df"]
+
+def _family_of(errors: str, df: float | None) -> NormalFamily:
+    if errors not in ("normal", "t"):
+        raise ModelError(f'errors must be "normal" or "t", not {errors!r}.')
+    if df is not None and not (errors == "t" and isinstance(df, numbers.Real) and 1 < df < np.inf):
+        raise ModelError(
+            f'df needs errors="t", and must be a number above 1 so that the errors have a mean; it is {df!r}.'
+        )
+    return StudentFamily(float(df or 4)) if errors == "t" else NormalFamily()

@@ -6,7 +6,7 @@ import numpy as np
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.inference.sampler import Arrays, Chain, Draws
-from econbayes.kernels.jit.compiling import entry_point, integer
+from econbayes.kernels.jit.compiling import entry_point
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.covariance import CovariancePrior, draw_scales, scale_root, typical_scales
 from econbayes.kernels.math.linalg import add_matrix, cholesky, copy_matrix, gram, invert_lower, product
@@ -74,14 +74,15 @@ def run_sweeps(
     instruments: Instruments | None,
 ) -> None:
     """None is a type of its own, so the steps for a Tobit and for IV are compiled only for those."""
-    stream, coef, one, kept = state.stream, state.coef[0], integer(1), 0
+    stream, coef, errors, kept = state.stream, state.coef[0], target.errors, 0
+    is_known = np.isinf(errors.df)  # the variance
     for sweep in range(len(keep)):
         cross, sigma = target.cross.copy(), 1 / np.sqrt(state.error_precision[0, 0])
         if censoring is not None:
-            errors, mean = target.errors, target.prior_mean
-            square = state.error_scales[0] * errors.basis[0, 0] * errors.basis[0, 0]
-            sigma = jump_past_latents(stream, censoring, coef, sigma, mean, state.coef_precision, errors.df, square)
-            state.error_precision[0, 0] = 1 / (sigma * sigma)
+            if not is_known:
+                mean, square = target.prior_mean, state.error_scales[0] * errors.basis[0, 0] * errors.basis[0, 0]
+                sigma = jump_past_latents(stream, censoring, coef, sigma, mean, state.coef_precision, errors.df, square)
+                state.error_precision[0, 0] = 1 / (sigma * sigma)
             add_censored_rows(stream, cross, censoring, coef, sigma)
         elif len(target.weighted):
             add_weighted_rows(stream, cross, target.weighted, target.df, coef, sigma)
@@ -97,7 +98,7 @@ def run_sweeps(
         for k in range(len(coef)):
             coef[k] = drawn[k]
 
-        draw_scales(stream, target.errors, state.error_precision, one, state.error_scales)
+        draw_scales(stream, errors, errors.rate, errors.df, state.error_precision, state.error_scales)
         scale = gram(scale_root(target.errors, state.error_scales))
         if instruments is not None:
             draw_with_controls(
@@ -111,10 +112,18 @@ def run_sweeps(
                 target.prior_mean,
             )
         add_residual_squares(scale, cross, target.equation, coef)
-        copy_matrix(state.error_precision, draw_precision(stream, target.errors.df + target.n_rows, scale))
+        if not is_known:
+            copy_matrix(state.error_precision, draw_precision(stream, errors.df + target.n_rows, scale))
 
         if len(state.coef_scales):
-            draw_scales(stream, target.coef_cov, state.coef_precision, one, state.coef_scales)
+            draw_scales(
+                stream,
+                target.coef_cov,
+                target.coef_cov.rate,
+                target.coef_cov.df,
+                state.coef_precision,
+                state.coef_scales,
+            )
             scale, gap = gram(scale_root(target.coef_cov, state.coef_scales)), state.coef.copy()
             for k in range(len(coef)):
                 gap[0, k] -= target.prior_mean[k]
@@ -152,6 +161,8 @@ class LinearChain(Chain):
             coef_scales=typical_scales(target.coef_cov),
             stream=new_streams(stream_seed, 1)[0],
         )
+        if np.isinf(target.errors.df):
+            self._state.error_precision[:] = target.errors.basis**-2
 
     def advance(self, keep: Flags, keep_units: Flags) -> Draws:
         count, n_outcomes, n_estimated = keep.sum(), len(self._scaling.errors), len(self._state.coef_scales)

@@ -2,13 +2,16 @@
 
 import graphlib
 from collections.abc import Mapping, Sequence
+from typing import Unpack
 
 from econbayes.arguments import Missing
 from econbayes.data.formulas.expressions import MOST_COLUMNS
 from econbayes.data.formulas.formula import Formula, split_equation
+from econbayes.data.formulas.grouping import without_fixed_effects
 from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import ModelError, listing
 from econbayes.models.linear.model import LinearModel
+from econbayes.models.robust.sampling_design import Options
 
 _MOST_COEFFICIENTS = 4 * MOST_COLUMNS
 
@@ -29,14 +32,22 @@ class MultivariateRegression(LinearModel):
         data: A pandas or polars frame, or a path.
         prior: Maps "coef" and "cov" to priors. `print(model)` shows the defaults.
         missing: "drop" leaves out, and counts, rows that lack a value. By default they are an error.
+        options: `clustered`, `robust` and `weights`, as in `Probit`.
     """
 
     several_outcomes = True
 
     def __init__(
-        self, formula: str, data: Source, *, prior: Mapping[str, object] | None = None, missing: Missing = "error"
+        self,
+        formula: str,
+        data: Source,
+        *,
+        prior: Mapping[str, object] | None = None,
+        missing: Missing = "error",
+        **options: Unpack[Options],
     ) -> None:
-        left, right = split_equation(formula, several=True)
+        self._learn_sampling(options, prior)
+        left, right = split_equation(without_fixed_effects(formula, "A system"), several=True)
         self._learn([left], [right], self._read([left], [right], read_table(data), missing))
         check_size(len(self.terms))
         self._learn_prior(prior)
@@ -53,6 +64,7 @@ class SUR(LinearModel):
         data: A pandas or polars frame, or a path.
         prior: Maps "coef" and "cov" to priors. `print(model)` shows the defaults.
         missing: "drop" leaves out, and counts, rows that lack a value in any equation. By default they are an error.
+        options: `clustered`, `robust` and `weights`, as in `Probit`.
     """
 
     several_outcomes = True
@@ -64,7 +76,9 @@ class SUR(LinearModel):
         *,
         prior: Mapping[str, object] | None = None,
         missing: Missing = "error",
+        **options: Unpack[Options],
     ) -> None:
+        self._learn_sampling(options, prior)
         if not isinstance(formulas, list | tuple) or len(formulas) < 2:
             raise ModelError('SUR needs a list of at least two formulas, such as ["y1 ~ x1", "y2 ~ x2"].')
         left, right = zip(*map(split_equation, formulas), strict=True)

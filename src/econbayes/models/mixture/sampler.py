@@ -48,7 +48,7 @@ class MixtureChain(Chain):
         self._coordinates = coordinates
         self._lane_layout = lane_layout
         self._population = coordinates.start(population_seed)
-        self._units = start_units(self._population, lane_layout, ones, units)._replace(coef=by_lane)
+        self._units = start_units(self._population, lane_layout, ones, units, coordinates.size)._replace(coef=by_lane)
         if start:
             start.move(self._population)
 

@@ -26,7 +26,7 @@ _LARGEST_LOG = 150.0  # a variance is then still a number
 
 
 @cache
-def _even_normals(size: int, count: int) -> Floats:
+def even_normals(size: int, count: int) -> Floats:
     from scipy.stats import qmc
 
     half = ndtri(qmc.Sobol(size, rng=0).random(count // 2))
@@ -121,7 +121,7 @@ class ConstrainedPopulation(PopulationModel):
             at = slice(start, start + _DRAWS_AT_ONCE)
             # The largest direction gets the first coordinate, in which the points are spread most evenly.
             roots = covariance_root(draws["component_cov"][at][..., sources, :][..., sources])[..., ::-1]
-            latent = draws["component_mean"][at][..., sources, None] + roots @ _even_normals(len(sources), count).T
+            latent = draws["component_mean"][at][..., sources, None] + roots @ even_normals(len(sources), count).T
             latent[:, :, bound] = np.exp(np.minimum(latent[:, :, bound], _LARGEST_LOG))
             values = (self.constraints.steps[sources, term] @ latent).reshape(len(latent), -1)
             order = np.argsort(values, axis=1)

@@ -27,6 +27,7 @@ class Coordinates:
         covariates: Floats,
         unit_dtype: Any = float,
         shares_metric: bool = False,
+        units_hold_common: bool = True,
     ) -> None:
         self.model, self.size, self.unit_dtype = model, len(model.varying), unit_dtype
         self.shares_metric = shares_metric
@@ -39,6 +40,15 @@ class Coordinates:
         self.regressors = np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
         self.mapping = UserMapping(origin.astype(float), self.to_terms, self.to_covariates, *model.exponentials())
         self.prior = self._standard_prior(transform)
+        self.n_held = len(self.order) if units_hold_common else self.size
+        self.unit_mapping = self.mapping if units_hold_common else self._mapping_of_varying()
+
+    def _mapping_of_varying(self) -> UserMapping:
+        origin, terms, covariates, constrained, steps = self.mapping
+        varying, size = self.model.varying, self.size
+        positions = np.flatnonzero(np.isin(varying, constrained))
+        steps = steps[np.ix_(varying, varying)] if steps.size else steps
+        return UserMapping(origin[varying], np.ascontiguousarray(terms[:size, varying]), covariates, positions, steps)
 
     def _standard_prior(self, transform: Floats) -> PopulationPrior:
         model, size, n_terms = self.model, self.size, len(transform)
@@ -69,6 +79,7 @@ class Coordinates:
             shared_mean=shared_mean,
             shared_precision=shared_precision,
             hyper=Pools(*astuple(model.hyper)) if model.hyper else Pools(none, none, none, cov.df),
+            is_independent=model.is_independent,
         )
 
     def start(self, seed: np.random.SeedSequence) -> Population:
@@ -126,6 +137,7 @@ class Coordinates:
     def parameters(self, population: Population, coef: Floats, label: Array) -> dict[str, Array]:
         to_varying, shared = self.to_terms[: self.size], population.shared @ self.to_terms
         shared[0] += self.mapping.origin
+        coef = np.hstack([coef, np.tile(population.shared[0, coef.shape[1] :], (len(coef), 1))])
         centre = population.centre @ to_varying + shared[0] if self.model.spread else self.model.coef.mean
         return {
             "weights": population.weights.copy(),

@@ -48,6 +48,7 @@ class Structure(NamedTuple):
     signs: Signs = None
     order: Orders = None
     exempt: Sequence[str] = ()  # terms that no constraint reaches
+    is_independent: bool = False
 
 
 class Extent(NamedTuple):
@@ -56,6 +57,7 @@ class Extent(NamedTuple):
     bounds: Integers  # shard s has the units from bounds[s] up to bounds[s + 1]
     size: float  # in bytes
     bytes_an_information: int = 4
+    by_chain: float = 0.0  # further bytes
 
 
 class Hierarchy(Parameters):
@@ -63,6 +65,7 @@ class Hierarchy(Parameters):
 
     Attributes:
         origin, transform: The user's latent coefficients are origin + transform · the standard ones.
+        units_hold_common: Whether a unit's draws, and its state in the sampler, have the common terms too.
     """
 
     unit_ids: Array
@@ -74,6 +77,20 @@ class Hierarchy(Parameters):
     signs: Signs = None
     order: Orders = None
     shares_metric = False
+
+    def __init__(self, units_hold_common: bool = True) -> None:
+        self.units_hold_common = units_hold_common
+
+    @property
+    def held(self) -> Integers:
+        """The terms that a unit's draws have."""
+        return np.arange(len(self.population.terms)) if self.units_hold_common else self.population.varying
+
+    def completed(self, unit_coef: Floats, coef: Floats) -> Floats:
+        """(draw, unit, term) with all terms, given the population's `coef` at the same sweeps."""
+        result = np.repeat(coef[:, None], unit_coef.shape[1], axis=1)
+        result[..., self.held] = unit_coef
+        return result
 
     def learn_units(self, text: str | None, unit_data: Source | None, rows: UnitRows, remedy: str | None) -> Flags:
         """Returns which units lack a covariate. Given a `remedy`, any such unit is an error."""
@@ -138,7 +155,7 @@ class Hierarchy(Parameters):
             # What standardising moves from a constrained column to simpler ones, such as the mean price to the outside
             # constant, is linear in the natural coefficient. It joins the steps, unless a prior is stated for those.
             sizes, moved = self.transform[bound, bound], np.eye(len(root))
-            if not stated:
+            if not (stated or structure.is_independent):
                 moved[:, bound] = self.transform[:, bound] / sizes
             self.transform[:, bound] = LOG_SCALE * np.eye(len(root))[:, bound]
             self.origin[bound], constraints = np.log(_TYPICAL_STEP * sizes), replace(constraints, steps=moved.T @ steps)
@@ -148,7 +165,16 @@ class Hierarchy(Parameters):
         pool = np.isin(np.arange(len(root)), constraints.positions if constraints else []).astype(int)
         pool[[block.columns[0] for block in blocks if block.term == "1"]] = NO_POOL
         self.population = PopulationModel.resolve(
-            stated, structure.components, keys, blocks, common, pool, self.transform, default, *covariates
+            stated,
+            structure.components,
+            keys,
+            blocks,
+            common,
+            pool,
+            self.transform,
+            default,
+            *covariates,
+            structure.is_independent,
         )
         if constraints:
             self.population = ConstrainedPopulation.of(self.population, constraints)
@@ -157,11 +183,19 @@ class Hierarchy(Parameters):
         self._needs_double = bool(reach > 1e3 * unit)
         return plain
 
+    def move_origin(self, terms: Integers, latent: Floats, is_stated: bool) -> None:
+        """Centre the sampler's coordinates of these terms there, and their prior too unless it `is_stated`."""
+        self.origin[terms] = latent
+        if not is_stated:
+            self.population = replace(self.population, coef=replace(self.population.coef, mean=self.origin.copy()))
+
     def choose_metric(self, n_outcomes: int) -> None:
         """Units with many terms and few outcomes each share one metric, and take the sweep of `wide_sweep`."""
         population, size = self.population, len(self.population.varying)
         is_wide = size >= _MANY_TERMS and n_outcomes <= _MOST_OUTCOMES_A_TERM * size * len(self.unit_ids)
-        self.shares_metric = is_wide and population.components == 1 and not population.conjugacy
+        self.shares_metric = (
+            is_wide and population.components == 1 and not (population.conjugacy or population.is_independent)
+        )
 
     def standard_columns(self) -> tuple[Floats, Floats, Integers]:
         """The maps from the user's columns to the sampler's and to an offset, and which terms are constrained."""
@@ -180,17 +214,20 @@ class Hierarchy(Parameters):
             self.covariate_matrix,
             self.layout.unit_dtype,
             self.shares_metric,
+            self.units_hold_common,
         )
 
     def bounds(self, stored: StoredPanel[Any] | None, n_rows: int) -> Integers:
         return np.cumsum([0, *stored.sizes.values()]) if stored else divide_units(len(self.unit_ids), n_rows)
 
     def sampler(self, plain: Sampler, extent: Extent) -> Sampler:
-        n_terms, n_units, is_mixture = len(self.population.terms), len(self.unit_ids), self.population.components > 1
+        n_terms, n_units, is_mixture = len(self.held), len(self.unit_ids), self.population.components > 1
         state = n_units * (
             extent.bytes_an_information * n_terms * (n_terms + 1) * (not self.shares_metric) + 28 * n_terms + 48
         )
-        footprint = Footprint(len(extent.bounds) - 1, extent.size, state + n_units * (36 * n_terms + 16), state)
+        footprint = Footprint(
+            len(extent.bounds) - 1, extent.size, state + n_units * (36 * n_terms + 16) + extent.by_chain, state
+        )
         remedy = f"{'use fewer components, ' * is_mixture}make weakly measured terms common=, or {plain.remedy}"
         if self.shares_metric:  # a sweep is a long trajectory, beside which a judgement costs nothing
             brief = plain._replace(warmup=100, first_check=250, most_growth=1.3)
@@ -227,11 +264,15 @@ class Hierarchy(Parameters):
     def layout(self) -> Layout:
         population = self.population
         has_scales = len(population.coef_cov.rate) and not population.coef.conjugate
-        further = () if self.shares_metric else (has_scales, population.covariates or len(population.common))
-        stats = dict.fromkeys(itertools.compress(STATS, (population.components > 1, True, True, *further)), ())
+        has_shared = population.covariates or len(population.common) or population.is_independent
+        further = () if self.shares_metric else (has_scales, has_shared or not self.units_hold_common)
+        made = population.components > 1, True, not population.is_independent, *further
+        stats = dict.fromkeys(itertools.compress(STATS, made), ())
         dtype = np.float64 if self._needs_double else np.float32
         coords = population.coords() | {"unit": self.unit_ids}
-        return Layout(coords, population.dims(), stats, {"coef": ("unit", "term")}, dtype)
+        return Layout(
+            coords, population.dims(), stats, {"coef": ("unit", "term")}, dtype, {"term": coords["term"][self.held]}
+        )
 
     def prior_table(self) -> pd.DataFrame:
         return self.population.prior_table()
@@ -258,6 +299,7 @@ class Hierarchy(Parameters):
         }
         more: dict[str, Any] = {"needs_double": self._needs_double, "transform": self.transform.tolist()}
         more |= {"shares_metric": True} if self.shares_metric else {}
+        more |= {} if self.units_hold_common else {"units_hold_common": False}
         if self.signs or self.order:
             order = {key: list(map(label_text, levels)) for key, levels in (self.order or {}).items()}
             more |= {"signs": self.signs, "order": order, "origin": self.origin.tolist()}
@@ -265,7 +307,7 @@ class Hierarchy(Parameters):
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], coords: Arrays) -> Self:
-        self = cls()
+        self = cls(record.get("units_hold_common", True))
         self.population, self.transform = population_from_record(record["population"]), np.array(record["transform"])
         self.origin = np.array(record.get("origin", np.zeros(len(self.transform))))
         self.covariates = record["covariates"] and Covariates.from_record(record["covariates"])

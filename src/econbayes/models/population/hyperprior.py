@@ -36,7 +36,13 @@ class Hyperprior:
 
     @classmethod
     def resolve(
-        cls, group: Integers, pool_of_term: Integers, stated: Mapping[str, object], is_mixture: bool, df: float
+        cls,
+        group: Integers,
+        pool_of_term: Integers,
+        stated: Mapping[str, object],
+        is_mixture: bool,
+        df: float,
+        is_independent: bool,
     ) -> Self | None:
         """None if there is nothing to learn. `df` is the half-t's least."""
         pool = np.full(group.max() + 1, NO_POOL)
@@ -45,7 +51,7 @@ class Hyperprior:
         for name, fewest in ("coef", FEWEST_TERMS), ("coef_cov", _FEWEST_IN_A_MIXTURE if is_mixture else FEWEST_TERMS):
             own = np.where(sizes >= fewest, pool, NO_POOL)
             pools.append(own[:0] if name in stated or (own == NO_POOL).all() else own)
-        margin = _MOST_MARGIN_A_TERM * len(group) if len(group) >= FEWEST_TERMS else df
+        margin = _MOST_MARGIN_A_TERM * len(group) if len(group) >= FEWEST_TERMS and not is_independent else df
         return cls(group, pools[0], pools[1], margin + len(group) - 1.0) if any(map(len, pools)) else None
 
     def draw(self, rng: np.random.Generator, cov: ResolvedCovariance) -> dict[str, Floats]:
@@ -73,7 +79,9 @@ class Hyperprior:
     def describe(self) -> str:
         parts = ["the scale of the means"] * bool(len(self.mean_pool))
         parts += ["the scale of the sds"] * bool(len(self.scale_pool))
-        parts += ["the strength of the correlations"] * bool(len(self.scale_pool) and len(self.group) >= FEWEST_TERMS)
+        parts += ["the strength of the correlations"] * bool(
+            len(self.scale_pool) and self.most_df > _MOST_MARGIN_A_TERM * len(self.group)
+        )
         return ", ".join(parts)
 
     def to_record(self) -> dict[str, Any]:

@@ -88,6 +88,7 @@ class PopulationModel:
     coef_cov: ResolvedCovariance
     effect: ResolvedNormal  # of Δ, flattened from (covariate, varying term)
     hyper: Hyperprior | None = field(default=None, kw_only=True)
+    is_independent: bool = field(default=False, kw_only=True)  # whether every Σ_c is diagonal
 
     @classmethod
     def resolve(
@@ -102,6 +103,7 @@ class PopulationModel:
         default_coef: ResolvedNormal,
         covariates: list[str],
         covariate_transform: Floats,
+        is_independent: bool = False,
     ) -> Self:
         varying = np.setdiff1d(np.arange(len(keys)), common)
         size = len(varying)
@@ -109,8 +111,9 @@ class PopulationModel:
         varying_keys = [keys[k] for k in varying]
         df, scale = _MIXTURE_HALF_T if components > 1 else _ONE_NORMAL_HALF_T
         block_of = np.array([index for index, block in enumerate(blocks) for _ in block.columns])
-        group = np.unique(block_of[varying], return_inverse=True)[1]
-        hyper = Hyperprior.resolve(group, pool[varying], stated, components > 1, df)
+        is_independent &= size > 1
+        group = np.arange(size) if is_independent else np.unique(block_of[varying], return_inverse=True)[1]
+        hyper = Hyperprior.resolve(group, pool[varying], stated, components > 1, df, is_independent)
         narrowing = np.minimum(np.sqrt(FEWEST_TERMS * _shares(hyper, varying, len(keys))), 1)
         default_coef = replace(default_coef, root=default_coef.root * narrowing[0])
         coef = resolve_normal("coef", stated.get("coef"), default_coef, keys)
@@ -120,7 +123,8 @@ class PopulationModel:
             if components > 1 and "coef" not in stated
             else None
         )
-        default_cov = ResolvedCovariance.half_t(df, scale * varying_transform * narrowing[1, varying], group)
+        basis = np.diag(np.linalg.norm(varying_transform, axis=1)) if is_independent else varying_transform
+        default_cov = ResolvedCovariance.half_t(df, scale * basis * narrowing[1, varying], group)
         coef_cov = resolve_covariance("coef_cov", stated.get("coef_cov"), default_cov, varying_keys)
 
         if len(covariates) * len(keys) > MOST_EFFECTS:
@@ -141,12 +145,17 @@ class PopulationModel:
         concentration = resolve_dirichlet("weights", stated.get("weights"), _CONCENTRATION, components)
         terms = [str(entry[0]) for entry in keys]
         result = cls(terms, covariates, varying, concentration, coef, spread, coef_cov, effect, hyper=hyper)
+        result = replace(result, is_independent=is_independent)
         result.check("coef", "coef_cov", stated_mean="coef" in stated)
         return result
 
     def check(self, mean_key: str, cov_key: str, stated_mean: bool) -> None:
         """Refuse priors that leave no posterior, or that the sampler cannot represent."""
         prior, size = self.coef, len(self.varying)
+        if self.is_independent and (prior.conjugate or not len(self.coef_cov.rate)):
+            raise ModelError(
+                f"Independent coefficients take a HalfT on {cov_key!r}, and no conjugate prior on {mean_key!r}."
+            )
         if prior.flat and self.components > 1:
             raise ModelError(
                 f"A flat prior on {mean_key!r} leaves a mixture with no posterior, "
@@ -222,6 +231,7 @@ class PopulationModel:
 
     def facts(self) -> dict[str, str]:
         parts = ["one normal" if self.components == 1 else f"a mixture of {self.components} normals"]
+        parts += ["independent coefficients"] * self.is_independent
         if self.covariates:
             parts.append(f"covariates {', '.join(self.covariates)}")
         if len(self.common):
@@ -253,7 +263,10 @@ class PopulationModel:
         scales = coef_cov.draw_scales(rng)
         cov = np.zeros((self.components, len(self.terms), len(self.terms)))
         for c in range(self.components):
-            cov[c][block] = fixed["component_cov"][c][block] if "component_cov" in fixed else coef_cov.draw(rng, scales)
+            is_given = "component_cov" in fixed
+            cov[c][block] = (
+                fixed["component_cov"][c][block] if is_given else coef_cov.draw(rng, scales, self.is_independent)
+            )
         roots = covariance_root(cov)
 
         mean, centre, spreads = fixed.get("component_mean"), self.coef.mean[self.varying], np.ones(size)
@@ -405,6 +418,7 @@ class PopulationModel:
             for name in ("coef", "spread", "coef_cov", "effect")
         }
         priors |= {"hyper": self.hyper.to_record()} if self.hyper else {}
+        priors |= {"is_independent": True} if self.is_independent else {}
         return priors | {
             name: np.asarray(getattr(self, name)).tolist()
             for name in ("terms", "covariates", "varying", "concentration")
@@ -422,4 +436,5 @@ class PopulationModel:
             ResolvedCovariance.from_record(record["coef_cov"]),
             ResolvedNormal.from_record(record["effect"]),
             hyper=Hyperprior.from_record(record["hyper"]) if "hyper" in record else None,
+            is_independent="is_independent" in record,
         )

@@ -24,7 +24,7 @@ from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.model import Model, Pointwise
 from econbayes.models.orthants import log_orthant
 from econbayes.models.parameters import Parameters
-from econbayes.models.probit.prior import LatentParameters, LatentPrior
+from econbayes.models.probit.prior import NO_WEIGHTS, LatentParameters, LatentPrior
 from econbayes.models.truth import covariance_root
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys
 
@@ -47,7 +47,8 @@ class MultinomialProbit(PooledChoiceModel):
         prior: Maps "coef" to a `Normal`, and "cov" to an `InverseWishart`. The default is centred on errors that are
             independent and alike, so that the base changes no prediction.
         missing: "drop" leaves out tasks that lack a value of the formula's. By default, as in `choices`.
-        clustered: As in `MultinomialLogit`.
+        clustered, robust: As in `MultinomialLogit`.
+        weights: Refused, since the sampler draws whole tasks.
     """
 
     pointwise_draws, is_logit = 200, False
@@ -61,7 +62,9 @@ class MultinomialProbit(PooledChoiceModel):
         *,
         prior: Mapping[str, object] | None = None,
         missing: Missing | None = None,
-        clustered: bool = True,
+        clustered: bool | str = True,
+        robust: bool = False,
+        weights: str | None = None,
     ) -> None:
         parsed, stated = choice_formula(formula, choices), check_keys(prior, ["coef", "cov"])
         if parsed.has_state or choices.question or choices.worst:
@@ -78,7 +81,9 @@ class MultinomialProbit(PooledChoiceModel):
             raise ModelError(f"The base {base!r} is no alternative. {suggestion(base, names)}")
         self._alternatives, root = [*names[:at], *names[at + 1 :], names[at]], self._learn(parsed, complete)
         self._transform, size = standardise(root, self.coding.blocks, self.terms), len(names) - 1
-        self._learn_clusters(clustered)
+        if weights:
+            raise ModelError(NO_WEIGHTS)
+        self._learn_sampling(clustered, robust, None)
         shape = np.linalg.cholesky((size + 3) * (np.eye(size) + 1) / 2).astype(float)
         default = LatentPrior(
             ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform),

@@ -1,10 +1,11 @@
 """The multivariate probit: several yes-or-no outcomes whose errors are correlated."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import special
 from scipy.linalg import block_diag
 
@@ -25,8 +26,9 @@ from econbayes.models.linear.systems import check_size, refuse_simultaneous
 from econbayes.models.model import Pointwise
 from econbayes.models.orthants import log_orthant
 from econbayes.models.parameters import Parameters
-from econbayes.models.probit.prior import LatentParameters, LatentPrior
+from econbayes.models.probit.prior import NO_WEIGHTS, LatentParameters, LatentPrior
 from econbayes.models.recursion import correlated_errors
+from econbayes.models.robust.sampling_design import Options
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.models.truth import covariance_root
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal, check_keys
@@ -47,6 +49,7 @@ class MultivariateProbit(RowModel):
         data: A pandas or polars frame, or a path.
         prior: Maps "coef" to a `Normal`, and "cov" to an `InverseWishart`. By default each correlation is uniform.
         missing: "drop" leaves out, and counts, rows that lack a value in any equation. By default they are an error.
+        options: `clustered` and `robust`, as in `Probit`.
     """
 
     several_outcomes, is_discrete, pointwise_draws = True, True, 500
@@ -58,10 +61,14 @@ class MultivariateProbit(RowModel):
         *,
         prior: Mapping[str, object] | None = None,
         missing: Missing = "error",
+        **options: Unpack[Options],
     ) -> None:
         if not isinstance(formulas, list | tuple) or len(formulas) < 2:
             raise ModelError('This needs a list of at least two formulas, such as ["y1 ~ x1", "y2 ~ x2"].')
         stated, frame = check_keys(prior, ["coef", "cov"]), read_table(data)
+        self._learn_sampling(options, stated)
+        if self._sampling.weights:
+            raise ModelError(NO_WEIGHTS)
         left, right = zip(*map(split_equation, formulas), strict=True)
         refuse_simultaneous(left, right)
         for outcome in left:
@@ -136,6 +143,17 @@ class MultivariateProbit(RowModel):
                 distinct, back = np.unique(self._matrix[rows], axis=0, return_inverse=True)
                 means = self._means(distinct, draws["coef"]).swapaxes(1, 2) * signs
                 yield rows, log_orthant(means, draws["cov"] * np.outer(signs, signs))[back.ravel()]
+
+    def cautions(self, draws: Arrays) -> list[str]:
+        """Its scores are simulated, and too dear to compute unasked."""
+        return []
+
+    def widen(self, posterior: xr.Dataset, rng: np.random.Generator) -> xr.Dataset | None:
+        if (wider := super().widen(posterior[["coef", "cov"]], rng)) is None:
+            return None
+        sd = np.sqrt(np.diagonal(posterior["raw_cov"].values, axis1=-2, axis2=-1))
+        raw_cov = wider["cov"] * sd[..., None] * sd[..., None, :]
+        return wider.assign(raw_coef=wider["coef"] * sd[..., self._equation], raw_cov=raw_cov)
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | {"prior": self._prior.to_record(), "transform": self._transform.tolist()}

@@ -25,6 +25,9 @@ from econbayes.models.probit.sampler import LatentChain, Normalise
 from econbayes.models.truth import check_covariance, read_truth
 from econbayes.priors.resolved import Keys, ResolvedCovariance, ResolvedNormal, resolve_covariance, resolve_normal
 
+NO_WEIGHTS = (
+    "A system of probits takes no weights, since its sampler draws whole rows. Fit a logit, or each Probit alone."
+)
 RAW_DIMS = {"raw_coef": ("term",), "raw_cov": ("row", "column")}
 
 

@@ -35,7 +35,7 @@ def marginal_likelihood(fit: Fit, method: str = "auto") -> Evidence:
     model = model_of(fit, Model, "one of our models")  # type: ignore[type-abstract]
     if fit.is_clustered:
         raise ModelError(
-            "A marginal likelihood takes a unit's repeated choices to be independent, and clustered draws have none. "
+            "A marginal likelihood takes all outcomes to be independent, and clustered or robust draws have none. "
             "Compare by leave-one-out, or fit with clustered=False."
         )
     if unstated := model.unstated_priors:
@@ -53,6 +53,7 @@ def _bridge(fit: Fit, model: Model) -> Evidence:
     from arviz_stats.base import array_stats
 
     draws = {str(name): variable.values for name, variable in fit.posterior.items()}
+    known = {name: draws.pop(name)[0, :1] for name in list(draws) if not np.ptp(draws[name])}
     chains = fit.posterior.sizes["chain"]
     flat = {name: variable.reshape(-1, *variable.shape[2:]) for name, variable in draws.items()}
     space = Unbounded(flat)
@@ -71,6 +72,7 @@ def _bridge(fit: Fit, model: Model) -> Evidence:
 
     def log_ratios(points: Floats) -> Floats:
         parameters, jacobian = space.draws(points)
+        parameters = {**parameters, **{name: np.repeat(value, len(points)) for name, value in known.items()}}
         density = model.log_prior_density(parameters) + jacobian + np.linalg.slogdet(root)[1]
         for _, pointwise in model.log_likelihoods(parameters):
             density += pointwise.sum(axis=0)

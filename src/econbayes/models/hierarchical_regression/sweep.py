@@ -5,7 +5,7 @@ import numpy as np
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.inference.sampler import Arrays, Draws, Start
 from econbayes.kernels.hierarchical.error_variances import Variances, draw_error_variances
-from econbayes.kernels.hierarchical.interweaving import InterweavingTuning, add_shared_prior
+from econbayes.kernels.hierarchical.interweaving import InterweavingTuning, add_shared_prior, interweave_shared
 from econbayes.kernels.hierarchical.normal_moves import (
     record_sigmas,
     refresh_stale_likelihood,
@@ -19,15 +19,16 @@ from econbayes.kernels.hierarchical.population import (
     mean_prior_precision,
     shared_prior_block,
 )
-from econbayes.kernels.hierarchical.sweep import Recorder, move_population, record_sweep
+from econbayes.kernels.hierarchical.sweep import Recorder, has_shared_move, move_population, record_sweep
 from econbayes.kernels.hierarchical.unit_moves import jump_units
 from econbayes.kernels.jit.compiling import boolean, entry_point, integer, kernel
 from econbayes.kernels.math.covariance import covariance_prior, typical_scales
+from econbayes.kernels.math.hmc import tuning_gain
 from econbayes.kernels.math.linalg import add_matrix
 from econbayes.kernels.math.relaxation import relax_normal
 from econbayes.models.hierarchical.chain import HierarchicalChain
-from econbayes.models.hierarchical.error_variances import ErrorVariances
 from econbayes.models.hierarchical.shards import HeldShard
+from econbayes.models.hierarchical_regression.error_variances import ErrorVariances
 from econbayes.models.population.coordinates import Coordinates
 
 
@@ -72,6 +73,8 @@ def run_sweeps(
         out.rates[0] = jump_units(shards, population, boolean(True))
         draw_error_variances(shards, population, variances)
         move_population(shards, population, prior, tuning, sweep, warmup, 0.0, out.rates)
+        if has_shared_move(population, prior):
+            out.rates[4] = interweave_shared(shards, population, prior, tuning, tuning_gain(sweep, warmup))
         if sweep >= warmup:
             if out.keep[sweep - first]:
                 draw = variances.draws[out.kept[0]]
@@ -91,7 +94,8 @@ class RegressionChain(HierarchicalChain):
         lengths, counts = np.unique(
             np.concatenate(start.executor.call(HeldShard.row_counts, errors.is_shared)), return_counts=True
         )
-        state = typical_scales(prior), np.full(1, prior.df), np.ones(1), np.zeros((0, 3))
+        shared = prior.basis[0] ** 2 if errors.prior.is_fixed else np.ones(1)
+        state = typical_scales(prior), np.full(1, prior.df), shared, np.zeros((0, 3))
         self._variances = Variances(prior, errors.is_shared, errors.learns_df, lengths, counts.astype(float), *state)
 
     def _run(self, shards: Shards, out: Recorder) -> None:

@@ -9,13 +9,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import logsumexp, softmax
 
-from econbayes.analysis.evidence import marginal_likelihood
+from econbayes.analysis.comparing.evidence import marginal_likelihood
 from econbayes.analysis.fits import model_of, named
 from econbayes.arguments import check_option
 from econbayes.arrays import Floats, Integers
 from econbayes.errors import DataError, DataWarning, ModelError, warn
 from econbayes.inference.fit import FEW_DRAWS, Fit
-from econbayes.inference.sampler import distinct_draws
 from econbayes.models.model import Model
 
 Fits = Mapping[Any, Fit] | Sequence[Fit] | Fit
@@ -41,14 +40,14 @@ def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
     check_option("method", method, ("loo", "bayes_factor"))
     fits = named(fits)
     models = {name: model_of(fit, Model, "one of our models") for name, fit in fits.items()}  # type: ignore[type-abstract]
-    orders = _align(models)
+    orders = align(models)
     if method == "bayes_factor":
         table = pd.DataFrame([marginal_likelihood(fit) for fit in fits.values()], index=list(fits))
         gaps = table["log_marginal_likelihood"] - table["log_marginal_likelihood"].max()
         table = table.assign(log_bayes_factor=gaps, bayes_factor=np.exp(gaps), probability=softmax(gaps.to_numpy()))
         return table.sort_values("log_bayes_factor", ascending=False)
 
-    groups, plain = _units_to_leave_out(models, orders), {name: fit.unclustered() for name, fit in fits.items()}
+    groups, plain = units_to_leave_out(models, orders), {name: fit.unclustered() for name, fit in fits.items()}
     results = np.array(
         [
             _leave_out_rows(plain[name], model)[:, orders[name]]
@@ -72,13 +71,13 @@ def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
     if counts := ", ".join(f"{count:,} in {name!r}" for name, count in table["unreliable"].items() if count):
         warn(
             f"Leave-one-out is unreliable where one {'row or task' if groups is None else 'unit'} sways the fit: "
-            f"{counts}, of {elpd.shape[1]:,}. Look for outliers; for a panel of choices, use eb.holdout.",
+            f"{counts}, of {elpd.shape[1]:,}. Look for outliers; for a panel, use eb.holdout.",
             DataWarning,
         )
     return table
 
 
-def _align(models: Mapping[Any, Model]) -> dict[Any, Integers]:
+def align(models: Mapping[Any, Model]) -> dict[Any, Integers]:
     """For each model, the order of its rows that is the first model's. Other outcomes are refused."""
     (first_name, first), orders = next(iter(models.items())), {}
     ours = first.observed()
@@ -98,7 +97,9 @@ def _align(models: Mapping[Any, Model]) -> dict[Any, Integers]:
             labels = theirs.get_index("row")
             order = labels.get_indexer(ours.get_index("row")) if labels.is_unique else np.arange(len(ours))
             matches = (ordering for ordering in (order, np.arange(len(ours))) if ordering.min() >= 0)
-            if (found := next((match for match in matches if np.allclose(theirs[match], ours, 1e-7, 0)), None)) is None:
+            if (
+                found := next((match for match in matches if np.allclose(theirs[match], ours, 1e-7, 0, True)), None)
+            ) is None:
                 fault = "their outcomes differ, as y and log(y) do, or are in other rows"
             orders[name] = order if found is None else found
         if fault:
@@ -108,7 +109,7 @@ def _align(models: Mapping[Any, Model]) -> dict[Any, Integers]:
     return orders
 
 
-def _units_to_leave_out(models: Mapping[Any, Model], orders: Mapping[Any, Integers]) -> Integers | None:
+def units_to_leave_out(models: Mapping[Any, Model], orders: Mapping[Any, Integers]) -> Integers | None:
     """For the first model's rows, codes of the smallest groups that split no model's unit. None if no unit repeats."""
     units = [labels[orders[name]] for name, model in models.items() if (labels := model.observed_units()) is not None]
     if not units:
@@ -130,15 +131,14 @@ def _units_to_leave_out(models: Mapping[Any, Model], orders: Mapping[Any, Intege
 
 def _leave_out_rows(fit: Fit, model: Model) -> Floats:
     """The results of `_importance_sample` for each row of `observed`. NaN in rejected alternatives."""
-    source = fit.unit_posterior if fit.has_units else fit.posterior
     result = np.full((4, len(model.observed())), np.nan)
-    for rows, pointwise in model.log_likelihoods(distinct_draws(source, model.pointwise_draws)):
+    for rows, pointwise in model.log_likelihoods(model.conditional_draws(fit, model.pointwise_draws)):
         result[:, rows] = _importance_sample(pointwise)
     return result
 
 
-def _leave_out_units(fit: Fit, model: Model, groups: Integers) -> Floats:
-    """The same for each group of rows."""
+def group_log_likelihoods(fit: Fit, model: Model, groups: Integers) -> Floats:
+    """(group, draw), with any parameters of the units integrated out."""
     count, logs = groups.max() + 1, None
     for rows, pointwise in model.population_log_likelihoods(
         fit, min(model.pointwise_draws, max(_MOST_VALUES // count, 100))
@@ -146,7 +146,12 @@ def _leave_out_units(fit: Fit, model: Model, groups: Integers) -> Floats:
         logs = np.zeros((count, pointwise.shape[1])) if logs is None else logs
         np.add.at(logs, groups[rows], pointwise)
     assert logs is not None
-    elpd, parameters, shapes, sways = _importance_sample(logs)
+    return logs
+
+
+def _leave_out_units(fit: Fit, model: Model, groups: Integers) -> Floats:
+    """The results of `_importance_sample` for each group of rows."""
+    elpd, parameters, shapes, sways = _importance_sample(logs := group_log_likelihoods(fit, model, groups))
     # A unit with many rows has weights too wild to sample by. But its log likelihood is then nearly normal over the
     # draws, and the series in its cumulants serves as long as the third is small.
     wild = logs[is_wild := sways > 0]

@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from econbayes.arrays import Flags, Floats, Integers
+from econbayes.data.outcomes import never_changes
 from econbayes.errors import ModelError
 from econbayes.inference.sampler import Arrays, Layout, Quantity
 from econbayes.kernels.hierarchical.error_variances import DF_RANGE
@@ -25,14 +26,6 @@ from econbayes.priors.resolved import ResolvedCovariance, resolve_errors
 
 VARIANCES = ("shared", "unit")
 _FIRST_DF = 5.0  # where a learned df starts
-
-
-def never_changes(outcome: Floats, unit_of_row: Integers) -> Flags:
-    """For each unit, whether it has several rows, and the same outcome in all."""
-    n_rows = np.bincount(unit_of_row)
-    one = np.empty(len(n_rows))
-    one[unit_of_row] = outcome
-    return np.asarray((n_rows > 1) & (np.bincount(unit_of_row, outcome != one[unit_of_row]) == 0))
 
 
 @dataclass(frozen=True)
@@ -51,6 +44,8 @@ class ErrorVariances(Parameters):
                 "A flat prior on 'variance' leaves no posterior where the units' own terms can fit them exactly. "
                 "Use an InverseGamma."
             )
+        if prior.is_fixed and variances != "shared":
+            raise ModelError('A Fixed variance is the same for every unit. Remove variances="unit".')
         # An inverse-gamma keeps every variance away from zero by itself.
         return cls(prior, variances if variances == "shared" or len(prior.rate) else None)
 
@@ -67,7 +62,8 @@ class ErrorVariances(Parameters):
         return Layout({}, dict.fromkeys(["sigma", *["sigma_df"] * self.learns_df], ()), units={"sigma": ("unit",)})
 
     def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
-        return super().quantities(posterior) if self.is_shared or len(self.prior.rate) else iter(())
+        is_learned = (self.is_shared and not self.prior.is_fixed) or len(self.prior.rate)
+        return super().quantities(posterior) if is_learned else iter(())
 
     def label(self, parameters: Arrays) -> xr.Dataset:
         return super().label(parameters).assign(unit_sigma=("unit", parameters["unit_sigma"]))
@@ -95,7 +91,9 @@ class ErrorVariances(Parameters):
             if value <= 0:
                 raise ModelError(f"The true {name} must be positive.")
         sigma = np.sqrt(prior.draw_scales(rng)[0] / prior.df) * abs(prior.root[0, 0])
-        if self.is_shared:
+        if prior.is_fixed:
+            sigma = prior.root[0, 0]
+        elif self.is_shared:
             sigma *= np.sqrt(prior.df / rng.chisquare(prior.df))
         drawn = {"sigma": sigma} | ({"sigma_df": np.exp(rng.uniform(*np.log(DF_RANGE)))} if self.learns_df else {})
         values = {name: np.asarray(value) for name, value in (drawn | fixed).items()}

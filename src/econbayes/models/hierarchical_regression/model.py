@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing, check_option
-from econbayes.arrays import Floats
 from econbayes.data.io.reading import Source
-from econbayes.errors import DataError
 from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import (
     Arrays,
@@ -19,36 +17,15 @@ from econbayes.inference.sampler import (
     Start,
     distinct_draws,
 )
-from econbayes.models.family import Family
-from econbayes.models.hierarchical.error_variances import VARIANCES, ErrorVariances, never_changes
-from econbayes.models.hierarchical.packing import RegressionPacker
-from econbayes.models.hierarchical.regression_sweep import RegressionChain
-from econbayes.models.hierarchical.rows import HierarchicalRowModel
-from econbayes.models.hierarchical.unit_integrals import INTEGRATED_DRAWS, integrate_regression
-from econbayes.models.model import Pointwise
+from econbayes.models.families.normal import NormalFamily
+from econbayes.models.hierarchical_regression.error_variances import VARIANCES, ErrorVariances
+from econbayes.models.hierarchical_regression.integrals import integrate_regression
+from econbayes.models.hierarchical_regression.packing import RegressionPacker
+from econbayes.models.hierarchical_regression.sweep import RegressionChain
+from econbayes.models.model import INTEGRATED_DRAWS, Pointwise
+from econbayes.models.panel.model import HierarchicalRowModel
 from econbayes.models.parameters import Parameters
 from econbayes.models.population.hierarchy import Extent, Structure
-from econbayes.models.population.normal import prior_names
-from econbayes.models.row_model import COEF_SD
-from econbayes.priors.resolved import check_keys
-
-
-class NormalFamily(Family):
-    """It has no kernel, since the sampler needs only each unit's cross-products."""
-
-    coef_sd, is_discrete, is_linear = COEF_SD, False, True
-
-    def mean(self, index: Floats, draws: Arrays) -> Floats:
-        return index
-
-    def log_density(self, outcome: Floats, index: Floats, draws: Arrays) -> Floats:
-        return np.asarray(-(((outcome - index) / draws["sigma"]) ** 2 + np.log(2 * np.pi * draws["sigma"] ** 2)) / 2)
-
-    def draw(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> Floats:
-        return np.asarray(index + draws["sigma"] * rng.standard_normal(index.shape))
-
-    def centre_and_unit(self, mean: float, sd: float) -> tuple[float, float]:
-        return mean, sd
 
 
 class HierarchicalRegression(HierarchicalRowModel):
@@ -78,7 +55,7 @@ class HierarchicalRegression(HierarchicalRowModel):
         missing: "drop" leaves out, and counts, rows that lack a value or a covariate. By default they are an error.
     """
 
-    family = NormalFamily()
+    family, _units_hold_common = NormalFamily(), True
 
     def __init__(
         self,
@@ -95,27 +72,12 @@ class HierarchicalRegression(HierarchicalRowModel):
         missing: Missing = "error",
     ) -> None:
         check_option("variances", variances, VARIANCES)
-        stated, self._unit = check_keys(prior, [*prior_names(components, covariates is not None), "variance"]), unit
+        stated, self._unit = self._stated(prior, components, covariates), unit
         root = self._learn_table(formula, data, covariates, unit_data, missing)
         self._learn_population(Structure(components, common), stated, root)
         self._errors = ErrorVariances.resolve(variances, stated.get("variance"), self._outcome_unit)
-        if len(self._errors.prior.rate) and self._outcome_never_changes():
-            raise DataError(
-                f"The outcome {self.outcomes[0]!r} never changes within a unit of {unit!r}, so nothing tells the "
-                "errors from the differences between units. Fit a Regression to one row for each unit."
-            )
-
-    def _outcome_never_changes(self) -> bool:
-        """Whether some units have several rows, and none of those has two different outcomes."""
-        repeats = False
-        for rows in (part for _, part in self._stored.parts()) if self._stored else [self.rows]:
-            unit_of_row = rows.by_unit(self._unit).unit_of_row if self._stored else self._unit_of_row
-            outcome = rows.matrix(self._responses) if self._stored else self._observed
-            is_constant = never_changes(outcome[:, 0], unit_of_row)
-            if (np.bincount(unit_of_row)[~is_constant] > 1).any():
-                return False
-            repeats |= bool(is_constant.any())
-        return repeats
+        if len(self._errors.prior.rate):
+            self._require_changes()
 
     @property
     def parameters(self) -> list[Parameters]:
@@ -144,13 +106,18 @@ class HierarchicalRegression(HierarchicalRowModel):
     def _draw_new_unit(self, rng: np.random.Generator, population: Arrays, count: int) -> Arrays:
         return {"sigma": self._errors.draw_sds(rng, population, count)}
 
+    @property
+    def integrated_draws(self) -> int:
+        return self.hierarchy.population.affordable(INTEGRATED_DRAWS)
+
     def population_log_likelihoods(self, fit: Fit, most: int) -> Pointwise:
         population, outcome = self.hierarchy.population, self._observed[:, 0]
-        draws = distinct_draws(fit.posterior, population.affordable(min(most, INTEGRATED_DRAWS)))
+        draws = distinct_draws(fit.posterior, min(most, self.integrated_draws))
         components, sigma = population.components_of(draws), draws["sigma"]
         df = draws.get("sigma_df", np.full(len(sigma), self._errors.prior.df))
         has_own_variance = self._errors.has_own_variance(outcome, self._unit_of_row)
-        for unit, rows in enumerate(self._rows_by_unit()):
+        order, ends = np.argsort(self._unit_of_row, kind="stable"), np.bincount(self._unit_of_row).cumsum()
+        for unit, rows in enumerate(np.split(order, ends[:-1])):
             given = components, self.hierarchy.covariate_matrix[unit], sigma, df if has_own_variance[unit] else None
             yield rows[:1], integrate_regression(self._matrix[rows], outcome[rows], *given)[None]
 

@@ -1,0 +1,1 @@
+"""Which of several models is the better one."""

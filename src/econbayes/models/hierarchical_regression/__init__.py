@@ -1,0 +1,1 @@
+"""The hierarchical regression, whose sampler needs only cross-products."""

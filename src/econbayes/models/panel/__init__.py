@@ -1,0 +1,1 @@
+"""Models of rows whose coefficients vary by unit."""

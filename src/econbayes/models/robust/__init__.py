@@ -1,0 +1,1 @@
+"""Intervals that allow for clusters, for a wrong variance and for sampling weights."""
