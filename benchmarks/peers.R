@@ -30,7 +30,27 @@ mcmcpack <- function(sampler, ...) {
 }
 with_sigma <- function(draws) cbind(draws[, -ncol(draws)], sqrt(draws[, ncol(draws)]))
 
+# Their rows have an error of their own, without which they cannot move. A logit's keeps its variance of 1.
+with_unit_intercepts <- function(sampler, fixed) {
+  table <- data.frame(y, X[, -1], unit)
+  terms <- reformulate(names(table)[2:ncol(X)], "y")
+  out <- clocked(sampler(terms, ~1, "unit", table, 100, mcmc$R - 100, mcmc$keep, verbose = 0, seed = 1,
+                         beta.start = 0, sigma2.start = 1, Vb.start = 1, Vbeta = 100, r = 4, R = matrix(1), FixOD = fixed))
+  draws <- unclass(out$mcmc)
+  draws <- cbind(draws[, seq_len(ncol(X))], sqrt(draws[, grep("^VCV", colnames(draws))]))
+  rbind(draws[seq_len(100 / mcmc$keep), ], draws)
+}
+
 samplers <- list(
+  MCMChlogit = function() with_unit_intercepts(MCMChlogit, 1),
+  MCMChpoisson = function() with_unit_intercepts(MCMChpoisson, 0),
+  rhierNegbinRw = function() {
+    units <- lapply(split(seq_along(y), unit), function(rows) list(y = y[rows], X = X[rows, ]))
+    alpha <<- 1  # as for rnegbinRw
+    prior <- c(list(Deltabar = matrix(0, 1, ncol(X)), Adelta = matrix(0.01), a = 1.5, b = 0.1), wishart(ncol(X)))
+    out <- clocked(rhierNegbinRw(list(regdata = units), prior, mcmc))
+    cbind(out$Deltadraw, spreads(out$Vbetadraw), correlations(out$Vbetadraw), out$alphadraw)
+  },
   runireg = function() {
     out <- clocked(runireg(list(y = y, X = X), c(vague(), nu = 3, ssq = scale / 1.5), mcmc))
     cbind(out$betadraw, sqrt(out$sigmasqdraw))

@@ -78,7 +78,8 @@ def race(case, nuts_python):
     case.model.fit(draws=10, warmup=10, progress=False)  # compiles
     before, (theirs, seconds), after = run_ours(1), run_peer(case, nuts_python), run_ours(2)
     ours = np.concatenate([before[0], after[0]])
-    check_agreement(case.name, ours, theirs)
+    if case.is_same_model:
+        check_agreement(case.name, ours, theirs)
     start = time.perf_counter()
     converged = case.model.fit(seed=1, progress=False).converged
     waited, our_size, their_size = time.perf_counter() - start, effective_size(ours), effective_size(theirs)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from arviz_stats.base import array_stats
 
 import econbayes as eb
@@ -119,6 +120,10 @@ def outcomes(rows=400, seed=0):
 def assert_same_fit(fit, other):
     assert (repr(fit), repr(fit.model)) == (repr(other), repr(other.model))
     pd.testing.assert_frame_equal(fit.predict(), other.predict())
+
+
+def assert_same_draws(fit, other):
+    xr.testing.assert_equal(fit.posterior, other.posterior)
 
 
 def shard_of(chain):

@@ -31,5 +31,5 @@ def test_arviz_reproduces_our_leave_one_out_and_has_replicas_and_priors(name):
     assert replicas.shape == (*tree["posterior"].dataset[["chain", "draw"]].sizes.values(), *observed.shape)
     assert float(replicas.mean()) == pytest.approx(float(observed.mean()), abs=0.1 * float(observed.std()))
     assert set(tree["prior"].dataset) <= set(fit.posterior)
-    assert np.isfinite(arviz_stats.psense(tree, group="likelihood").to_dataset().to_array().max())
+    assert np.isfinite(arviz_stats.psense(tree, var_names=list(fit.posterior)[:1]).to_array().max())
     assert all(part.dims == ("chain", "draw") for part in tree["log_prior"].dataset.values())

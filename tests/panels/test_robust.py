@@ -129,7 +129,7 @@ def test_a_pooled_logit_takes_weights_and_coarser_clusters(tmp_path):
     np.testing.assert_allclose(sds(weighted), sds(copied), rtol=0.1)
     for fit in weighted, copied:
         fit.save(tmp_path / "fit.nc")
-        support.assert_same_fit(fit.extend(draws=20), eb.load(tmp_path / "fit.nc").extend(draws=20))
+        support.assert_same_draws(fit.extend(draws=20), eb.load(tmp_path / "fit.nc").extend(draws=20))
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_mrozs_return_to_schooling(women, tmp_path):
     implied = eb.Heckman("log(wage) ~ educ + exper", f"~ {SELECTION}", women).fit(seed=1)
     np.testing.assert_allclose(implied.posterior["coef"], fit.posterior["coef"], atol=1e-3)
     fit.save(tmp_path / "fit.nc")
-    support.assert_same_fit(fit.extend(draws=20), (loaded := eb.load(tmp_path / "fit.nc")).extend(draws=20))
+    support.assert_same_draws(fit.extend(draws=20), (loaded := eb.load(tmp_path / "fit.nc")).extend(draws=20))
     assert loaded.predict()["selection"].mean() == pytest.approx(women["inlf"].mean(), abs=0.01)
     assert eb.margins(fit).index.tolist() == ["educ", "exper"]
     assert eb.compare([fit, implied])["difference"].min() == pytest.approx(0, abs=0.01)
@@ -65,7 +65,7 @@ def test_a_quantile_is_near_the_linear_programs(quantile, tmp_path):
     assert (abs(fit.summary()["mean"] + dual.eqlin.marginals) < 0.6 * fit.summary()["sd"]).all()
     assert (frame["y"] < fit.predict()["mean"]).mean() == pytest.approx(quantile, abs=0.02)
     fit.save(tmp_path / "fit.nc")
-    support.assert_same_fit(fit.extend(draws=20), eb.load(tmp_path / "fit.nc").extend(draws=20))
+    support.assert_same_draws(fit.extend(draws=20), eb.load(tmp_path / "fit.nc").extend(draws=20))
     eb.report(fit, tmp_path / "report.html")
 
 

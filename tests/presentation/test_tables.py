@@ -28,11 +28,11 @@ def test_terms_line_up_across_models(fits):
 
 def test_labels_stay_text_in_every_format(fits):
     table = eb.table(fits, statistic="interval")
-    assert "g[T.<i>|50%_a&b]" in repr(table)
-    assert "g[T.&lt;i&gt;|50%_a&amp;b]" in table.html()
-    assert r"g\[T.\<i\>\|50%\_a\&b\]" in table.markdown()
+    assert "g: <i>|50%_a&b" in repr(table)
+    assert "g: &lt;i&gt;|50%_a&amp;b" in table.html()
+    assert r"g: \<i\>\|50%\_a\&b" in table.markdown()
     latex = table.latex()
-    assert r"g{[}T.\textless{}i\textgreater{}\textbar{}50\%\_a\&b{]}" in latex
+    assert r"g: \textless{}i\textgreater{}\textbar{}50\%\_a\&b" in latex
     assert (r"\input" in latex, r"\$Probit" in latex, "95\\%" in latex, latex.count("rule")) == (False, True, True, 4)
     assert {line.count(" & ") for line in latex.splitlines() if line.endswith("\\\\")} == {3}
 

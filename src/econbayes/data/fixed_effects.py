@@ -10,7 +10,7 @@ from scipy import sparse
 from econbayes.arrays import Floats, Integers
 from econbayes.data.columns import as_labels, label_text, positions_of
 from econbayes.data.rows import Rows
-from econbayes.errors import DataError, ModelError, listing
+from econbayes.errors import DataError
 
 _TOLERANCE = 1e-11
 _MOST_ITERATIONS = 20_000
@@ -136,12 +136,3 @@ class FixedEffects:
             cluster_of_level[codes] = clusters
             nested.append(len(totals) * bool((cluster_of_level[codes] == clusters).all()))
         return self.rank - max(nested)
-
-
-def check_not_absorbed(raw: Floats, within: Floats, names: Sequence[str], effects: Sequence[Sequence[str]]) -> None:
-    is_absorbed = within.std(axis=0) <= 1e-7 * raw.std(axis=0) + 1e-14 * np.abs(raw[0])
-    if lost := list(dict.fromkeys(name for name, absorbed in zip(names, is_absorbed, strict=True) if absorbed)):
-        raise ModelError(
-            f"The fixed effects {listing(map('^'.join, effects))} absorb {listing(lost)}: nothing is left of it once "
-            f"they are taken out. Remove that, or let the effects vary about a mean with (1 | {effects[0][0]})."
-        )

@@ -36,10 +36,12 @@ class Sandwich:
     Args:
         scores: The gradient of each cluster's log likelihood at 0, (cluster, direction).
         roots: Rows whose outer products add up to the likelihood's information.
-        clusters: Each of those rows'.
+        clusters, weights: Each of those rows'.
     """
 
-    def __init__(self, scores: Floats, roots: Floats, clusters: Integers, may_narrow: bool = False) -> None:
+    def __init__(
+        self, scores: Floats, roots: Floats, clusters: Integers, weights: Floats, may_narrow: bool = False
+    ) -> None:
         # The precision is the information, which has no Monte Carlo error, but where the prior adds to it.
         information, axes = np.linalg.eigh(roots.T @ roots)
         precision = np.maximum(information, 1)
@@ -52,9 +54,10 @@ class Sandwich:
             if np.abs(term).max() < 1e-3 * np.abs(scores).max():
                 break
         excess, directions = np.linalg.eigh(scores.T @ scores - np.diag(information / precision))
-        # A cluster's own effect adds to the variance by the square of its share of the information.
+        # A cluster's own effect adds to the variance by its share of the information, times its size.
         shares = sum_by_cluster((roots @ directions) ** 2, clusters) + 1e-12 / len(scores)
-        parts = shares + np.maximum(excess, 0) * shares**2 / (shares**2).sum(axis=0)
+        effects = shares * np.bincount(clusters, weights)[:, None]
+        parts = shares + np.maximum(excess, 0) * effects / effects.sum(axis=0)
         self._df = np.maximum(parts.sum(axis=0) ** 2 / (parts**2).sum(axis=0) - 1, _LEAST_DF)
         least = np.minimum(np.maximum(_DF_TO_NARROW, 2 * len(excess)) / self._df, 1)
         variances = np.maximum(1 + excess, np.where(may_narrow & (1 + excess > _VANISHING), least, 1))

@@ -38,6 +38,7 @@ class IndexModel(RowModel):
     default_warmup = 300
     family: Family
     _coef: ResolvedNormal
+    _positional: Sequence[str] = ()  # the arguments that may follow the data
 
     def __init__(
         self,
@@ -52,7 +53,10 @@ class IndexModel(RowModel):
 
     @classmethod
     def _with_unit_effects(cls, formula: str, data: Source, *arguments: Any, **options: Any) -> RowModel:
-        return RandomEffects(cls.__name__, copy.copy(cls.family), formula, data, *arguments, **options)
+        named: dict[str, Any] = dict(zip(cls._positional, arguments, strict=False))
+        return RandomEffects(
+            cls.__name__, copy.copy(cls.family), formula, data, *arguments[len(named) :], **named, **options
+        )
 
     @classmethod
     def blank(cls, record: Mapping[str, Any]) -> Fittable:

@@ -321,6 +321,7 @@ class RowModel(Model):
             self.log_likelihoods,
             lambda draws: self._information_roots(draws) * np.sqrt(self._weights)[:, None, None],
             self._sampling.clusters_of(self.rows),
+            self._weights,
         )
 
     def widen(self, posterior: xr.Dataset, rng: np.random.Generator) -> xr.Dataset | None:

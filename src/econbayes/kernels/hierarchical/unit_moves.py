@@ -53,6 +53,7 @@ LONGEST_STEP = 0.8
 _TRAJECTORY = 2.2  # somewhat past a quarter turn, which mixed best
 _MOST_LEAPFROGS = 8.0
 _TARGET_ACCEPTANCE = 0.8
+_GREAT_RISE = 20.0  # of a log density, beyond what a settled unit sees
 _RIDGE = 1 + 2e-6  # keeps a metric positive definite in single precision
 
 
@@ -180,7 +181,7 @@ def move_units(shard: Shard, population: Population, information: Floats, gain: 
         angle = minimum(steps[block], 1.1 * _TRAJECTORY / n_leapfrogs) * (0.8 + 0.4 * uniform[0])
         kick_length, drift_length = leapfrog_lengths(angle)
 
-        value, log_ratio = old_value[block], 0.0 - old_value[block]
+        value, log_ratio, rise = old_value[block], 0.0 - old_value[block], 0.0 - old_value[block]
         for leapfrog in range(n_leapfrogs + 1):
             if leapfrog:
                 if is_shared:
@@ -206,6 +207,7 @@ def move_units(shard: Shard, population: Population, information: Floats, gain: 
             for k in range(size):
                 lanes(given)[k] = gradient[k] - pull[k]
                 energy += pull[k] * deviation[k]
+            rise += (0.5 if leapfrog == 0 else -0.5 if leapfrog == n_leapfrogs else 0.0) * energy
             if is_shared:
                 multiply(given, upper, upper_spans, solved)
             else:
@@ -221,6 +223,8 @@ def move_units(shard: Shard, population: Population, information: Floats, gain: 
                 log_ratio -= 0.5 * energy
 
         chance = minimum(1.0, exp(maximum(log_ratio + value, -700.0)))
+        if gain > 0:  # far out in a steep tail, the energy errs too much for even the best step to pass
+            chance = where(rise + value >= _GREAT_RISE + size, 1.0, chance)
         accept_units(units, likelihood, block, uniform[1] < chance, proposal, new_gradient, value)
         accepted += where(label[block] >= 0.0, chance, 0.0)
         if gain > 0:

@@ -147,6 +147,11 @@ def entry_point(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def machine_code(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """An entry point as compiled for these arguments. It takes later ones to be of the same types, and checks none."""
+    return cast(Callable[..., Any], function.compile(tuple(map(numba.typeof, arguments))))
+
+
 @contextmanager
 def _without_collecting() -> Iterator[None]:
     """The garbage collector would spend a seventh of the time to compile, and find little."""

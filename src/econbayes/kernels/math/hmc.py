@@ -78,9 +78,12 @@ def tuning_gain(sweep: int, warmup: int) -> float:
 
 @kernel
 def averaging_share(sweep: int, warmup: int) -> float:
-    """This sweep's share in the averages of warm-up, if any. They lean on recent sweeps, and forget the start."""
+    """This sweep's share in the averages of warm-up, if any. They lean on recent sweeps.
+
+    The start is forgotten outright, since a count's information there can be a million times too large.
+    """
     if sweep == 0 or (sweep < warmup and (sweep < 32 or sweep % 4 == 0)):
-        return 3 / (3 + min(sweep, 24 + sweep // 4))
+        return 1.0 if sweep < warmup // 8 and sweep < 24 else 3 / (3 + min(sweep, 24 + sweep // 4))
     return 0.0
 
 

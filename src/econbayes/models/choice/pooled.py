@@ -79,7 +79,9 @@ class PooledChoiceModel(ChoiceModel):
         for rows, logs in self._log_probabilities(locate(_STEP * np.eye(size + 1, size))):
             slopes[rows], chances[rows] = (logs[:, :-1] - logs[:, -1:]) / _STEP, np.exp(logs[:, -1:])
         scores = sum_by_cluster((weights * slopes)[choices.is_chosen], clusters)
-        return Sandwich(scores, slopes * np.sqrt(weights * chances), clusters[choices.task_of_row])
+        return Sandwich(
+            scores, slopes * np.sqrt(weights * chances), clusters[choices.task_of_row], (weights * chances)[:, 0]
+        )
 
     def widen(self, posterior: xr.Dataset, rng: np.random.Generator) -> xr.Dataset | None:
         return widened(posterior, self._sandwich, rng) if self._sampling.is_robust and self._clusters().any() else None

@@ -11,25 +11,27 @@ from scipy import special
 from econbayes.arrays import Floats
 from econbayes.inference.sampler import Arrays
 from econbayes.kernels.jit.compiling import PluginKernel
-from econbayes.kernels.jit.simd import Lanes, double, exp, where
+from econbayes.kernels.jit.simd import Lanes, double, exp, maximum, minimum, where
 from econbayes.kernels.likelihoods.extras import ExtraTerms
 from econbayes.kernels.likelihoods.rows import Extra
 from econbayes.kernels.math.special import quick_log
-from econbayes.models.families.poisson import CountModel, PoissonFamily
+from econbayes.models.families.poisson import Poisson, PoissonFamily
 from econbayes.models.family import Extras
+from econbayes.models.index_model import IndexModel
 from econbayes.models.parameters import Parameters, Positive
 from econbayes.priors.resolved import ResolvedGamma, resolve_gamma
 
 # 1/√dispersion, the sd of the rows' own multipliers, is then half-normal with scale √10.
 _DISPERSION = ResolvedGamma(-0.5, 0.05)
+_LINEAR = 39.0  # beyond this index the log density is linear. `exp` stops growing soon after
 
 
 def log_density(index: Lanes, count: Lanes, extra: Extra) -> tuple[Lanes, Lanes]:
     """Without the part that is free of the index, which the sampler adds once for each distinct count."""
     dispersion = extra.values[0]
-    ratio = exp(index) * (1 / dispersion)
+    ratio = exp(minimum(index, _LINEAR)) * (1 / dispersion)
     series = ratio * (1.0 - ratio * (0.5 - ratio * (1 / 3 - 0.25 * ratio)))
-    growth = where(ratio < 1e-3, series, quick_log(1.0 + double(ratio)))
+    growth = where(ratio < 1e-3, series, quick_log(1.0 + double(ratio))) + maximum(index - _LINEAR, 0.0)
     slope = (count - ratio * dispersion) / (1.0 + ratio)
     if extra.wanted:
         extra.gradient[0] += extra.weight * (count - slope - dispersion * growth)
@@ -82,13 +84,15 @@ class Dispersion(Positive):
         return self.prior.draw(rng)
 
 
-class NegativeBinomial(CountModel):
+class NegativeBinomial(IndexModel):
     """y has the mean m = exp(x′β + offset) and the variance m + m²/dispersion.
 
     The arguments are those of `Poisson`, and `prior` may also map "dispersion" to a `Gamma` or an `InverseGamma`.
     """
 
     family: NegativeBinomialFamily = NegativeBinomialFamily()
+    _positional = ("offset",)
+    __init__ = Poisson.__init__  # type: ignore[assignment]
 
     @property
     def unstated_priors(self) -> list[str]:

@@ -20,7 +20,6 @@ from econbayes.models.family import Family
 from econbayes.models.index_model import IndexModel
 from econbayes.models.laplace import find_mode
 from econbayes.models.robust.sampling_design import Options
-from econbayes.models.row_model import RowModel
 
 _LARGEST_MEAN = 1e15  # of a simulated count
 _MOST_RATIO = 50.0  # of the variance to the mean, beyond which whole numbers are amounts and not counts
@@ -75,27 +74,7 @@ class PoissonFamily(Family):
         self.is_discrete = self.scale == 1
 
 
-class CountModel(IndexModel):
-    def __init__(
-        self,
-        formula: str,
-        data: Source,
-        offset: str | None = None,
-        *,
-        prior: Mapping[str, object] | None = None,
-        missing: Missing = "error",
-        **options: Unpack[Options],
-    ) -> None:
-        self._learn_pooled(formula, data, prior, missing, options, offset)
-
-    @classmethod
-    def _with_unit_effects(
-        cls, formula: str, data: Source, offset: str | None = None, *arguments: Any, **options: Any
-    ) -> RowModel:
-        return super()._with_unit_effects(formula, data, *arguments, offset=offset, **options)
-
-
-class Poisson(CountModel):
+class Poisson(IndexModel):
     """y is Poisson with the mean exp(x′β + offset). The sampler is that of `Probit`.
 
     Its intervals are too narrow where counts vary more than their mean; `NegativeBinomial` allows for that. So do
@@ -109,6 +88,19 @@ class Poisson(CountModel):
     """
 
     family: PoissonFamily = PoissonFamily()
+    _positional = ("offset",)
+
+    def __init__(
+        self,
+        formula: str,
+        data: Source,
+        offset: str | None = None,
+        *,
+        prior: Mapping[str, object] | None = None,
+        missing: Missing = "error",
+        **options: Unpack[Options],
+    ) -> None:
+        self._learn_pooled(formula, data, prior, missing, options, offset)
 
     def _learn_sampling(self, options: Mapping[str, Any], stated: Mapping[str, object] | None) -> None:
         super()._learn_sampling(options, stated)

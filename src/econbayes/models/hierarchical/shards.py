@@ -14,7 +14,7 @@ from econbayes.kernels.hierarchical.recording import UnitRecord, UserMapping
 from econbayes.kernels.hierarchical.shard import Likelihood, Shard, Trial, UnitTuning
 from econbayes.kernels.hierarchical.unit_moves import LONGEST_STEP
 from econbayes.kernels.hierarchical.units import Units
-from econbayes.kernels.jit.compiling import entry_point
+from econbayes.kernels.jit.compiling import entry_point, machine_code
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
 from econbayes.kernels.likelihoods.normal import NormalPanel
 from econbayes.kernels.likelihoods.panels import AnyPanel, Workspace
@@ -63,6 +63,7 @@ class HeldShard:
         self._number, self._panel, self.lane_layout = number, panel, lane_layout
         self._regressors = lane_layout.to_lanes(regressors)
         self.chains: dict[int, Shard] = {}
+        self._machine_code: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def start(
         self,
@@ -122,7 +123,14 @@ class HeldShard:
         return tally_of(self._panel.outcome[is_row := self._panel.present > 0], self._panel.present[is_row])
 
     def perform(self, chain: int, requests: Sequence[Request]) -> list[Any]:
-        return [_compiled(function)(self.chains[chain], *arguments) for function, arguments in requests]
+        return [self._perform(self.chains[chain], *request) for request in requests]
+
+    def _perform(self, shard: Shard, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """Numba would work out the shard's type anew in every call, which takes longer than a light operation."""
+        arguments = tuple(np.ascontiguousarray(one, float) if isinstance(one, np.ndarray) else one for one in arguments)
+        if (key := (function, *map(type, arguments))) not in self._machine_code:
+            self._machine_code[key] = machine_code(_compiled(function), shard, *arguments)
+        return self._machine_code[key](shard, *arguments)
 
     def open_record(self, chain: int, count: int) -> None:
         """Make room for so many draws."""

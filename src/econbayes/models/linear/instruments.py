@@ -22,6 +22,10 @@ from econbayes.errors import DataWarning, ModelError, listing, warn
 from econbayes.inference.fit import Fit, TableColumn
 from econbayes.inference.sampler import Arrays
 from econbayes.kernels.pooled.linear import Instruments
+from econbayes.models.linear.absorption import (
+    columns_of,
+    lacks_level,
+)
 from econbayes.models.linear.instrument_prior import InstrumentScale, orthonormal_instruments
 from econbayes.models.linear.model import LinearModel
 from econbayes.models.linear.prior import DataScales, LinearPrior
@@ -194,10 +198,10 @@ class IV(LinearModel):
         return False
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
-        return self.index_columns(frame) + self._effect_columns
+        return self.index_columns(frame) + columns_of(self._effects)
 
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
-        return rows.incomplete(self.index_codings, remedy) | self._lacks_effect(rows, remedy)
+        return rows.incomplete(self.index_codings, remedy) | lacks_level(self._effects, rows, remedy)
 
     @property
     def _predicted_designs(self) -> list[Coding]:
@@ -216,7 +220,7 @@ class IV(LinearModel):
 
     def data(self) -> pd.DataFrame:
         exogenous = list(
-            dict.fromkeys([*self._designs[1].formula.columns, *self._effect_columns, *self._sampling.columns])
+            dict.fromkeys([*self._designs[1].formula.columns, *columns_of(self._effects), *self._sampling.columns])
         )
         tied = {name: self._matrix[:, self._designs[0].names.index(name)] for name in self._ties}
         return self.rows.frame[exogenous].assign(**tied, **dict(zip(self.outcomes, self._observed.T, strict=True)))

@@ -1,8 +1,8 @@
 """What the regressions, Tobit and SUR share: outcomes that are linear in their terms."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial, reduce
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from scipy.linalg import block_diag
 from econbayes.arguments import Missing
 from econbayes.arrays import Flags, Floats
 from econbayes.data.columns import label_array
-from econbayes.data.fixed_effects import FixedEffects, check_not_absorbed
 from econbayes.data.formulas.coding import Coding
 from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.reading import Source, read_table
@@ -33,6 +32,15 @@ from econbayes.kernels.math.covariance import covariance_prior
 from econbayes.kernels.pooled.linear import Instruments
 from econbayes.models.hmc_sampler import Conversion
 from econbayes.models.index_sampler import IndexRows, index_chains
+from econbayes.models.linear.absorption import (
+    Absorption,
+    Effects,
+    LinearPart,
+    check_not_absorbed,
+    columns_of,
+    lacks_level,
+    names_of,
+)
 from econbayes.models.linear.censored_rows import censoring_of
 from econbayes.models.linear.conjugate import ExactPosterior, IndependentDraws
 from econbayes.models.linear.prior import DataScales, LinearPrior
@@ -50,29 +58,23 @@ class LinearModel(RowModel):
 
     _normal_errors = True  # and none censored, so that cross-products say all there is to say
     collinear_errors = "as when shares add up to one or rows are very few. Remove one of those outcomes"
-    _effects: Sequence[Sequence[str]] = ()  # the columns of each absorbed fixed effect
+    _effects: Effects = ()
     _by_row_caches = (*RowModel._by_row_caches, "_within", "_degrees")
 
     def _read_absorbing(
         self, left: Sequence[Formula], right: Sequence[Formula], data: Source, missing: Missing
     ) -> None:
-        rows = self._read(left, right, read_table(data), missing, self._effect_columns)
-        self._learn(left, right, rows.without(self._lacks_effect(rows, self._remedy_for_missing)), bool(self._effects))
+        rows = self._read(left, right, read_table(data), missing, columns_of(self._effects))
+        self._learn(
+            left, right, rows.without(lacks_level(self._effects, rows, self._remedy_for_missing)), bool(self._effects)
+        )
         if self._effects:
             names = [*(name for design in self._designs for name in design.names), *self.outcomes]
             check_not_absorbed(np.hstack([self._matrix, self._observed]), self._within, names, self._effects)
 
-    @property
-    def _effect_columns(self) -> list[str]:
-        return [name for effect in self._effects for name in effect]
-
-    def _lacks_effect(self, rows: Rows, remedy: str | None) -> Flags:
-        lacking = (rows.lacks(name, remedy) for name in self._effect_columns)
-        return reduce(np.logical_or, lacking, np.zeros(len(rows), bool))
-
     @cached_property
-    def _fixed(self) -> FixedEffects:
-        return FixedEffects(self._effects, self.rows, self._weights)
+    def _fixed(self) -> Absorption:
+        return Absorption(self._effects, self.rows, self._weights)
 
     @cached_property
     def _within(self) -> Floats:
@@ -82,16 +84,13 @@ class LinearModel(RowModel):
     @cached_property
     def _degrees(self) -> Floats:
         """Each row's share of the errors' degrees of freedom."""
-        if not self._effects:
-            return self._weights
-        left = 1 - self._fixed.leverage()
-        return np.asarray(left * (len(left) - self._fixed.rank) / left.sum())
+        return self._fixed.degrees if self._effects else self._weights
 
     def facts(self) -> dict[str, str]:
         return super().facts() | self._effect_facts(self._fixed.describe() if self._effects and self.has_data else None)
 
     def _effect_facts(self, text: str | None = None) -> dict[str, str]:
-        return {"Fixed effects": text or ", ".join(map("^".join, self._effects))} if self._effects else {}
+        return {"Fixed effects": text or ", ".join(names_of(self._effects))} if self._effects else {}
 
     def table_column(self) -> TableColumn:
         column = super().table_column()
@@ -99,13 +98,13 @@ class LinearModel(RowModel):
 
     @property
     def measure(self) -> str:  # type: ignore[override]
-        return super().measure + f" within {' and '.join(sorted(map('^'.join, self._effects)))}" * bool(self._effects)
+        return super().measure + f" within {' and '.join(sorted(names_of(self._effects)))}" * bool(self._effects)
 
     def predictive_columns(self, frame: pd.DataFrame) -> list[str]:
-        return super().predictive_columns(frame) + self._effect_columns
+        return super().predictive_columns(frame) + columns_of(self._effects)
 
     def incomplete(self, rows: Rows, remedy: str | None) -> Flags:
-        return super().incomplete(rows, remedy) | self._lacks_effect(rows, remedy)
+        return super().incomplete(rows, remedy) | lacks_level(self._effects, rows, remedy)
 
     def _learn_prior(self, prior: Mapping[str, object] | None) -> None:
         error_key = "cov" if self.several_outcomes else "variance"
@@ -369,15 +368,12 @@ class LinearModel(RowModel):
     def _predicted_designs(self) -> list[Coding]:
         return self._designs
 
-    def _linear_part(self, rows: Rows) -> Callable[[slice], tuple[Floats, Floats, Floats]]:
-        """For a run of rows, their columns, and the mean (row, 1) and variance over σ² that fixed effects add."""
-        designs = self._predicted_designs
-        if not self._effects:
-            return lambda piece: (rows.matrix(designs, piece), np.zeros(1), np.zeros(1))
-        codes, ours = self._fixed.codes_of(rows), (*self._matrix[:, self._columns[0]].T, self._observed[:, 0])
-        fitted = np.column_stack([self._fixed.fitted(column, codes) for column in ours])
-        leverage = self._fixed.leverage(codes)[:, None]
-        return lambda piece: (rows.matrix(designs, piece) - fitted[piece, :-1], fitted[piece, -1:], leverage[piece])
+    def _linear_part(self, rows: Rows) -> LinearPart:
+        if self._effects:
+            return self._fixed.linear_part(
+                rows, self._designs[0], self._matrix[:, self._columns[0]], self._observed[:, 0]
+            )
+        return lambda piece: (rows.matrix(self._predicted_designs, piece), np.zeros(1), np.zeros(1))
 
     def _predictor(
         self, fit: Fit, rows: Rows, unit_data: Source | None, count: int, rng: np.random.Generator
@@ -481,11 +477,7 @@ class LinearModel(RowModel):
     def _scored_rows(self) -> ScoredRows | None:
         if not (scored := super()._scored_rows()) or not self._effects:
             return scored
-        count, taken = (
-            self._fixed.n_rows,
-            self._fixed.rank_across(scored.clusters if self._sampling.clustered else None),
-        )
-        return scored._replace(inflation=count / (count - taken))
+        return scored._replace(inflation=self._fixed.inflation(scored.clusters if self._sampling.clustered else None))
 
     @cached_property
     def _root(self) -> Floats:

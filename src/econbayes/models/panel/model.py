@@ -337,7 +337,9 @@ class HierarchicalRowModel(RowModel):
         _, complete, rows = self._rows_to_predict(data)
         grouped = rows.by_unit(self._unit)
         complete[complete] = (self._known(grouped) >= 0)[grouped.unit_of_row]
-        return super().predict(fit, data, prob, unit_data).assign(known_unit=complete)
+        table = super().predict(fit, data, prob, unit_data)
+        table[("known_unit", "") if self.response_labels else "known_unit"] = complete
+        return table
 
     def _draw_new_unit(self, rng: np.random.Generator, population: Arrays, count: int) -> Arrays:
         """Its parameters other than the coefficients, which are all positive."""

@@ -27,7 +27,7 @@ from econbayes.models.hierarchical.packing import hold_shards
 from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
 from econbayes.models.lane_layout import LaneLayout
 from econbayes.models.model import Model, Pointwise
-from econbayes.models.panel.unit_function import CheckedChain, UnitFunction, read_start
+from econbayes.models.panel.unit_function import CheckedChain, UnitFunction, curvature_rows, read_start
 from econbayes.models.population.constraints import Signs
 from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
 from econbayes.models.population.normal import prior_names
@@ -168,10 +168,11 @@ class Hierarchical(Model):
 
     def population_log_likelihoods(self, fit: Fit, most: int) -> Pointwise:
         def likelihood(unit: int, coef: Floats) -> UnitLikelihood:
-            scores = np.linalg.svd(coef - coef.mean(axis=0), full_matrices=False)[0].T * np.sqrt(len(coef))
-            at = partial(self._function.at, unit)
-            return UnitLikelihood(at(coef), scores, np.ones((len(scores), 1)), at)
+            latent, at = population.latent(coef), partial(self._function.at, unit)
+            rows = curvature_rows(lambda points: at(population.natural(points)), latent)
+            return UnitLikelihood(at(coef), rows, np.ones((len(rows), 1)), at)
 
+        population = self.hierarchy.population
         return integrate_units(
             fit, self.hierarchy, most, np.unique(self._unit_of_row, return_index=True)[1], likelihood
         )

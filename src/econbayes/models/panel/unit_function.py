@@ -10,6 +10,7 @@ from numba.extending import is_jitted
 
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.data.columns import label_text
+from econbayes.data.scaling import mean_square_root
 from econbayes.errors import ModelError
 from econbayes.inference.sampler import Start
 from econbayes.kernels.hierarchical.operations import Shards
@@ -30,6 +31,15 @@ def read_start(terms: Sequence[str] | Mapping[str, float], signs: Signs) -> dict
         raise ModelError(f"terms lists the coefficients' different names, each a single word, not {terms!r}.")
     usual = {name: {"+": 1.0, "-": -1.0}.get((signs or {}).get(name, ""), 0.0) for name in names}
     return {name: float(terms[name]) for name in names} if isinstance(terms, Mapping) else usual
+
+
+def curvature_rows(log_density: Callable[[Floats], Floats], draws: Floats) -> Floats:
+    """Linear functions (function, draw) of the draws, whose squares add up to twice the density's fall near them."""
+    centre, root = draws.mean(axis=0), mean_square_root(draws - draws.mean(axis=0))
+    corners = [(first * second, first * root[:, None] + second * root) for first in (1, -1) for second in (1, -1)]
+    bends = -sum(sign * log_density(centre + gaps.reshape(-1, len(root)) / 2) for sign, gaps in corners)
+    sizes, axes = np.linalg.eigh(np.nan_to_num(bends, posinf=0, neginf=0).reshape(root.shape))
+    return np.asarray((axes * np.sqrt(np.maximum(sizes, 0))).T @ np.linalg.solve(root.T, (draws - centre).T))
 
 
 class Callback(NamedTuple):

@@ -36,6 +36,7 @@ from econbayes.priors.resolved import ResolvedNormal
 
 _MANY_UNITS = 20_000
 _MANY_TERMS = 16
+_FEW_TERMS = 2
 _MOST_OUTCOMES_A_TERM = 2
 _TYPICAL_STEP = 0.5  # the default prior's median for a constrained coefficient, in standard coordinates
 
@@ -234,7 +235,8 @@ class Hierarchy(Parameters):
         elif is_mixture:
             brief = plain
         elif n_units > _MANY_UNITS:  # every sweep is dear, and the posterior is nearly normal and soon found
-            brief = plain._replace(warmup=200, first_check=400)
+            is_narrow = n_terms <= _FEW_TERMS and not self.units_hold_common
+            brief = plain._replace(warmup=120 if is_narrow else 200, first_check=250 if is_narrow else 400)
         else:
             brief = plain._replace(first_check=500)
         return brief._replace(footprint=footprint, remedy=remedy)

@@ -20,6 +20,7 @@ class ScoredRows(NamedTuple):
     log_likelihoods: Callable[[Arrays], Iterable[tuple[Array | slice, Floats]]]
     roots: Callable[[Arrays], Floats]  # at one draw: (row, equation, coefficient), roughly roots of the information
     clusters: Integers
+    weights: Floats
     inflation: float = 1.0  # of the scores' variance, for what absorbed effects have taken from the residuals
 
 
@@ -36,13 +37,14 @@ def row_sandwich(rows: ScoredRows, may_narrow: bool, locate: Locate, size: int) 
     """The posterior's own precision stands for the information. The roots only say how the rows share it."""
     scores, roots, slopes = _scores(rows, locate, size)
     scores, clusters = sum_by_cluster(scores, rows.clusters), np.repeat(rows.clusters, roots.shape[1])
+    weights = np.repeat(rows.weights, roots.shape[1])
     roots, is_other = roots.reshape(-1, slopes.shape[1]) @ slopes.T, np.abs(slopes).max(axis=1) == 0
     # All rows have an equal share in the other parameters. Signs that vary keep those apart from the coefficients.
     roots[:, is_other] = np.random.default_rng(0).choice([-1.0, 1.0], (len(roots), is_other.sum())) / np.sqrt(
         len(roots)
     )
     sizes, axes = np.linalg.eigh(roots.T @ roots)
-    return Sandwich(scores, roots @ (axes / np.sqrt(np.maximum(sizes, 1e-12)) @ axes.T), clusters, may_narrow)
+    return Sandwich(scores, roots @ (axes / np.sqrt(np.maximum(sizes, 1e-12)) @ axes.T), clusters, weights, may_narrow)
 
 
 def narrowness_caution(rows: ScoredRows, terms: Sequence[str], locate: Locate, size: int) -> list[str]:
