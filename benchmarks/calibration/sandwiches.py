@@ -63,6 +63,16 @@ def clusters_50_others(rng):
     return clustered_others(rng, 50)
 
 
+@study("IV", "30 clusters, whose instrument is partly the cluster's", 200)
+def clusters_iv(rng):
+    frame, mean, level, _ = in_clusters(rng, 30)
+    instrument, shock = rng.normal(size=(2, 30))[:, frame["id"]] + rng.normal(size=(2, len(frame)))
+    frame = frame.assign(z=instrument, w=instrument + shock)
+    frame["y"] = mean + frame["w"] + 0.7 * shock + level + rng.normal(size=len(frame))
+    summary = eb.IV("y ~ treated + x + [w ~ z]", frame, clustered="id").fit(**run(rng)).summary()
+    return {"coef": check(rows_of(summary, "coef[y~"), [0, 0.5, -0.4, 1])}
+
+
 @study("Regression", "robust, 80 rows whose errors grow with a skewed column", 300)
 def robust_regression(rng):
     frame = people(rng, 80)

@@ -62,5 +62,5 @@ def test_clustered_draws_have_no_marginal_likelihood_and_clusters_are_units(choi
     fit = eb.MultinomialLogit("price", choices, prior={"coef": priors.Normal(0, sd=5)}).fit(seed=1)
     with pytest.raises(eb.ModelError, match="clustered=False"):
         eb.marginal_likelihood(fit)
-    with pytest.raises(eb.ModelError, match=r"ChoiceData\(unit=\)"):
-        eb.MultinomialLogit("price", choices, clustered="id")
+    with pytest.raises(eb.ModelError, match="name of one column"):
+        eb.MultinomialLogit("price", choices, clustered=["id"])

@@ -155,3 +155,10 @@ def test_an_unknown_argument_and_weights_for_probits_are_refused():
         eb.Regression("y ~ x", FRAME, cluster="id")
     with pytest.raises(eb.ModelError, match="takes no weights"):
         MODELS["probits"](FRAME, weights="weight")
+
+
+def test_an_ivs_robust_interval_is_not_misled_by_a_posterior_along_a_curve():
+    a, shock, noise = np.random.default_rng(0).normal(size=(3, 500))
+    frame = pd.DataFrame({"a": a, "w": 0.4 * a + shock, "y": 0.4 * a + 2 * shock + 0.05 * noise})
+    fit = eb.IV("y ~ [w ~ a]", frame, robust=True).fit(seed=1)
+    np.testing.assert_allclose(sds(fit), sds(fit.unclustered()), rtol=0.1)

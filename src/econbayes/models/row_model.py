@@ -331,14 +331,20 @@ class RowModel(Model):
 
     def cautions(self, draws: Arrays) -> list[str]:
         """Of a large table it reads a random sample."""
-        if self._sampling.is_robust or not self.has_data or self.hierarchy or "coef" not in draws:
+        if (
+            self._sampling.is_robust
+            or not self.has_data
+            or self.hierarchy
+            or "coef" not in draws
+            or not self.terms
+            or "coef_cov" in draws
+        ):
             return []
         share = max(_CHECKED_VALUES / len(self.terms), 20 * len(self.terms)) / len(self.rows)
         kept = np.random.default_rng(0).random(len(self.rows)) < share
         if not ((scored := self.with_rows(kept)._scored_rows()) and (plain := standardised(draws))):
             return []
-        scored = scored._replace(inflation=scored.inflation / kept.mean())
-        return narrowness_caution(scored, self.terms, plain.locate, plain.points.shape[1])
+        return narrowness_caution(scored, kept.mean(), self.terms, plain.locate, plain.points.shape[1])
 
     @abstractmethod
     def _draw_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Floats:

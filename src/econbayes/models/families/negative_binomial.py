@@ -92,7 +92,7 @@ class NegativeBinomial(IndexModel):
 
     family: NegativeBinomialFamily = NegativeBinomialFamily()
     _positional = ("offset",)
-    __init__ = Poisson.__init__  # type: ignore[assignment]
+    __init__ = Poisson.__init__
 
     @property
     def unstated_priors(self) -> list[str]:

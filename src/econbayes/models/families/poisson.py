@@ -140,5 +140,5 @@ class Poisson(IndexModel):
         ratio = ((self._observed - mean) ** 2).sum() / mean.sum() * len(mean) / max(spare, 1)
         if score < 4 or ratio < 1.5 or self._sampling.is_robust:
             return super().cautions(draws)
-        narrow = super().cautions(draws) or ["The intervals are too narrow. Pass robust=True."]
-        return [f"The counts vary {ratio:.1f} times as much as a Poisson's. {narrow[0]} Or fit a NegativeBinomial."]
+        narrow = super().cautions(draws) or ["These intervals are too narrow, unless you pass robust=True."]
+        return [f"The counts vary {ratio:.1f} times as much as a Poisson's. Fit a NegativeBinomial. {narrow[0]}"]

@@ -31,6 +31,7 @@ from econbayes.models.linear.model import LinearModel
 from econbayes.models.linear.prior import DataScales, LinearPrior
 from econbayes.models.linear.systems import check_size
 from econbayes.models.robust.sampling_design import Options
+from econbayes.models.robust.scores import ScoredRows
 from econbayes.models.row_model import COEF_SD
 from econbayes.priors.resolved import ResolvedCovariance
 
@@ -156,6 +157,16 @@ class IV(LinearModel):
             return Instruments(np.zeros((0, 0)), 0)
         scores = scale.scores.sum(axis=0) @ transform
         return Instruments(scores.T @ scores, scale.df)
+
+    def _expected_columns(self, values: Floats) -> Floats:
+        first, values = values[:, self._columns[1]] @ self._transforms[1], values.copy()
+        values[:, self._columns[0]] = first @ np.linalg.lstsq(first, values[:, self._columns[0]])[0]
+        return self._by_equation(values)
+
+    def _scored_rows(self) -> ScoredRows | None:
+        """The errors' covariance only follows the coefficients."""
+        scored = super()._scored_rows()
+        return scored and scored._replace(log_likelihoods=lambda draws: ())
 
     def _judge_instruments(self) -> None:
         def squares(columns: Floats) -> Floats:

@@ -115,6 +115,8 @@ class LinearModel(RowModel):
             raise DataError(
                 f"{len(self.rows)} rows are too few for {most} coefficients and a variance{beside}. Use fewer terms."
             )
+        if "coef_cov" in stated and self._sampling.is_robust:
+            raise ModelError("A prior on 'coef_cov' does not go with clustered=, robust= or weights=.")
         self._root, typical_root = roots_of_pieces(self._own_pieces)
         self._transforms = self._standardise(self._root)  # the sampler's heed far rows, whose leverage is real
         residuals = self._root @ self._least_squares()[1]
@@ -471,13 +473,32 @@ class LinearModel(RowModel):
             raise ModelError("Fixed effects predict nothing for a level that is held out. Fit (1 | unit) instead.")
         return super().for_holdout(kept)
 
-    def _information_roots(self, draws: Arrays) -> Floats:
-        return self._by_equation(self._within if self._effects else self._matrix)
+    def _expected_columns(self, values: Floats) -> Floats:
+        """Each equation's columns (row, equation, coefficient), as its exogenous ones predict them."""
+        return self._by_equation(values)
 
     def _scored_rows(self) -> ScoredRows | None:
-        if not (scored := super()._scored_rows()) or not self._effects:
+        if not (scored := super()._scored_rows()) or not self._normal_errors:
             return scored
-        return scored._replace(inflation=self._fixed.inflation(scored.clusters if self._sampling.clustered else None))
+        values = self._working(slice(None)) * np.sqrt(self._weights)[:, None]
+
+        def whitened(draws: Arrays) -> tuple[Floats, Floats]:
+            """The residuals, and what takes them there."""
+            residuals = values[:, -len(self.outcomes) :] - self._means(values, draws["coef"])[..., 0]
+            cov = residuals.T @ residuals / max(self._degrees.sum() - len(self.terms) / len(self.outcomes), 1)
+            whitener = np.linalg.inv(
+                self._prior.errors.root if self._prior.errors.is_fixed else np.linalg.cholesky(cov)
+            )
+            return residuals @ whitener.T, whitener.astype(float)
+
+        inflation = (
+            self._fixed.inflation(scored.clusters if self._sampling.clustered else None) if self._effects else 1.0
+        )
+        return scored._replace(
+            roots=lambda draws: np.einsum("ef,rfk->rek", whitened(draws)[1], self._expected_columns(values)),
+            inflation=inflation,
+            residuals=lambda draws: whitened(draws)[0],
+        )
 
     @cached_property
     def _root(self) -> Floats:
