@@ -19,7 +19,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "calibration.md"
 def write_page(tables):
     lines = ["| Model | Data | Interval | Samples | Bias | Coverage |", "| --- | --- | --- | ---: | ---: | ---: |"]
     for name in sorted(tables, key=lambda name: STUDIES[name].model):
-        labels = STUDIES[name][:2]
+        labels = STUDIES[name].model, STUDIES[name].shape.replace("|", r"\|")
         for kind, row in tables[name].iterrows():
             coverage = f"{100 * row.coverage:.1f} ± {100 * row.error:.1f}"
             lines.append(f"| {' | '.join(labels)} | {kind} | {row.samples} | {row.bias:+.2f} | {coverage} |")
