@@ -24,7 +24,7 @@ plugins:
 nav:
   - index.md
   - Guides: [economists.md, panels.md, conjoint.md, inertia.md, large-panels.md, course.md, bayesm.md]
-  - Models: [models.md, choice-models.md, regressions.md, discrete.md, mixtures.md, toolkit.md, priors.md]
+  - Models: [models.md, choice-models.md, mixed-logits.md, regressions.md, discrete.md, mixtures.md, toolkit.md, priors.md]
   - Data and fits: [data.md, surveys.md, fitting.md, saved-fits.md, command-line.md]
   - Results: [estimates.md, effects.md, markets.md, plots.md, reports.md]
   - The project: [calibration.md, performance.md, architecture.md, reference.md]

@@ -204,3 +204,30 @@ def test_the_decimal_mark_applies_to_one_command(run):
     means = [json.loads(run(*command, "--decimal", mark)[1])["table"][0]["mean"] for mark in ".,"]
     assert means[1] == pytest.approx(1000 * means[0])
     assert "--decimal" in run(*command)[2]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "expected"),
+    [
+        ("hierarchical-logit", ["--wtp", "price", "--no-correlated"], "independent coefficients\nUtility: in units of"),
+        ("hierarchical-logit", ["--order", "brand=a<b", "--order", "brand=a<c"], "brand[b] > brand[a]; brand[c] > "),
+        ("latent-class-logit", ["--classes", "3", "--covariates", "income"], "3 classes; covariates income"),
+        ("nested-logit", ["--nest", "near=a, b", "--nest", "far=c,d"], "near: a, b; far: c, d"),
+    ],
+)
+def test_the_options_of_the_other_logits_are_passed_on(run, command, options, expected):
+    brief = "--draws", "30", "--warmup", "5"
+    assert expected in run("fit", command, "choices.csv", "brand + x + price", *COLUMNS, *options, *brief)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["regression", "x ~ price | id", "--clustered", "id"], "clustered by id"),
+        (["probit", "chosen ~ price + (1 | id)"], "coef_sd[Intercept]"),
+        (["quantile-regression", "x ~ price", "--quantile", "0.25"], "0.25"),
+        (["heckman", "x ~ 1", "chosen ~ price"], "rho"),
+    ],
+)
+def test_the_options_for_panels_are_passed_on(run, arguments, expected):
+    assert expected in run("fit", arguments[0], "choices.csv", *arguments[1:], "--draws", "50", "--warmup", "20")[1]

@@ -39,7 +39,9 @@ from .errors import PriorWarning as PriorWarning
 from .inference.fit import Fit as Fit
 from .loading import load as load
 from .markov_chain import MarkovChain as MarkovChain
+from .models.choice.latent_classes import LatentClassLogit as LatentClassLogit
 from .models.choice.multinomial_logit import MultinomialLogit as MultinomialLogit
+from .models.choice.nested_logit import NestedLogit as NestedLogit
 from .models.families.logit import Logit as Logit
 from .models.families.negative_binomial import NegativeBinomial as NegativeBinomial
 from .models.families.ordered_probit import OrderedProbit as OrderedProbit

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from econbayes.analysis import mixtures
+from econbayes.analysis.choice.predictive_checks import choice_checks
 from econbayes.analysis.decisions import Target, select
 from econbayes.analysis.fits import hierarchy_of
 from econbayes.arguments import generator, whole_number
@@ -24,6 +25,7 @@ from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import Quantity, quantities_of
 from econbayes.inference.summaries import interval_of
+from econbayes.models.choice.model import ChoiceModel
 from econbayes.models.model import Model
 
 __all__ = [
@@ -40,6 +42,7 @@ __all__ = [
 
 _MOST_PANELS = 60
 _PRIOR_DRAWS = 600
+_REPLICAS, _CHOICE_REPLICAS = 50, 200
 _MAIN, _OTHER = "#1f5fa8", "#c8551b"
 
 
@@ -246,16 +249,24 @@ def pairs(fit: Fit, of: Target = None) -> Figure:
     return figure
 
 
-def predictive_check(fit: Fit, observed: Any = None, replicas: Any = None, draws: int = 50, seed: int = 0) -> Figure:
+def predictive_check(
+    fit: Fit, observed: Any = None, replicas: Any = None, draws: int | None = None, seed: int = 0
+) -> Figure:
     """The outcomes' cumulative distribution, over those of data drawn from the fitted model. It should lie among them.
 
-    For your own sampler, pass the `observed` outcomes and an array of `replicas`, with the draw first.
+    For a choice model it has instead how often each alternative and each level is chosen when shown, and how often
+    units repeat a choice. For your own sampler, pass the `observed` outcomes and `replicas`, with the draw first.
     """
+    if isinstance(getattr(fit, "model", None), ChoiceModel) and observed is None and replicas is None:
+        return _choice_check(fit, choice_checks(fit, draws or _CHOICE_REPLICAS, seed))
     titles = [""]
     if observed is None or replicas is None:
         if observed is not None or replicas is not None or not isinstance(fit.model, Model):
             raise ModelError("For outcomes of your own, pass both observed= and replicas=.")
-        replicas, observed = fit.posterior_predictive(draws=draws, seed=seed), fit.model.observed()
+        replicas, observed = (
+            fit.posterior_predictive(draws=_REPLICAS if draws is None else draws, seed=seed),
+            fit.model.observed(),
+        )
         titles = (
             list(observed["outcome"].values) if "outcome" in observed.dims else getattr(fit.model, "outcomes", titles)
         )
@@ -276,6 +287,17 @@ def predictive_check(fit: Fit, observed: Any = None, replicas: Any = None, draws
             label="observed",
         )
     _legend(figure, panels[0])
+    return figure
+
+
+def _choice_check(fit: Fit, table: pd.DataFrame) -> Figure:
+    figure, axes = _figure(fit, 1, 1, (7, 1 + 0.19 * len(table)))
+    panel, places = axes.flat[0], -np.arange(len(table)) - 0.6 * pd.factorize(table.index.get_level_values(0))[0]
+    panel.hlines(places, table["lower"], table["upper"], color=_MAIN, alpha=0.5, linewidth=5, label="95% of replicas")
+    panel.plot(table["observed"], places, "o", color=_OTHER, markersize=4, label="observed")
+    panel.set_yticks(places, [_text(f"{check}: {level}") for check, level in table.index], fontsize=8)
+    panel.set(xlabel="Share", xlim=(-0.01, None), ylim=(places[-1] - 1, 1))
+    _legend(figure, panel)
     return figure
 
 

@@ -21,7 +21,7 @@ MODELS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:Number of tail draws")
 @pytest.mark.parametrize("name", MODELS)
 def test_arviz_reproduces_our_leave_one_out_and_has_replicas_and_priors(name):
     fit = MODELS[name]().fit(seed=1)

@@ -10,6 +10,8 @@ from econbayes.inference.sampler import run_sweeps
 from econbayes.kernels.hierarchical import hyperprior, interweaving, population, relocation, unit_moves
 from econbayes.kernels.hierarchical.units import sum_moments
 from econbayes.kernels.hierarchical.wide.joint_move import move_jointly
+from econbayes.models.choice.class_sampler import Peaks
+from econbayes.models.laplace import Laplace
 
 import support
 from joint import joint_test
@@ -80,6 +82,18 @@ CASES = {
             },
         ),
         ["jump", "scales", "shared"],
+    ),
+    "independent coefficients": (hierarchical("brand + price", correlated=False), ["shared"]),
+    "money values with a sign and a common term": (
+        hierarchical(
+            "x + brand + price",
+            outside="a",
+            common="x",
+            wtp="price",
+            signs={"x": "+"},
+            prior={"coef": priors.Normal(-0.3, sd=0.6), "coef_cov": priors.HalfT(6, 0.5)},
+        ),
+        ["scales", "shared"],
     ),
     "default mixture": (hierarchical("x * price", components=3, common="x:price"), ["jump", "labels", "scales"]),
     "conjugate mixture with covariates and common terms": (
@@ -161,7 +175,8 @@ def only(move, break_prior=lambda prior: prior, break_shard=lambda shard: shard,
 @pytest.mark.parametrize("case", CASES)
 def test_hierarchical_logit_keeps_the_joint_distribution(case, replications):
     build, extra = CASES[case]
-    transitions = {"sweep": run_sweeps} | {move: only(move) for move in ["units", "gibbs", "components", *extra]}
+    moves = ["units", "gibbs", *["components"] * ("independent" not in case), *extra]
+    transitions = {"sweep": run_sweeps} | {move: only(move) for move in moves}
     tables = joint_test(build(), transitions, replications, seed=1, statistics=hierarchical_statistics)
     for name, table in tables.items():
         assert support.passes(table), f"{name}:\n{table.sort_values('z', key=abs).tail()}"
@@ -255,6 +270,27 @@ def test_pooled_logit_keeps_the_joint_distribution(formula, prior, replications)
     assert table["moved"].min() > 0.9
 
 
+def class_statistics(parameters):
+    """They do not depend on the classes' labels."""
+    order = np.argsort(parameters["component_mean"][:, 0])
+    by_class = {name: parameters[name][order] for name in ("weights", "component_mean")}
+    return by_class | {"effect": np.diff(parameters["covariate_effect"][:, order])}
+
+
+@pytest.mark.parametrize("replications", [600, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_latent_classes_keep_the_joint_distribution(replications, monkeypatch):
+    def false_peaks(surface, classes):
+        """They overlap and have unlike metrics, which must do no harm."""
+        mode, metric = surface.peak_from(np.linspace(-0.5, 0.5, 10))
+        return Peaks([Laplace(mode, metric), Laplace(mode + 0.3, 1.4 * metric)], np.array([0.4, 0.6]), 1, 1)
+
+    monkeypatch.setattr("econbayes.models.choice.latent_classes.find_peaks", false_peaks)
+    model = eb.LatentClassLogit("x + price", small_choices(18), 3, "income", prior=TIGHT)
+    table = joint_test(model, {"sweep": run_sweeps}, replications, 1, class_statistics)["sweep"]
+    assert support.passes(table), table.sort_values("z", key=abs).tail()
+    assert table["moved"].min() > 0.9
+
+
 def test_the_harness_catches_broken_samplers():
     def weaken(shard):
         data = shard.panel.data
@@ -319,6 +355,7 @@ OTHERS = {
     ),
     "multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x", "I(z > 2) ~ 1"], ROWS, prior=COEF | COV),
     "default multivariate probit": lambda: eb.MultivariateProbit(["yes ~ x + age", "I(z > 2) ~ 1"], ROWS),
+    "nested logit": lambda: eb.NestedLogit("x + price", uneven_choices(), {"b": ["b"], "n": ["a", "c"]}, prior=TIGHT),
     "default multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b"),
     "multinomial probit": lambda: eb.MultinomialProbit("brand + x", uneven_choices(), "b", prior=COEF | COV),
     "default mixture": lambda: eb.NormalMixture(["y", "w"], ROWS, 3),

@@ -33,6 +33,8 @@ def hierarchical_logit(
     *,
     reading: ChoiceOptions = _LONG,
     population: Population = ONE_NORMAL,
+    correlated: bool = True,
+    wtp: str | None = None,
     sign: Repeated = None,
     order: Repeated = None,
     first_trip: FirstTrip = "stationary",
@@ -44,17 +46,22 @@ def hierarchical_logit(
     Args:
         data: The choices, or their design.
         formula: The terms, such as "brand + price", or "." for all attributes.
+        correlated: Whether a unit's coefficients may go together.
+        wtp: The price's column, to have utility in money.
         sign: A constraint such as price=-. It may be repeated.
-        order: A factor's levels from worst to best, such as "size=S<M<L". It may be repeated.
+        order: A factor's levels from worst to best, such as "size=S<M<L". It may be repeated, for one factor too.
         prior: A prior by name, in place of the default.
     """
 
     def build() -> "eb.HierarchicalLogit":
         choices, signs = reading.read_answers(data), as_mapping("sign", sign)
-        orders = {name: levels.split("<") for name, levels in as_mapping("order", order).items()}
-        return eb.HierarchicalLogit(
-            formula, choices, **asdict(population), signs=signs, order=orders, prior=prior, first_trip=first_trip
-        )
+        orders: dict[str, list[object]] = {}
+        for text in order or []:
+            ((name, levels),) = as_mapping("order", [text]).items()
+            orders.setdefault(name, []).append(levels.split("<"))
+        options = asdict(population)
+        options.update(correlated=correlated, wtp=wtp, signs=signs, order=orders)
+        return eb.HierarchicalLogit(formula, choices, **options, prior=prior, first_trip=first_trip)
 
     return fit_and_show(build, sampling)
 
@@ -87,6 +94,63 @@ def multinomial_logit(
     return fit_and_show(
         lambda: eb.MultinomialLogit(formula, reading.read_answers(data), first_trip=first_trip, **options), sampling
     )
+
+
+@fit.command
+def latent_class_logit(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    reading: ChoiceOptions = _LONG,
+    classes: int = 2,
+    covariates: str | None = None,
+    unit_data: Path | None = None,
+    first_trip: FirstTrip = "stationary",
+    sampling: Sampling = DEFAULTS,
+) -> int:
+    """A logit for each of a few classes of units.
+
+    Args:
+        data: The choices, or their design.
+        formula: The terms, such as "brand + price", or "." for all attributes.
+        classes: How many there are.
+        covariates: Characteristics of the units that tell their class, such as "income + region".
+        unit_data: A file of those characteristics, with a row for each unit.
+    """
+    options = classes, covariates, unit_data
+    return fit_and_show(
+        lambda: eb.LatentClassLogit(formula, reading.read_answers(data), *options, first_trip=first_trip), sampling
+    )
+
+
+@fit.command
+def nested_logit(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    nest: Annotated[list[str], Parameter(negative="")],
+    reading: ChoiceOptions = _LONG,
+    clustered: bool = True,
+    weights: str | None = None,
+    sampling: Sampling = DEFAULTS,
+) -> int:
+    """One logit for everybody, with nests of close substitutes.
+
+    Args:
+        data: The choices, or their design.
+        formula: The terms, such as "mode + cost".
+        nest: A nest and its alternatives, such as "road=car,bus". Repeat it for each nest.
+        clustered: Where units repeat, the intervals allow for tastes that differ between them.
+        weights: A column of the units' sampling weights, for the estimates themselves.
+    """
+
+    def build() -> "eb.NestedLogit":
+        nests = {name: list(map(str.strip, text.split(","))) for name, text in as_mapping("nest", nest).items()}
+        return eb.NestedLogit(formula, reading.read_answers(data), nests, clustered=clustered, weights=weights)
+
+    return fit_and_show(build, sampling)
 
 
 for name, (row_command, summary) in ROW_COMMANDS.items():

@@ -7,7 +7,7 @@ from econbayes.inference.sampler import Arrays
 
 
 class Unbounded:
-    """A scalar is positive, but for `rho`, a correlation. `cov` is a covariance, and `cutpoints` rise."""
+    """Scalars and `dissimilarity` are positive, but `rho` is a correlation. `cov` is a covariance; cutpoints rise."""
 
     def __init__(self, draws: Arrays) -> None:
         self._shapes = {name: variable.shape[1:] for name, variable in draws.items()}
@@ -23,6 +23,8 @@ class Unbounded:
                 part = root[:, *np.tril_indices(len(diagonal))]
             elif name == "cutpoints":
                 part = np.column_stack([part[:, 0], np.log(np.diff(part))])
+            elif name == "dissimilarity":
+                part = np.log(part)
             elif name == "rho":
                 part = np.arctanh(part)[:, None]
             parts.append(np.log(part)[:, None] if part.ndim == 1 else part)
@@ -47,8 +49,8 @@ class Unbounded:
             elif name == "rho":
                 part = np.tanh(part[:, 0])
                 jacobian += np.log1p(-(part**2))
-            elif not shape:
-                jacobian += part[:, 0]
-                part = np.exp(part[:, 0])
+            elif not shape or name == "dissimilarity":
+                jacobian += part.sum(axis=1)
+                part = np.exp(part).reshape(len(part), *shape)
             draws[name] = part
         return draws, jacobian

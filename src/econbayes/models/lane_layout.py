@@ -1,6 +1,7 @@
 """Lays units side by side in lanes, and takes them out again."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,14 @@ class LaneLayout:
     def from_lanes(self, values: Array) -> Array:
         """From (..., block, term, lane) to (..., unit, term)."""
         return np.moveaxis(values, -1, -2)[..., self.block, self.lane, :]
+
+
+Packing = Callable[[], tuple[Any, LaneLayout]]  # holds one shard's rows, and lays them out in lanes
+
+
+def in_lanes(values: Floats, dtype: type = float) -> Array:
+    """From (row, ...) to (block, ..., lane), in their own order."""
+    return LaneLayout(np.zeros(len(values))).to_lanes(values).astype(dtype, copy=False)
 
 
 def rejected_differences(matrix: Floats, chosen: Flags, task_of_row: Integers) -> Floats:

@@ -82,7 +82,7 @@ class Contents:
         """The model, its data and its run."""
         fit = self.fit
         run = f"{fit.posterior.sizes['chain']} chains of {fit.sweeps:,} sweeps, with seed {fit.seed}"
-        whom = [("Averages are for", _WHOM[self.population])] * bool(self.choice_model and self.choice_model.hierarchy)
+        whom = [("Averages are for", _WHOM[self.population])] * bool(self.choice_model and self.choice_model.units)
         return [*fit.model.facts().items(), ("Run", run), *whom]
 
     @cached_property
@@ -165,7 +165,7 @@ class Contents:
         else:
             what, (kept, held) = _split(model, holdout)
             options = self._by_id(model) if held.unit_ids.isin(kept.unit_ids).all() else {}
-            options |= {"unit_data": model.unit_table} if model.hierarchy else {}
+            options |= {"unit_data": model.unit_table} if model.units else {}
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # only means are used
                 fit = model.with_choices(kept).fit(draws=min(fit.sweeps, _REFIT_SWEEPS), seed=fit.seed)
         note = (

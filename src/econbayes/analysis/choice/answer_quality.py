@@ -31,7 +31,7 @@ def respondent_fit(
     model = model_of(fit, HierarchicalChoiceModel, "a HierarchicalLogit")
     choices, segments = model.choices, Segments(model, by, weights, unit_data)
     scored = _Scored(choices)
-    rlh = scored.root_likelihoods(model.tasks, spread_draws(fit.unit_posterior, _DRAWS)["coef"])
+    rlh = scored.root_likelihoods(model.tasks, model.in_utility(spread_draws(fit.unit_posterior, _DRAWS)["coef"]))
     p_random = chances_of_random(fit, model, scored.rows)
     columns = {"rlh": rlh, "chance": scored.chance, "p_random": p_random, "flagged": p_random > 0.5}
     table = pd.DataFrame(columns, index=pd.Index(model.unit_ids, name=choices.unit or choices.task))

@@ -87,7 +87,8 @@ def part_worths(
     """
     check_option("scale", scale, ("raw", "centred", "scaled"))
     levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
-    if units and scale != "scaled" and fit.has_units:  # these are linear, so every sweep can count
+    is_linear = scale != "scaled" and model.hierarchy and model.hierarchy.population.price is None
+    if units and is_linear:  # every sweep can then count
         means = fit.unit_means()["coef"].values[..., None]
         return _by_unit(model, levels.worths(means, scale)[..., 0], levels.index)
     respondents = Respondents(fit, segments, _DRAWS, "sample" if units else population, prob)

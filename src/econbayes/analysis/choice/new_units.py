@@ -40,7 +40,7 @@ def score_new_units(fit: Fit, model: HierarchicalChoiceModel, tasks: Tasks, unit
                 log_weights = log_densities - np.logaddexp(
                     np.log(_FROM_POPULATION) + log_densities, np.log(1 - _FROM_POPULATION) + other
                 )
-            log_weights += tasks.log_scores(model.hierarchy.population.natural(latent), unit)
+            log_weights += tasks.log_scores(model.in_utility(model.hierarchy.population.natural(latent)), unit)
             scores[unit] = logsumexp(log_weights) - np.log(_DRAWS)
             if _effective(log_weights) >= _ENOUGH:
                 break

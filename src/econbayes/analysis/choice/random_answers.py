@@ -59,11 +59,15 @@ class Panel:
     common: Floats  # a latent value for every term, of which those of the common terms are used
     modes: Floats
 
-    def _log_chances(self, points: Floats) -> tuple[Floats, Floats]:
-        """Of every real row (row, point), and each unit's log likelihood over that of random answers (unit, point)."""
+    def _coefficients(self, points: Floats) -> Floats:
+        """(unit, point, term), in utility."""
         latent = np.tile(self.common, (len(points), points.shape[2], 1))
         latent[..., self.model.hierarchy.population.varying] = points.mT
-        utility = (self.matrix @ self.model.hierarchy.population.natural(latent).mT)[self.is_real]
+        return self.model.in_utility(self.model.hierarchy.population.natural(latent))
+
+    def _log_chances(self, points: Floats) -> tuple[Floats, Floats]:
+        """Of every real row (row, point), and each unit's log likelihood over that of random answers (unit, point)."""
+        utility = (self.matrix @ self._coefficients(points).mT)[self.is_real]
         sizes = np.diff(self.starts, append=len(utility))
         utility -= np.maximum.reduceat(utility, self.starts).repeat(sizes, axis=0)
         utility -= np.log(np.add.reduceat(np.exp(utility), self.starts)).repeat(sizes, axis=0)
@@ -81,6 +85,10 @@ class Panel:
         population, chances = self.model.hierarchy.population, np.exp(self._log_chances(self.modes[..., None])[0])
         rows, (bound, steps) = self.matrix[self.is_real], population.exponentials()
         rows -= np.add.reduceat(chances * rows, self.starts).repeat(np.diff(self.starts, append=len(rows)), axis=0)
+        if (price := population.price) is not None:
+            coef = self._coefficients(self.modes[..., None])[self.is_real.nonzero()[0], 0]
+            rows, utility = rows * -coef[:, [price]], (rows * coef).sum(axis=1)
+            rows[:, price] = utility / -coef[:, price]
         rows = (rows @ steps.T if len(bound) else rows)[:, population.varying]
         slopes = np.exp(self.modes * np.isin(population.varying, bound))
         scores, roots = np.zeros((2, *self.is_real.shape, rows.shape[1]))

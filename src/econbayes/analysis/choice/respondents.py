@@ -18,6 +18,7 @@ from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import FEW_DRAWS, Fit
 from econbayes.inference.sampler import distinct_draws, spread_draws
 from econbayes.inference.summaries import FILLED, filled_out
+from econbayes.models.choice.latent_classes import LatentClassLogit
 from econbayes.models.choice.model import ChoiceModel
 
 ByUnit = str | Mapping[Any, Any] | pd.Series | None  # a column's name, or values by unit id
@@ -107,6 +108,7 @@ class Respondents:
         source: The unit of the fit that each stands for.
         weights: (segment, unit), before the bootstrap.
         are_alike: Whether all have the same coefficients, as in a pooled model.
+        dissimilarity: (draw, nest), under a nested logit.
         are_few: Whether memory has left too few draws for the ends of an interval.
     """
 
@@ -116,20 +118,25 @@ class Respondents:
         model, count = cast(ChoiceModel, fit.model), whole_number("draws", draws, 1)
         self.segments, self.prob, n_units = segments, prob, segments.weights.shape[1]
         self.source, self.weights, self._model = np.arange(n_units), segments.weights, model
-        self.are_alike = not model.hierarchy
+        self.are_alike = not model.units
         self._bootstrap: Bootstrap | None = None
         self._shifts: dict[int, Shift] = {}  # by appearance
-        if not model.hierarchy:
-            pooled = distinct_draws(fit.posterior, count)["coef"]
-            self._coef: Array = np.broadcast_to(pooled[:, None], (len(pooled), n_units, pooled.shape[1]))
+        if model.units and population == "new":
+            self.source = np.tile(self.source, -(-_NEW_UNITS // n_units))
+            self.weights = self.weights[:, self.source] * n_units / len(self.source)
+        affordable = min(count, max(_NEW_VALUES // (len(self.source) * len(model.terms)), _FEWEST_DRAWS))
+        if isinstance(model, LatentClassLogit):
+            apart = segments.members[1 : None if population == "whole" else 1]
+            self._coef: Array = model.unit_coefficients(fit, affordable, self.source, population == "new", apart)
+        elif not model.hierarchy:
+            pooled = distinct_draws(fit.posterior, count)
+            self._coef = np.broadcast_to(pooled["coef"][:, None], (len(pooled["coef"]), n_units, len(model.terms)))
+            self.dissimilarity = pooled.get("dissimilarity", np.zeros(0))
         elif population != "new":
             self._coef = distinct_draws(fit.unit_posterior, count)["coef"]
         else:
-            self.source = np.tile(self.source, -(-_NEW_UNITS // n_units))
-            self.weights = self.weights[:, self.source] * n_units / len(self.source)
-            count = min(count, max(_NEW_VALUES // (len(self.source) * len(model.terms)), _FEWEST_DRAWS))
             components = model.hierarchy.population.components_of(
-                spread_draws(fit.posterior, model.hierarchy.population.affordable(count))
+                spread_draws(fit.posterior, model.hierarchy.population.affordable(affordable))
             )
             latent = components.spread(np.random.default_rng(fit.seed), model.hierarchy.covariate_matrix[self.source])
             self._coef = model.hierarchy.population.natural(latent)
@@ -164,7 +171,7 @@ class Respondents:
             self.source, self.weights, self._bootstrap = self.source[:1], np.ones((len(self.weights), 1)), None
 
     def coef(self, units: Integers) -> Floats:
-        """(draw, unit, term)."""
+        """(draw, unit, term), in utility."""
         appearances, columns = np.divmod(units, self._coef.shape[1])
         coef = self._coef[:, columns].astype(float)
         for appearance, (traits, effects) in self._shifts.items():
@@ -173,7 +180,7 @@ class Respondents:
                 latent = population.latent(coef[:, chosen])
                 latent[..., population.varying] += traits[columns[chosen]] @ effects
                 coef[:, chosen] = population.natural(latent)
-        return coef
+        return self._model.in_utility(coef)
 
     def factors(self, units: Integers) -> Floats:
         """What the bootstrap does to their weights, (unit, draw)."""

@@ -15,6 +15,7 @@ from econbayes.data.choice.holdout import retold
 from econbayes.data.io.reading import Source
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
+from econbayes.models.choice.latent_classes import LatentClassLogit
 from econbayes.models.choice.model import ChoiceModel
 from econbayes.models.choice.tasks import Tasks
 from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
@@ -23,7 +24,7 @@ from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 def _task_scores(fit: Fit, model: ChoiceModel, tasks: Tasks, unit_data: Source | None) -> Floats:
     """Each task's hit and log score, (2, task), from the probabilities averaged over draws. A tie shares its hit."""
     choices, mean = tasks.choices, np.empty(len(tasks.choices.rows))
-    for rows, draws in model.probabilities(fit, tasks, unit_data if model.hierarchy else None):
+    for rows, draws in model.probabilities(fit, tasks, unit_data if model.units else None):
         mean[rows] = draws.mean(axis=1)
     is_best = mean >= np.maximum.reduceat(mean, choices.task_starts)[choices.task_of_row] * (1 - 1e-9)
     hits = is_best[choices.is_chosen] / np.add.reduceat(is_best, choices.task_starts, dtype=float)
@@ -93,6 +94,8 @@ def hold_out_choices(
         by_unit = np.add.reduceat(scores, held_tasks.choices.unit_starts, axis=1)
         if units is not None and isinstance(part, HierarchicalChoiceModel):
             by_unit[1] = score_new_units(fit, part, held_tasks, unit_data)
+        elif units is not None and isinstance(part, LatentClassLogit):
+            by_unit[1] = part.score_new_units(fit, held_tasks, unit_data)
         # Spread evenly over a unit's tasks, whose order may differ from one model to the next.
         results.append((by_unit / np.bincount(held_tasks.choices.unit_of_task))[:, held_tasks.choices.unit_of_task])
         converged.append(fit.converged)

@@ -11,6 +11,7 @@ from econbayes.data.columns import positions_of
 from econbayes.errors import DataError, ModelError, suggestion
 from econbayes.memory import require_memory
 from econbayes.models.choice.loyalty import Offer
+from econbayes.models.choice.nests import nested_log_chances
 
 STATES = ("steady", "last", "none")
 
@@ -39,6 +40,9 @@ class Piece:
             return (offer := self.offer(design)).probabilities(self.state(offer))
         odds = self.utility(design.plain)
         odds -= odds.max(axis=0)
+        if self._demand.nest is not None and not self._demand.first_choice:
+            nest, dissimilarity = self._demand.nest, self._demand.respondents.dissimilarity
+            return np.exp(nested_log_chances(odds, 0 * nest, nest, dissimilarity))
         odds = (odds > -1e-9).astype(float) if self._demand.first_choice else np.exp(odds, out=odds)
         odds /= odds.sum(axis=0)
         return odds
@@ -49,6 +53,7 @@ class Demand:
         self.respondents, self.product_set, self.first_choice = respondents, product_set, first_choice
         self.states = None  # each unit's state as a position on the product_set, or −1; None for the steady state
         model, count = product_set.model, respondents.segments.weights.shape[1]
+        self.nest = model.nests.of(product_set.labels, model.roles["alternative"]) if model.nests else None
         if not product_set.has_state and state != STATES[0]:
             raise ModelError("state= applies only to a model with last_choice().")
         if product_set.has_state and first_choice:
@@ -85,20 +90,21 @@ class Demand:
         size = len(self.respondents.weights) * self.respondents.n_draws * len(self.product_set.labels) ** 2
         require_memory(32 * size, "Every product's effect on every other", "Use fewer draws=, segments or products.")
         product_set, (steps, slope) = self.product_set, self.product_set.price_steps()
-        if not product_set.has_state:
+        if not product_set.has_state and self.nest is None:
             return self._logit_slopes(slope.plain)[:, :, product_set.priced]
 
         def differences(piece: Piece) -> Iterator[Floats]:
-            held = piece.state(piece.offer(product_set.design))
+            held = piece.state(piece.offer(product_set.design)) if product_set.has_state and not long_run else None
             for k in product_set.priced:
                 step = steps[k] * (np.arange(len(steps)) == k)[:, None]
                 up, down = (
-                    piece.offer(
-                        Design(*(base + change * rate for base, rate in zip(product_set.design, slope, strict=True)))
-                    )
+                    Design(*(base + change * rate for base, rate in zip(product_set.design, slope, strict=True)))
                     for change in (step, -step)
                 )
-                above, below = (offer.probabilities(offer.steady_state() if long_run else held) for offer in (up, down))
+                above, below = (
+                    piece.probabilities(design) if held is None else piece.offer(design).probabilities(held)
+                    for design in (up, down)
+                )
                 yield (above - below) / (2 * steps[k])
 
         return self.average(lambda piece: list(differences(piece))).swapaxes(1, 2)

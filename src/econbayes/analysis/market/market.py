@@ -34,7 +34,7 @@ class Market:
     A product is named by its index in `products`. Every table has intervals from `lower` to `upper`.
 
     Args:
-        fit: Of a `HierarchicalLogit` or a `MultinomialLogit`.
+        fit: Of a hierarchical, multinomial, latent-class or nested logit.
         products: A table with a row for each product, and the formula's columns. By default, the fitted data's
             alternatives at their average attributes; or, if the formula does not name them, the first task's.
         price: The price's column; by default the one named price. A price that is a factor is interpolated.
@@ -67,7 +67,8 @@ class Market:
         draws: int = 1000,
         prob: float = 0.95,
     ) -> None:
-        if not (model := model_of(fit, ChoiceModel, "a logit for choices")).is_logit:  # type: ignore[type-abstract]
+        model = model_of(fit, ChoiceModel, "a logit for choices")  # type: ignore[type-abstract]
+        if not (model.is_logit or model.nests):
             raise ModelError(f"This needs the fit of a logit for choices, not of a {type(model).__name__}.")
         check_option("rule", rule, ("logit", "first_choice"))
         if population == "new" and state == "last":

@@ -198,11 +198,13 @@ def _few_of(values: list[float]) -> list[float]:
     return [values[0], *np.linspace(values[0], values[-1], 5)[1:-1].round(decimals).tolist(), values[-1]]
 
 
-def typical_products(coding: ChoiceCoding, choices: ChoiceData, attributes: list[Attribute]) -> pd.DataFrame:
+def typical_products(
+    coding: ChoiceCoding, choices: ChoiceData, attributes: list[Attribute], are_named: bool = False
+) -> pd.DataFrame:
     """A row for each alternative: the mean of each number, and the commonest level of each factor or group.
 
-    Where alternatives are only positions on a page, their averages mean nothing, and the first task serves. A column
-    that describes the occasion, such as a weekend, is at its own mean or commonest level.
+    Where alternatives are only positions on a page, their averages mean nothing, and the first task serves, unless
+    they `are_named`. A column that describes the occasion, such as a weekend, is at its own mean or commonest level.
     """
     columns, names = tested_rows(coding, choices), [attribute.name for attribute in attributes]
     others = columns.drop(columns=names)
@@ -211,7 +213,7 @@ def typical_products(coding: ChoiceCoding, choices: ChoiceData, attributes: list
         for name, trait in others.loc[:, varies_within(others, choices.unit_of_row[columns.index])].items()
     }
     columns = columns[names]
-    if choices.alternative not in columns and not coding.formula.has_state:
+    if choices.alternative not in columns and not (are_named or coding.formula.has_state):
         task = choices.task_of_row[columns.index]
         first: pd.DataFrame = columns[task == task[0]].assign(**occasion)
         return first.set_axis([f"Product {number}" for number in range(1, len(first) + 1)])

@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,9 +20,10 @@ from econbayes.data.choice.history import History, state_codes
 from econbayes.data.choice.table import COLUMN_ROLES, DROP_TASKS
 from econbayes.data.columns import LAST_CHOICE, find_column, has_column, label_array, label_text, positions_of, replaced
 from econbayes.data.covariates import UnitRows
+from econbayes.data.formulas.coding import term_keys
 from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.reading import Source, read_table
-from econbayes.data.scaling import main_columns
+from econbayes.data.scaling import main_columns, standardise
 from econbayes.data.separation import find_separation, report_separation
 from econbayes.errors import NO_DATA, DataError, ModelError
 from econbayes.inference.fit import Fit, TableColumn
@@ -30,8 +31,11 @@ from econbayes.inference.sampler import Arrays
 from econbayes.inference.summaries import interval
 from econbayes.memory import require_memory
 from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
+from econbayes.models.choice.nests import Nests
 from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.model import Model, Pointwise
+from econbayes.models.population.units import UnitTable
+from econbayes.priors.resolved import ResolvedNormal, resolve_normal
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
 COEF_SD = 5.0
@@ -49,6 +53,7 @@ class ChoiceModel(Model):
     """
 
     measure, is_logit = "a choice", True
+    nests: Nests | None = None
     coding: ChoiceCoding
     roles: dict[str, Any]
     first_trip: str
@@ -86,6 +91,24 @@ class ChoiceModel(Model):
             self.tasks = Tasks(choices, matrix)
         return root
 
+    def _learn_with_units(
+        self, units: UnitTable, formula: Formula, choices: ChoiceData, covariates: str | None, unit_data: Source | None
+    ) -> Floats:
+        """The same, for the units whose tasks and covariates can be used."""
+        complete = usable_tasks(formula, choices, remedy := self._remedy_for_missing)
+        lacking = units.learn_units(covariates, unit_data, complete.unit_rows, remedy)
+        root = self._learn(formula, complete.without_tasks(lacking[complete.unit_of_row]))
+        self.choices.report_dropped(choices.dropped_tasks)
+        return root
+
+    def _learn_coef_prior(self, root: Floats, stated: object, what: str, sd: float = COEF_SD) -> ResolvedNormal:
+        """For a model without a normal population. It fixes the standard coordinates too."""
+        self._transform = standardise(root, self.coding.blocks, self.terms)
+        default = ResolvedNormal(np.zeros(len(root)), sd * self._transform)
+        prior = resolve_normal("coef", stated, default, term_keys(self.coding.blocks, self.terms))
+        prior.without_conjugacy(what)
+        return prior
+
     def _check_separation(self, root: Floats, transform: Floats, flat: bool) -> None:
         if self.roles["chosen"] is not None and (direction := self._find_separation(transform)) is not None:
             names = main_columns(transform @ direction, root, self.terms)
@@ -110,13 +133,18 @@ class ChoiceModel(Model):
         return self._choices is not None
 
     @property
+    def units(self) -> UnitTable | None:
+        """If their coefficients differ."""
+        return self.hierarchy
+
+    @property
     def unit_ids(self) -> Array:
-        return self.hierarchy.unit_ids if self.hierarchy else label_array(self.choices.unit_ids)
+        return self.units.unit_ids if self.units else label_array(self.choices.unit_ids)
 
     @property
     def unit_table(self) -> pd.DataFrame | None:
         """The covariates' columns, as `unit_data`."""
-        table = self.hierarchy.unit_table if self.hierarchy else None
+        table = self.units.unit_table if self.units else None
         return None if table is None else table.rename_axis(self.roles["unit"] or self.roles["task"])
 
     @cached_property
@@ -134,10 +162,15 @@ class ChoiceModel(Model):
     def typical_products(self) -> pd.DataFrame:
         if self._choices is None:
             return products_by_level(self.attributes)
-        return typical_products(self.coding, self._choices, self.attributes)
+        return typical_products(self.coding, self._choices, self.attributes, self.nests is not None)
 
     def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
         """Characteristics of the units, from `unit_data` or else from the choices."""
+        table = self.units.unit_table if self.units else None
+        if unit_data is None and table is not None and set(names) <= set(table):
+            return table[names]
+        if self._stored:
+            return self._stored.unit_rows(names).gather(names, unit_data, purpose="characteristic")
         if self._choices is None and unit_data is None:
             raise DataError(NO_DATA)
         none = np.zeros(0, np.int64)
@@ -181,10 +214,26 @@ class ChoiceModel(Model):
             return positions_of(choices.unit_ids, self.unit_ids)
         return np.full(choices.n_units, -1)
 
+    def covariates_of_new(self, choices: ChoiceData, is_new: Flags, unit_data: Source | None) -> Floats:
+        """(unit, covariate), with zeros for the other units."""
+        assert self.units
+        rows, lacks_ids = choices.unit_rows.only(is_new), choices.unit is None and self.roles["unit"] is not None
+        found = self.units.covariates_of(replace(rows, unit=None) if lacks_ids else rows, unit_data)
+        covariates = np.zeros((len(is_new), found.shape[1]))
+        covariates[is_new] = found
+        return covariates
+
+    def in_utility(self, coef: Floats) -> Floats:
+        """What multiplies the columns, given coefficients (…, term) that may be money values."""
+        return self.hierarchy.population.in_utility(coef) if self.hierarchy else coef
+
     def with_choices(self, choices: ChoiceData) -> Self:
         """This model, with the same prior and coding, for some of its tasks or another order of them."""
         result = copy.copy(self)
         result._choices, result._bridges_gaps = usable_tasks(self.coding.formula, choices, None), False
+        if self.units:
+            usable = result._choices
+            result._choices = usable.without_tasks((self.known_units(usable) < 0)[usable.unit_of_row])
         for name in "tasks", "last_states", "unit_weights":
             result.__dict__.pop(name, None)
         return result
@@ -201,7 +250,7 @@ class ChoiceModel(Model):
     def _unit_coefficients(self, parameters: Arrays) -> Floats:
         """(unit, term)."""
         if self.hierarchy:
-            return self.hierarchy.population.natural(parameters["unit_coef"])
+            return self.in_utility(self.hierarchy.population.natural(parameters["unit_coef"]))
         return np.broadcast_to(parameters["coef"], (self.choices.n_units, len(self.terms)))
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
@@ -242,7 +291,9 @@ class ChoiceModel(Model):
     def _log_chosen(self, draws: Arrays) -> Pointwise:
         """By position among the rows in use."""
         coef = draws["coef"]
-        return self.tasks.log_chosen(coef if coef.ndim == 2 else lambda unit: coef[:, unit].astype(float))
+        return self.tasks.log_chosen(
+            coef if coef.ndim == 2 else lambda unit: self.in_utility(coef[:, unit].astype(float))
+        )
 
     @abstractmethod
     def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
@@ -264,7 +315,7 @@ class ChoiceModel(Model):
                 "unit",
                 "available",
                 "worst",
-                *(() if outside or has_state else ("alternative",)),
+                *(() if outside or has_state or self.nests else ("alternative",)),
                 *["chosen"] * has_state,
             )
             for role in optional:
@@ -294,16 +345,17 @@ class ChoiceModel(Model):
         """1 in each task's chosen row. With `last_choice()`, each task is drawn after the choices that were seen."""
         choices = (tasks := self.tasks_to_predict(data)).choices
         require_memory(24 * count * len(choices.rows), f"{count:,} draws of these choices", "Ask for fewer draws.")
-        races = rng.exponential(size=(len(choices.rows), count))
-        for rows, chances in self.probabilities(fit, tasks, unit_data):
-            races[rows] /= chances[:, np.arange(count) * chances.shape[1] // count] + 1e-300
-        is_first = races == np.minimum.reduceat(races, choices.task_starts)[choices.task_of_row]
+        is_first = tasks.draw_choices(self.probabilities(fit, tasks, unit_data), count, rng)
         labels = choices.frame.index[choices.rows[order := np.argsort(choices.rows)]].to_flat_index().to_numpy()
         return xr.DataArray(is_first[order].T.astype(int), dims=("draw", "row"), coords={"row": labels})
 
     def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
         """More columns for a prediction."""
-        return {}
+        if not self.units:
+            return {}
+        choices, known = tasks.choices, np.zeros(len(tasks.choices.frame), dtype=bool)
+        known[choices.rows] = (self.known_units(choices) >= 0)[choices.unit_of_row]
+        return {"known_unit": known}
 
     def to_record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"roles": self.roles, "coding": self.coding.to_record()}

@@ -10,9 +10,8 @@ from econbayes.arguments import Missing
 from econbayes.arrays import Floats
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import centre_within_tasks, choice_formula
-from econbayes.data.formulas.coding import term_keys
 from econbayes.data.io.reading import Source
-from econbayes.data.scaling import mean_square_root, standardise
+from econbayes.data.scaling import mean_square_root
 from econbayes.errors import ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import Arrays, Chain, Start
@@ -22,7 +21,7 @@ from econbayes.models.choice.pooled import PooledChoiceModel
 from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.model import PREDICTIVE_DRAWS, SmoothPosterior
 from econbayes.models.parameters import Parameters, Pooled
-from econbayes.priors.resolved import ResolvedNormal, check_keys, resolve_normal
+from econbayes.priors.resolved import ResolvedNormal, check_keys
 
 
 class MultinomialLogit(PooledChoiceModel):
@@ -60,10 +59,7 @@ class MultinomialLogit(PooledChoiceModel):
         parsed, stated = choice_formula(formula, choices), check_keys(prior, ["coef"])
         root = self._learn(parsed, self._keep_complete(parsed, choices, missing, first_trip))
         self._learn_sampling(clustered, robust, weights)
-        self._transform = standardise(root, self.coding.blocks, self.terms)
-        default = ResolvedNormal(np.zeros(len(root)), COEF_SD * self._transform)
-        self._prior = resolve_normal("coef", stated.get("coef"), default, term_keys(self.coding.blocks, self.terms))
-        self._prior.without_conjugacy("pooled logit")
+        self._prior = self._learn_coef_prior(root, stated.get("coef"), "pooled logit")
         self.choices.report_dropped(choices.dropped_tasks)
         self._check_separation(root, self._transform, self._prior.flat)
 

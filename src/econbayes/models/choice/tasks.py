@@ -1,7 +1,7 @@
 """Tasks and their design matrix: probabilities, likelihood and simulation in plain NumPy, in the user's units."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Self
 
@@ -63,6 +63,13 @@ class Tasks:
         is_chosen = np.zeros(len(utility), dtype=bool)
         is_chosen[np.lexsort([-utility, self.choices.task_of_row])[self.choices.task_starts]] = True
         return is_chosen
+
+    def draw_choices(self, probabilities: Iterable[Piece], count: int, rng: np.random.Generator) -> Flags:
+        """(row, draw), from so many evenly spaced draws of the probabilities."""
+        races = rng.exponential(size=(len(self.choices.rows), count))
+        for rows, chances in probabilities:
+            races[rows] /= chances[:, np.arange(count) * chances.shape[1] // count] + 1e-300
+        return np.asarray(races == np.minimum.reduceat(races, self.choices.task_starts)[self.choices.task_of_row])
 
     @cached_property
     def _bounds(self) -> Integers:

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Floats
 from econbayes.data.choice.attributes import find_attributes, typical_products
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import ChoiceCoding, choice_formula, usable_tasks
@@ -27,9 +25,10 @@ from econbayes.inference.summaries import filled_out
 from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
 from econbayes.models.choice.model import COEF_SD, ChoiceModel
 from econbayes.models.choice.multinomial_logit import MultinomialLogit
+from econbayes.models.choice.packing import LogitPacker
 from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.hierarchical.chain import HierarchicalChain
-from econbayes.models.hierarchical.packing import LogitPacker, hold_shards
+from econbayes.models.hierarchical.packing import hold_shards
 from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
 from econbayes.models.hierarchical.wide_sweep import start_hmc_chains
 from econbayes.models.model import PREDICTIVE_DRAWS, Pointwise
@@ -49,11 +48,7 @@ class HierarchicalChoiceModel(ChoiceModel):
         if choices.stored:
             self._stored = StoredChoices(choices.stored, choices.roles(), formula, remedy is None)
             return self._learn_in_pieces(self._stored, covariates, unit_data)
-        complete = usable_tasks(formula, choices, remedy)
-        lacking = self.hierarchy.learn_units(covariates, unit_data, complete.unit_rows, remedy)
-        root = self._learn(formula, complete.without_tasks(lacking[complete.unit_of_row]))
-        self.choices.report_dropped(choices.dropped_tasks)
-        return root
+        return self._learn_with_units(self.hierarchy, formula, choices, covariates, unit_data)
 
     def _learn_population(self, structure: Structure, stated: Mapping[str, object], root: Floats) -> None:
         def columns() -> pd.DataFrame:
@@ -112,8 +107,9 @@ class HierarchicalChoiceModel(ChoiceModel):
 
     def start_chains(self, start: Start) -> list[HierarchicalChain]:
         (columns, _, constrained), bounds = self.hierarchy.standard_columns(), self._extent.bounds
-        packer = LogitPacker(self.coding, self.first_trip, self._bridges_gaps, columns, constrained)
-        coordinates = self.hierarchy.coordinates()
+        coordinates, price = self.hierarchy.coordinates(), self.hierarchy.population.price
+        place = -1 if price is None else coordinates.order.tolist().index(price)
+        packer = LogitPacker(self.coding, self.first_trip, self._bridges_gaps, columns, constrained, place)
         hold_shards(
             start.executor,
             coordinates,
@@ -151,22 +147,16 @@ class HierarchicalChoiceModel(ChoiceModel):
         known = pd.Index(self.unit_ids[(position := positions_of(ids, self.unit_ids))[position >= 0]])
         return stored.part_with(known) if len(known) else None
 
-    def unit_columns(self, names: list[str], unit_data: Source | None) -> pd.DataFrame:
-        if unit_data is None and (table := self.hierarchy.unit_table) is not None and set(names) <= set(table):
-            return table[names]
-        if self._stored:
-            return self._stored.unit_rows(names).gather(names, unit_data, purpose="characteristic")
-        return super().unit_columns(names, unit_data)
-
     def with_choices(self, choices: ChoiceData) -> Self:
         result = super().with_choices(choices)
-        choices = result.choices
-        result._choices = choices.without_tasks((self.known_units(choices) < 0)[choices.unit_of_row])
         result.hierarchy = self.hierarchy.of_units(self.known_units(result.choices))
         return result
 
     def with_terms(self, formula: str, choices: ChoiceData, common: Sequence[str]) -> Self:
-        """A model with this one's population and default priors, in which these further terms are common and free."""
+        """A model with this one's population and default priors, in which these further terms are common and free.
+
+        Its coefficients are utilities, even if this one's are money values.
+        """
         hierarchy, parsed, result = self.hierarchy, choice_formula(formula, choices), object.__new__(type(self))
         blocks = ChoiceCoding.learn(self.coding.formula, self.choices)[0].blocks
         kept = [block.term for block in blocks if block.columns[0] in hierarchy.population.common]
@@ -174,27 +164,24 @@ class HierarchicalChoiceModel(ChoiceModel):
         signs = {
             key: sign for key, sign in (hierarchy.signs or {}).items() if parsed.has_state or LAST_CHOICE not in key
         }
+        if (price := hierarchy.population.price) is not None:
+            signs[self.terms[price]] = "-"
         exempt = [term for text in common for term in Formula(text).terms]
         result._learn_roles(parsed, choices, None, self.first_trip if parsed.has_state else FIRST_TRIPS[0])
         covariates = hierarchy.covariates.coding.formula.text if hierarchy.covariates else None
         root = result._learn_table(parsed, choices, covariates, self.unit_table)
-        structure = Structure(hierarchy.population.components, [*kept, *common], signs, hierarchy.order, exempt)
+        components, is_independent = hierarchy.population.components, hierarchy.population.is_independent
+        structure = Structure(components, [*kept, *common], signs, hierarchy.order, exempt, is_independent)
         result._learn_population(structure, {}, root)
         return result
-
-    def covariates_of_new(self, choices: ChoiceData, is_new: Flags, unit_data: Source | None) -> Floats:
-        """(unit, covariate), with zeros for the other units."""
-        rows = choices.unit_rows.only(is_new)
-        covariates = np.zeros((len(is_new), len(self.hierarchy.population.covariates)))
-        lacks_ids = choices.unit is None and self.roles["unit"] is not None
-        covariates[is_new] = self.hierarchy.covariates_of(replace(rows, unit=None) if lacks_ids else rows, unit_data)
-        return covariates
 
     def probabilities(self, fit: Fit, tasks: Tasks, unit_data: Source | None = None) -> Iterator[Piece]:
         position, unit_coef = self.known_units(tasks.choices), flat_draws(fit.unit_posterior)["coef"]
         if (position >= 0).any():
             fill = filled_out if fit.has_few_unit_draws else np.asarray
-            yield from tasks.probabilities(lambda unit: fill(unit_coef[:, position[unit]]), position >= 0)
+            yield from tasks.probabilities(
+                lambda unit: self.in_utility(fill(unit_coef[:, position[unit]])), position >= 0
+            )
         if (position < 0).any():
             covariates = self.covariates_of_new(tasks.choices, position < 0, unit_data)
             count = self.hierarchy.population.affordable(PREDICTIVE_DRAWS)
@@ -202,7 +189,9 @@ class HierarchicalChoiceModel(ChoiceModel):
             latent = components.draw(np.random.default_rng(fit.seed), 0 * covariates[0], mirrored=True)
 
             def coef(unit: int) -> Floats:
-                return self.hierarchy.population.natural(latent + covariates[unit] @ components.effects)
+                return self.in_utility(
+                    self.hierarchy.population.natural(latent + covariates[unit] @ components.effects)
+                )
 
             yield from tasks.probabilities(coef if self.hierarchy.covariates else coef(0), position < 0)
 
@@ -210,20 +199,18 @@ class HierarchicalChoiceModel(ChoiceModel):
         choices, tasks, is_chosen = self.choices, self.tasks, self.choices.is_chosen
 
         def likelihood(unit: int, coef: Floats) -> UnitLikelihood:
-            rows, chances = map(np.concatenate, zip(*tasks.probabilities(coef, unit), strict=True))
+            rows, chances = map(np.concatenate, zip(*tasks.probabilities(self.in_utility(coef), unit), strict=True))
             logs = np.log(chances + 1e-300)
             totals = logs[is_chosen[rows]].sum(axis=0)
             return UnitLikelihood(
-                totals, logs, chances.mean(axis=1, keepdims=True), partial(tasks.log_scores, unit=unit)
+                totals,
+                logs,
+                chances.mean(axis=1, keepdims=True),
+                lambda points: tasks.log_scores(self.in_utility(points), unit),
             )
 
         first_rows = np.argsort(np.argsort(choices.rows))[choices.task_starts[choices.unit_starts]]
         return integrate_units(fit, self.hierarchy, most, first_rows, likelihood)
-
-    def _row_notes(self, tasks: Tasks) -> dict[str, Any]:
-        choices, known = tasks.choices, np.zeros(len(tasks.choices.frame), dtype=bool)
-        known[choices.rows] = (self.known_units(choices) >= 0)[choices.unit_of_row]
-        return {"known_unit": known}
 
     def to_record(self) -> dict[str, Any]:
         return super().to_record() | self.hierarchy.to_record(self._stored)

@@ -6,6 +6,7 @@ from econbayes.arguments import Missing, check_option
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import choice_formula
 from econbayes.data.io.reading import Source
+from econbayes.errors import ModelError
 from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 from econbayes.models.population.common_terms import find_common
 from econbayes.models.population.constraints import Orders, Signs
@@ -42,10 +43,14 @@ class HierarchicalLogit(HierarchicalChoiceModel):
             of every varying coefficient, and are centred.
         unit_data: A table with a row for each unit, joined on the unit column. Without it, or for columns that
             it lacks, covariates are read from the rows of `choices`.
+        correlated: False makes the coefficients independent, as the formula codes them.
+        wtp: The name of the price, to have utility in money: λᵢ (x′wᵢ − price), with λᵢ lognormal. The coefficients
+            are then the money values w, and λ under the price's name.
         common: Terms of the formula whose coefficients are the same for all units, as a list or a right side.
         signs: Maps terms to "+" or "-", which every unit's coefficient then obeys. For a factor whose levels are
             numbers, it means that utility rises or falls with them. In an interaction it holds at each level.
         order: Maps factors to lists of their levels, from the worst to the best; in an interaction, at each level.
+            Several such lists give a partial order.
         prior: Maps "coef", "coef_cov", "weights" and "covariate_effect" to priors. The defaults are weak, and do not
             depend on the columns' units; `print(model)` shows them. "dube-hitsch-rossi" is the prior of their paper.
         missing: "drop" leaves out tasks that lack a value of the formula's, and units that lack a covariate. By
@@ -63,6 +68,8 @@ class HierarchicalLogit(HierarchicalChoiceModel):
         covariates: str | None = None,
         unit_data: Source | None = None,
         *,
+        correlated: bool = True,
+        wtp: str | None = None,
         common: str | Collection[str] | None = None,
         signs: Signs = None,
         order: Orders = None,
@@ -72,13 +79,15 @@ class HierarchicalLogit(HierarchicalChoiceModel):
     ) -> None:
         if isinstance(prior, str):
             check_option("A prior by name", prior, [PAPER])
+        if correlated not in (True, False):
+            raise ModelError(f"correlated must be True or False, not {correlated!r}.")
         allowed = prior_names(components, covariates is not None)
         parsed, stated = choice_formula(formula, choices), {} if isinstance(prior, str) else check_keys(prior, allowed)
         self._learn_roles(parsed, choices, missing, first_trip)
         root = self._learn_table(parsed, choices, covariates, unit_data)
         if prior == PAPER:
             stated = _paper_prior(len(root) - len(find_common(common, self.coding.blocks, self.terms)), components)
-        self._learn_population(Structure(components, common, signs, order), stated, root)
+        self._learn_population(Structure(components, common, signs, order, (), not correlated, wtp), stated, root)
 
 
 def _paper_prior(size: int, components: int) -> dict[str, object]:

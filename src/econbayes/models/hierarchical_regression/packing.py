@@ -9,9 +9,8 @@ import numpy as np
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.kernels.likelihoods.normal import NormalPanel
-from econbayes.models.hierarchical.packing import Packing
 from econbayes.models.hierarchical_regression.error_variances import ErrorVariances
-from econbayes.models.lane_layout import LaneLayout
+from econbayes.models.lane_layout import LaneLayout, Packing
 from econbayes.models.panel.packing import RowValues
 
 

@@ -36,9 +36,10 @@ from econbayes.inference.sampler import (
     distinct_draws,
 )
 from econbayes.models.family import BinaryFamily, Family, tally_of
-from econbayes.models.hierarchical.packing import Packing, hold_shards
+from econbayes.models.hierarchical.packing import hold_shards
 from econbayes.models.hierarchical.shards import HeldShard
 from econbayes.models.hierarchical.wide_sweep import start_hmc_chains
+from econbayes.models.lane_layout import Packing
 from econbayes.models.model import Pointwise
 from econbayes.models.panel.integrals import (
     NEWTON_EVALUATIONS,

@@ -13,9 +13,8 @@ from econbayes.data.rows import Rows
 from econbayes.inference.sampler import Arrays
 from econbayes.kernels.jit.simd import aligned_zeros
 from econbayes.models.family import Family
-from econbayes.models.hierarchical.packing import Packing
 from econbayes.models.hierarchical.row_shards import LaneRows
-from econbayes.models.lane_layout import LaneLayout
+from econbayes.models.lane_layout import LaneLayout, Packing
 
 
 class RowValues(NamedTuple):

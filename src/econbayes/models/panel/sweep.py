@@ -69,7 +69,7 @@ def with_intercept_lowered(draws: Arrays, level: Floats) -> Arrays:
     result = {**draws, "cutpoints": draws["cutpoints"] - level[..., None]}
     for name in draws.keys() & _LOCATIONS:
         result[name] = draws[name].copy()
-        result[name][..., 0] -= level.reshape(*level.shape, *[1] * (draws[name].ndim - level.ndim - 1))
+        result[name][..., 0] -= level.reshape(level.shape + (1,) * (draws[name].ndim - level.ndim - 1))
     return result
 
 

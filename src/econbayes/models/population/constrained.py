@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from econbayes.arrays import Array, Floats
 from econbayes.errors import ModelError, listing
-from econbayes.inference.sampler import Arrays, Dims, Layout
+from econbayes.inference.sampler import Arrays, Dims, Layout, Quantity
 from econbayes.kernels.hierarchical.recording import QUANTILES
 from econbayes.models.population.components import Components
 from econbayes.models.population.constraints import Constraints
@@ -57,6 +57,18 @@ class ConstrainedPopulation(PopulationModel):
     def latent(self, natural: Floats) -> Floats:
         return self.constraints.latent(natural)
 
+    @property
+    def price(self) -> int | None:
+        return self.constraints.price
+
+    def quantities(self, posterior: xr.Dataset) -> Iterator[Quantity]:
+        """With μ and σ of each term that is one lognormal."""
+        yield from super().quantities(posterior)
+        for k, name in zip(self.constraints.positions, self.constraints.names, strict=True):
+            if self.components == 1 and k in self.varying and name.removeprefix("-") == self.terms[k]:
+                yield Quantity(f"log_mean[{name}]", posterior["latent_mean"].values[:, :, 0, k], False)
+                yield Quantity(f"log_sd[{name}]", np.sqrt(posterior["latent_cov"].values[:, :, 0, k, k]), False)
+
     def exponentials(self) -> tuple[Array, Floats]:
         return self.constraints.positions, np.ascontiguousarray(self.constraints.steps)
 
@@ -69,7 +81,12 @@ class ConstrainedPopulation(PopulationModel):
         }
 
     def facts(self) -> dict[str, str]:
-        return super().facts() | {"Constraints": "; ".join(self.constraints.rules)}
+        pairs = zip(self.constraints.positions, self.constraints.rules, strict=True)
+        rules, facts = "; ".join(rule for k, rule in pairs if k != self.price), super().facts()
+        if self.price is not None:
+            name = self.terms[self.price]
+            facts["Utility"] = f"in units of {name}; the coefficient of {name} is the utility of one such unit"
+        return facts | ({"Constraints": rules} if rules else {})
 
     def prior_table(self) -> pd.DataFrame:
         pairs = zip(self.constraints.positions, self.constraints.names, strict=True)

@@ -32,6 +32,7 @@ class Constraints:
     steps: Floats
     names: list[str]  # of what is positive, for each position
     rules: list[str]  # the same, as inequalities
+    price: int | None = None  # where utility is in money, the position of the scale that all other terms share
 
     def natural(self, latent: Floats) -> Floats:
         values = np.array(latent, dtype=float)
@@ -81,11 +82,34 @@ class Constraints:
             "steps": self.steps.tolist(),
             "names": self.names,
             "rules": self.rules,
-        }
+        } | ({} if self.price is None else {"price": self.price})
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(np.array(record["positions"]), np.array(record["steps"]), record["names"], record["rules"])
+        positions, steps = np.array(record["positions"]), np.array(record["steps"])
+        return cls(positions, steps, record["names"], record["rules"], record.get("price"))
+
+
+def find_price(name: str, signs: Signs, design: Design) -> int:
+    """The position of the term in whose units utility is to be."""
+    blocks = [block for block in design.blocks if name in block.ingredients]
+    if not blocks:
+        raise ModelError(f"wtp={name!r} is no column of the formula. {suggestion(name, design.coding.formula.columns)}")
+    terms = [design.names[column] for block in blocks for column in block.columns]
+    if any(text in design.coding.levels for text in blocks[0].ingredients) and blocks[0].is_main_effect:
+        raise ModelError(f"wtp= needs a price that is a number, and {name!r} is a factor, with {listing(terms)}.")
+    if terms not in ([name], [f"`{name}`"]):
+        raise ModelError(f"Under wtp=, {name!r} must be one plain term of the formula, and it is in {listing(terms)}.")
+    if name in (signs or {}):
+        raise ModelError(f"Under wtp=, a higher {name!r} lowers every unit's utility already. Remove it from signs=.")
+    if len(design.names) == 1:
+        raise ModelError(f"wtp= gives the money values of the terms other than {name!r}, and the formula has none.")
+    return blocks[0].columns[0]
+
+
+def chains_of(order: Sequence[object]) -> Sequence[Any]:
+    """An order is a list of levels, or a list of such lists."""
+    return order if len(order) and all(isinstance(entry, list | tuple) for entry in order) else [order]
 
 
 def find_constraints(signs: Signs, orders: Orders, design: Design, exempt: Collection[str] = ()) -> Constraints:
@@ -98,8 +122,9 @@ def find_constraints(signs: Signs, orders: Orders, design: Design, exempt: Colle
         if sign not in ("+", "-"):
             raise ModelError(f'The sign of {key!r} must be "+" or "-", not {sign!r}.')
         rows |= finder.sign(key, sign)
-    for key, levels in (orders or {}).items():
-        rows |= finder.order(key, levels)
+    for key, order in (orders or {}).items():
+        for levels in chains_of(order):
+            rows |= finder.order(key, levels)
     rows = interactions.with_slopes(rows)
     # Each combination replaces the coefficient that weighs most in it, of those that keep the change invertible.
     change, positions = np.eye(len(terms)), list[int]()
@@ -107,12 +132,14 @@ def find_constraints(signs: Signs, orders: Orders, design: Design, exempt: Colle
         weights = np.linalg.solve(change.T, row)
         weights[positions] = 0
         if np.abs(weights).max() < 1e-9:
-            raise ModelError(f"The constraint {rule} repeats or contradicts the others. Give each factor one order.")
+            raise ModelError(
+                f"The constraint {rule} repeats or contradicts the others, or closes a loop with them. "
+                "Give each factor one order, in which one path at most joins two levels."
+            )
         positions.append(int(np.argmax(np.abs(weights) + 1e-6 * np.sign(weights))))
         change[positions[-1]] = row
-    return Constraints(
-        np.array(positions), np.linalg.inv(change).T.round(12).astype(float), *map(list, zip(*rows, strict=True))
-    )
+    names, rules = map(list, zip(*rows, strict=True))
+    return Constraints(np.array(positions), np.linalg.inv(change).T.round(12).astype(float), names, rules)
 
 
 class _Attribute(NamedTuple):

@@ -1,37 +1,33 @@
-"""The units of a hierarchical model, their covariates, and the population that their coefficients come from."""
+"""The units of a hierarchical model together with the population that their coefficients come from."""
 
 import copy
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from econbayes.arrays import Array, Flags, Floats, Integers
-from econbayes.data.columns import label_array, label_text
-from econbayes.data.covariates import Covariates, UnitRows, unit_locator
-from econbayes.data.formulas.coding import find_missing, read_columns, term_keys
-from econbayes.data.formulas.formula import Formula
+from econbayes.arrays import Floats, Integers
+from econbayes.data.columns import label_text
+from econbayes.data.formulas.coding import term_keys
 from econbayes.data.io.parquet import divide_units
-from econbayes.data.io.reading import Source
 from econbayes.data.scaling import standardise
-from econbayes.data.stored_panel import Part, StoredPanel
-from econbayes.errors import NO_DATA, DataError, ModelError
+from econbayes.data.stored_panel import StoredPanel
 from econbayes.inference.sampler import Arrays, Footprint, Layout, Quantity, Sampler
 from econbayes.kernels.hierarchical.sweep import STATS
 from econbayes.kernels.likelihoods.panels import LOG_SCALE
 from econbayes.models.parameters import Parameters
 from econbayes.models.population.common_terms import find_common
 from econbayes.models.population.constrained import ConstrainedPopulation, population_from_record
-from econbayes.models.population.constraints import Orders, Signs, find_constraints
+from econbayes.models.population.constraints import Orders, Signs, chains_of, find_constraints, find_price
 from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.hyperprior import NO_POOL
 from econbayes.models.population.normal import PopulationModel
 from econbayes.models.population.slopes import Design
+from econbayes.models.population.units import UnitTable
 from econbayes.priors.resolved import ResolvedNormal
 
 _MANY_UNITS = 20_000
@@ -50,6 +46,7 @@ class Structure(NamedTuple):
     order: Orders = None
     exempt: Sequence[str] = ()  # terms that no constraint reaches
     is_independent: bool = False
+    wtp: str | None = None  # the price, if utility is in money
 
 
 class Extent(NamedTuple):
@@ -61,7 +58,7 @@ class Extent(NamedTuple):
     by_chain: float = 0.0  # further bytes
 
 
-class Hierarchy(Parameters):
+class Hierarchy(Parameters, UnitTable):
     """It learns its units first, and its population once the design is known.
 
     Attributes:
@@ -69,12 +66,9 @@ class Hierarchy(Parameters):
         units_hold_common: Whether a unit's draws, and its state in the sampler, have the common terms too.
     """
 
-    unit_ids: Array
     population: PopulationModel
     origin: Floats
     transform: Floats
-    covariates: Covariates | None = None
-    unit_table: pd.DataFrame | None = None  # the covariates' columns
     signs: Signs = None
     order: Orders = None
     shares_metric = False
@@ -92,40 +86,6 @@ class Hierarchy(Parameters):
         result = np.repeat(coef[:, None], unit_coef.shape[1], axis=1)
         result[..., self.held] = unit_coef
         return result
-
-    def learn_units(self, text: str | None, unit_data: Source | None, rows: UnitRows, remedy: str | None) -> Flags:
-        """Returns which units lack a covariate. Given a `remedy`, any such unit is an error."""
-        self.covariates, self._covariate_transform = None, np.zeros((0, 0))
-        lacking = np.zeros(len(rows.ids), dtype=bool)
-        if text is not None:
-            formula = Formula(text, "covariates")
-            table = rows.gather(formula.columns, unit_data, allow_absent=remedy is None)
-            lacking = find_missing(read_columns(formula, table, unit_locator(table)), unit_locator(table), remedy)
-            self.unit_table = table[~lacking]
-        elif unit_data is not None:
-            raise ModelError(
-                "unit_data is used only through covariates. Name its columns, as in covariates='income + age'."
-            )
-        if (~lacking).sum() < 2:
-            raise DataError(
-                "A population needs at least two units with complete data. Check unit=, or fit the pooled model."
-            )
-        if text is not None:
-            self.covariates, self._covariate_transform = Covariates.learn(formula, table[~lacking])
-        self.unit_ids = label_array(rows.ids[~lacking])
-        return lacking
-
-    def survey(
-        self, stored: StoredPanel[Part], covariates: str | None, unit_data: Source | None, remedy: str | None
-    ) -> Iterator[Part]:
-        """The same for a panel that is read in pieces, which the caller may look at on the way."""
-        stored.check_columns()
-        if covariates is not None:
-            self.learn_units(covariates, unit_data, stored.unit_rows(Formula(covariates, "covariates").columns), remedy)
-            stored.ids = pd.Index(self.unit_ids)
-        yield from stored.survey()
-        if covariates is None:
-            self.learn_units(None, unit_data, stored.unit_rows([]), remedy)
 
     def learn_population(
         self,
@@ -146,8 +106,10 @@ class Hierarchy(Parameters):
         self.signs, self.order = copy.deepcopy((structure.signs, structure.order))
         self.origin = origin.copy()
         self.transform = (plain := unit * standardise(root, blocks, names, common, is_stated))
-        if self.signs or self.order:
-            constraints = find_constraints(self.signs, self.order, design, structure.exempt)
+        price = None if structure.wtp is None else find_price(structure.wtp, self.signs, design)
+        if self.signs or self.order or price is not None:
+            signs = self.signs if price is None else {**(self.signs or {}), names[price]: "+"}
+            constraints = replace(find_constraints(signs, self.order, design, structure.exempt), price=price)
             constraints.check_common(common, names)
             bound, steps = constraints.positions, constraints.steps
             self.transform = unit * standardise(
@@ -158,10 +120,15 @@ class Hierarchy(Parameters):
             sizes, moved = self.transform[bound, bound], np.eye(len(root))
             if not (stated or structure.is_independent):
                 moved[:, bound] = self.transform[:, bound] / sizes
+            if price is not None:  # in money, that is the mean price itself, and all else is over the typical scale
+                moved[:, price], size = np.eye(len(root))[price], self.transform[price, price]
+                self.origin -= self.transform[:, price] / size
+                sizes = np.where(bound == price, sizes, sizes / (_TYPICAL_STEP * size))
+                self.transform /= _TYPICAL_STEP * size
             self.transform[:, bound] = LOG_SCALE * np.eye(len(root))[:, bound]
             self.origin[bound], constraints = np.log(_TYPICAL_STEP * sizes), replace(constraints, steps=moved.T @ steps)
         default = ResolvedNormal(self.origin, coef_sd * self.transform)
-        covariates = self.covariates.names if self.covariates else [], self._covariate_transform
+        covariates = self.covariates.names if self.covariates else [], self.covariate_transform
         keys = term_keys(blocks, names)
         pool = np.isin(np.arange(len(root)), constraints.positions if constraints else []).astype(int)
         pool[[block.columns[0] for block in blocks if block.term == "1"]] = NO_POOL
@@ -205,6 +172,9 @@ class Hierarchy(Parameters):
         if len(bound):
             columns[bound, bound], free[bound] = np.exp(self.origin[bound]), 0
             columns, free = steps.T @ columns, free @ steps
+        if (price := population.price) is not None:  # an offset in money is a part of the price's column
+            columns[:, price], free = free - np.eye(len(free))[price], 0 * free
+            columns *= np.exp(self.origin[price])
         return columns[:, order], free, np.argsort(order)[bound]
 
     def coordinates(self) -> Coordinates:
@@ -241,27 +211,6 @@ class Hierarchy(Parameters):
             brief = plain._replace(first_check=500)
         return brief._replace(footprint=footprint, remedy=remedy)
 
-    @cached_property
-    def covariate_matrix(self) -> Floats:
-        if not self.covariates or not len(self.unit_ids):
-            return np.zeros((len(self.unit_ids), len(self.population.covariates)))
-        if self.unit_table is None:
-            raise DataError(NO_DATA)
-        return self.covariates.matrix(self.unit_table)
-
-    def covariates_of(self, rows: UnitRows, unit_data: Source | None) -> Floats:
-        """For units that were not in the fit."""
-        if not self.covariates:
-            return np.zeros((len(rows.ids), 0))
-        return self.covariates.matrix(rows.gather(self.covariates.coding.formula.columns, unit_data))
-
-    def of_units(self, positions: Integers) -> Self:
-        result = copy.copy(self)
-        result.unit_ids = self.unit_ids[positions]
-        result.unit_table = None if self.unit_table is None else self.unit_table.iloc[positions]
-        result.__dict__.pop("covariate_matrix", None)
-        return result
-
     @property
     def layout(self) -> Layout:
         population = self.population
@@ -291,9 +240,6 @@ class Hierarchy(Parameters):
     def label(self, parameters: Arrays) -> xr.Dataset:
         return self.population.label_parameters(parameters, self.unit_ids)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {} if self.unit_table is None else {"units": self.unit_table.reset_index(drop=True)}
-
     def to_record(self, stored: StoredPanel[Any] | None) -> dict[str, Any]:
         record = {
             "population": self.population.to_record(),
@@ -302,8 +248,12 @@ class Hierarchy(Parameters):
         more: dict[str, Any] = {"needs_double": self._needs_double, "transform": self.transform.tolist()}
         more |= {"shares_metric": True} if self.shares_metric else {}
         more |= {} if self.units_hold_common else {"units_hold_common": False}
-        if self.signs or self.order:
-            order = {key: list(map(label_text, levels)) for key, levels in (self.order or {}).items()}
+        if len(self.population.exponentials()[0]):
+            chains = {
+                key: [list(map(label_text, levels)) for levels in chains_of(order)]
+                for key, order in (self.order or {}).items()
+            }
+            order = {key: lists if len(lists) > 1 else lists[0] for key, lists in chains.items()}
             more |= {"signs": self.signs, "order": order, "origin": self.origin.tolist()}
         return record | more | ({"stored": stored.to_record()} if stored else {})
 
@@ -312,9 +262,8 @@ class Hierarchy(Parameters):
         self = cls(record.get("units_hold_common", True))
         self.population, self.transform = population_from_record(record["population"]), np.array(record["transform"])
         self.origin = np.array(record.get("origin", np.zeros(len(self.transform))))
-        self.covariates = record["covariates"] and Covariates.from_record(record["covariates"])
+        self.restore_units(record, tables, coords["unit"].tolist())
         self.shares_metric = "shares_metric" in record
         self.signs, self.order = record.get("signs"), record.get("order")
-        self.unit_ids, self._needs_double = label_array(coords["unit"].tolist()), record["needs_double"]
-        self.unit_table = tables["units"].set_axis(pd.Index(self.unit_ids)) if "units" in tables else None
+        self._needs_double = record["needs_double"]
         return self

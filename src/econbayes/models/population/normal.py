@@ -412,6 +412,19 @@ class PopulationModel:
     def latent(self, natural: Floats) -> Floats:
         return natural
 
+    @property
+    def price(self) -> int | None:
+        """Where the coefficients are money values, the position of their scale."""
+        return None
+
+    def in_utility(self, coef: Floats) -> Floats:
+        """What multiplies the columns, given the coefficients (…, term)."""
+        if self.price is None:
+            return coef
+        result = coef * coef[..., [self.price]]
+        result[..., self.price] = -coef[..., self.price]
+        return np.asarray(result)
+
     def to_record(self) -> dict[str, Any]:
         priors = {
             name: (prior := getattr(self, name)) and prior.to_record()

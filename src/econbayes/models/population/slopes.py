@@ -164,7 +164,7 @@ class Interactions:
         for at, cell, change in slopes.steps(levels):
             low, high = (f"{name}[{label_text(level)}]" for level in levels[at : at + 2])
             rows.append(((f"{high} - {low}{_at(cell)}", f"{high} > {low}{_at(cell)}"), change.round(12)))
-        self._slopes[key] = rows, slopes.numbers
+        self._slopes[key] = (self._slopes[key][0] if key in self._slopes else []) + rows, slopes.numbers
 
     def with_slopes(self, rows: Combinations) -> Combinations:
         """These combinations, and as few of the slopes as imply them all."""
