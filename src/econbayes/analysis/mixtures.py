@@ -15,7 +15,7 @@ from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import spread_draws
 from econbayes.inference.summaries import interval
-from econbayes.models.choice.latent_classes import LatentClassLogit
+from econbayes.models.choice.classes import HasClasses
 from econbayes.models.mixture.model import NormalMixture, log_weighted_densities
 from econbayes.models.model import PREDICTIVE_DRAWS
 
@@ -82,8 +82,9 @@ def membership(fit: Fit, data: Source | None = None) -> pd.DataFrame:
     For a `LatentClassLogit` it is each unit's probability of each class, given its choices and its covariates. `data`
     may have the choices of other units, with their covariates.
     """
-    if isinstance(getattr(fit, "model", None), LatentClassLogit):
-        return model_of(fit, LatentClassLogit, "").membership(fit, data)
+    if isinstance(fit, Fit) and isinstance(fit.model, HasClasses):
+        fit.warn_unless_converged()
+        return fit.model.membership(fit, data)
     model = mixture_of(fit)
     rows = _points(model, model.rows.frame if data is None else read_table(data))
     values = np.vstack([softmax(piece, axis=-1).mean(axis=1) for piece in _log_weighted(fit, model, rows)])

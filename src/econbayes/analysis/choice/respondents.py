@@ -18,7 +18,7 @@ from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import FEW_DRAWS, Fit
 from econbayes.inference.sampler import distinct_draws, spread_draws
 from econbayes.inference.summaries import FILLED, filled_out
-from econbayes.models.choice.latent_classes import LatentClassLogit
+from econbayes.models.choice.classes import HasClasses
 from econbayes.models.choice.model import ChoiceModel
 
 ByUnit = str | Mapping[Any, Any] | pd.Series | None  # a column's name, or values by unit id
@@ -125,7 +125,7 @@ class Respondents:
             self.source = np.tile(self.source, -(-_NEW_UNITS // n_units))
             self.weights = self.weights[:, self.source] * n_units / len(self.source)
         affordable = min(count, max(_NEW_VALUES // (len(self.source) * len(model.terms)), _FEWEST_DRAWS))
-        if isinstance(model, LatentClassLogit):
+        if isinstance(model, HasClasses):
             apart = segments.members[1 : None if population == "whole" else 1]
             self._coef: Array = model.unit_coefficients(fit, affordable, self.source, population == "new", apart)
         elif not model.hierarchy:

@@ -15,7 +15,7 @@ from econbayes.data.choice.holdout import retold
 from econbayes.data.io.reading import Source
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
-from econbayes.models.choice.latent_classes import LatentClassLogit
+from econbayes.models.choice.classes import HasClasses
 from econbayes.models.choice.model import ChoiceModel
 from econbayes.models.choice.tasks import Tasks
 from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
@@ -94,7 +94,7 @@ def hold_out_choices(
         by_unit = np.add.reduceat(scores, held_tasks.choices.unit_starts, axis=1)
         if units is not None and isinstance(part, HierarchicalChoiceModel):
             by_unit[1] = score_new_units(fit, part, held_tasks, unit_data)
-        elif units is not None and isinstance(part, LatentClassLogit):
+        elif units is not None and isinstance(part, HasClasses):
             by_unit[1] = part.score_new_units(fit, held_tasks, unit_data)
         # Spread evenly over a unit's tasks, whose order may differ from one model to the next.
         results.append((by_unit / np.bincount(held_tasks.choices.unit_of_task))[:, held_tasks.choices.unit_of_task])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,29 @@ import xarray as xr
 from scipy.linalg import block_diag, helmert
 from scipy.special import log_softmax, softmax
 
-from econbayes.arrays import Floats
+from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import label_array
+from econbayes.data.io.reading import Source
 from econbayes.errors import ModelError
+from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import Arrays, Layout, Quantity, quantities_of
+from econbayes.models.choice.tasks import Tasks
 from econbayes.models.parameters import Parameters
 from econbayes.models.truth import read_truth
 from econbayes.priors.resolved import ResolvedNormal
 
 _EFFECT_SD = 1.5  # of a class's log odds, for one sd of a covariate
+
+
+@runtime_checkable
+class HasClasses(Protocol):
+    """What the analyses ask of a choice model whose units fall into classes."""
+
+    def membership(self, fit: Fit, data: Source | None) -> pd.DataFrame: ...
+
+    def score_new_units(self, fit: Fit, tasks: Tasks, unit_data: Source | None) -> Floats: ...
+
+    def unit_coefficients(self, fit: Fit, most: int, source: Integers, are_new: bool, segments: Flags) -> Floats: ...
 
 
 @dataclass(frozen=True)
