@@ -42,7 +42,7 @@ __all__ = [
 
 _MOST_PANELS = 60
 _PRIOR_DRAWS = 600
-_REPLICAS, _CHOICE_REPLICAS = 50, 200
+_REPLICAS = 50
 _MAIN, _OTHER = "#1f5fa8", "#c8551b"
 
 
@@ -258,7 +258,7 @@ def predictive_check(
     units repeat a choice. For your own sampler, pass the `observed` outcomes and `replicas`, with the draw first.
     """
     if isinstance(getattr(fit, "model", None), ChoiceModel) and observed is None and replicas is None:
-        return _choice_check(fit, choice_checks(fit, draws or _CHOICE_REPLICAS, seed))
+        return _choice_check(fit, choice_checks(fit, draws, seed))
     titles = [""]
     if observed is None or replicas is None:
         if observed is not None or replicas is not None or not isinstance(fit.model, Model):

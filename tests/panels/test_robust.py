@@ -162,3 +162,13 @@ def test_an_ivs_robust_interval_is_not_misled_by_a_posterior_along_a_curve():
     frame = pd.DataFrame({"a": a, "w": 0.4 * a + shock, "y": 0.4 * a + 2 * shock + 0.05 * noise})
     fit = eb.IV("y ~ [w ~ a]", frame, robust=True).fit(seed=1)
     np.testing.assert_allclose(sds(fit), sds(fit.unclustered()), rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("y ~ x | state", {}), ("y ~ x + (1 | state)", {}), ("y ~ x", {"clustered": "state"})]
+)
+def test_two_spellings_of_a_group_are_refused_but_codes_may_differ_in_case(formula, options):
+    frame = support.table(rows=40)
+    with pytest.raises(eb.DataError, match="differ only in letter case"):
+        eb.Regression(formula, frame.assign(state=["Ohio", "Iowa", "Utah", "OHIO"] * 10), **options)
+    assert len(eb.Regression(formula, frame.assign(state=["x1a", "x1A", "x2b", "x3c"] * 10), **options).rows) == 40

@@ -10,7 +10,7 @@ import pandas as pd
 from econbayes.arrays import Flags, Floats
 from econbayes.data.columns import KEEP_CODES, as_labels, find_column, label_text, looks_numeric, require_one_spelling
 from econbayes.data.covariates import UnitRows
-from econbayes.data.formulas.coding import Coding, find_missing, read_columns
+from econbayes.data.formulas.coding import Coding, find_missing, read_columns, refuse_two_spellings
 from econbayes.data.formulas.formula import Formula
 from econbayes.errors import DataError, ModelError, NothingLeft, report_dropped
 
@@ -53,6 +53,13 @@ class Rows:
     def lacks(self, label: str, remedy: str | None) -> Flags:
         """The same for a column of labels."""
         return find_missing(pd.DataFrame({label: as_labels(self.frame[label])}), self.locate, remedy)
+
+    def lacks_group(self, label: str, remedy: str | None) -> Flags:
+        """The same for the groups that a model learns. Two spellings of a name are refused, though not of a code."""
+        levels = (labels := as_labels(column := self.frame[label])).categories
+        if not (pd.api.types.is_numeric_dtype(levels) or isinstance(column.dtype, pd.CategoricalDtype)):
+            refuse_two_spellings(label, levels[~levels.astype(str).str.contains("[0-9]")], "number the groups")
+        return find_missing(pd.DataFrame({label: labels}), self.locate, remedy)
 
     def by_unit(self, unit: str) -> UnitRows:
         """Without the unit column, all rows are of one new unit."""

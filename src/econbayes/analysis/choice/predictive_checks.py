@@ -11,13 +11,15 @@ from econbayes.inference.fit import Fit
 from econbayes.inference.sandwich import sum_by_cluster
 from econbayes.inference.summaries import interval
 
+_REPLICA_VALUES = 2**23
 _MOST_VALUES = 8  # of a number, beyond which it is cut at its quartiles
 _REPEATS = "none", "up to a quarter", "up to a half", "up to three quarters", "more", "all"
 
 
-def choice_checks(fit: Fit, draws: int, seed: int) -> pd.DataFrame:
+def choice_checks(fit: Fit, draws: int | None, seed: int) -> pd.DataFrame:
     """By check and level: the `observed` share, and the `lower` and `upper` ends of 95% of the replicas' shares."""
     choices = (model := choice_model_of(fit)).choices
+    draws = int(np.clip(_REPLICA_VALUES // len(choices.rows), 40, 200)) if draws is None else draws
     replicas = fit.posterior_predictive(draws=draws, seed=seed).values.T[np.argsort(np.argsort(choices.rows))]
     answers, counted = np.column_stack([choices.is_chosen, replicas]).astype(float), choices.signs > 0
     parts, columns = {}, choices.in_use([attribute.name for attribute in model.attributes], "used in the formula")

@@ -75,7 +75,7 @@ def read_columns(
         if name in known.categorical if known else name in factors or only_wrapped or not looks_numeric(column):
             columns[name] = as_labels(column)
             if not (known or only_wrapped or isinstance(column.dtype, pd.CategoricalDtype)):
-                _refuse_two_spellings(name, columns[name].categories)
+                refuse_two_spellings(name, columns[name].categories, f"write C({name})")
             if not (known or isinstance(column.dtype, pd.CategoricalDtype)):
                 _require_order(formula, name, columns[name].categories)
         else:
@@ -83,12 +83,12 @@ def read_columns(
     return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False)
 
 
-def _refuse_two_spellings(name: str, levels: pd.Index) -> None:
+def refuse_two_spellings(name: str, levels: pd.Index, otherwise: str) -> None:
     twins = levels[levels.astype(str).str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
     if len(twins):
         raise DataError(
             f"Column {name!r} has levels that differ only in letter case, width or a final dot: {listing(twins)}. "
-            f"Spell each level one way, or write C({name}) if they really differ."
+            f"Spell each level one way, or {otherwise} if they really differ."
         )
 
 

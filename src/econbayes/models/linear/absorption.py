@@ -25,7 +25,9 @@ def names_of(effects: Effects) -> list[str]:
 
 
 def lacks_level(effects: Effects, rows: Rows, remedy: str | None) -> Flags:
-    return reduce(np.logical_or, (rows.lacks(name, remedy) for name in columns_of(effects)), np.zeros(len(rows), bool))
+    return reduce(
+        np.logical_or, (rows.lacks_group(name, remedy) for name in columns_of(effects)), np.zeros(len(rows), bool)
+    )
 
 
 class Absorption(FixedEffects):

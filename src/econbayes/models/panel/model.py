@@ -138,7 +138,7 @@ class HierarchicalRowModel(RowModel):
             self._rows = None
         else:
             rows = self._read([left], [right, *shift], frame, missing, more)
-            rows = rows.without(rows.lacks(self._unit, remedy))
+            rows = rows.without(rows.lacks_group(self._unit, remedy))
             lacking = self.hierarchy.learn_units(covariates, unit_data, grouped := rows.by_unit(self._unit), remedy)
             self._learn_offset(shift, rows := rows.without(lacking[grouped.unit_of_row]))
             self._learn([left], [right], rows)

@@ -97,7 +97,7 @@ class Hierarchical(Model):
         more = [name for name in Formula(covariates or "1", "covariates").columns if has_column(frame, name)]
         rows = Rows(frame, [*self._columns, self._unit, *more])
         numbers = pd.DataFrame({name: as_numbers(rows.frame[name], rows.locate) for name in self._columns})
-        rows = rows.without(find_missing(numbers, rows.locate, remedy) | rows.lacks(self._unit, remedy))
+        rows = rows.without(find_missing(numbers, rows.locate, remedy) | rows.lacks_group(self._unit, remedy))
         lacking = self.hierarchy.learn_units(covariates, unit_data, grouped := rows.by_unit(self._unit), remedy)
         self._rows: Rows | None = rows.without(lacking[grouped.unit_of_row])
         self._rows.report_dropped()

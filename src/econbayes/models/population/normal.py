@@ -240,7 +240,7 @@ class PopulationModel:
 
     def prior_table(self) -> pd.DataFrame:
         sd_name = "coef: sd / coef_sd" if self.coef.conjugate else "coef: sd"
-        table = pd.DataFrame({"coef: mean": self.coef.mean, sd_name: self.coef.sd}, index=self.terms)
+        table = pd.DataFrame({"coef: mean": self.coef.mean + 0.0, sd_name: self.coef.sd}, index=self.terms)
         family, scale = self.coef_cov.describe()
         spreads = {f"coef_sd: {family} scale": scale}
         if self.spread:

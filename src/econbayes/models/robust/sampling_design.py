@@ -64,7 +64,7 @@ class SamplingDesign:
     def usable(self, rows: Rows, remedy: str | None) -> Rows:
         """Those that have a cluster and a weight. A row whose weight is zero is not in the sample."""
         if self.clustered:
-            rows = rows.without(rows.lacks(self.clustered, remedy))
+            rows = rows.without(rows.lacks_group(self.clustered, remedy))
         if self.weights:
             weights = as_numbers(rows.frame[self.weights], rows.locate)
             if (weights < 0).any():
