@@ -10,7 +10,7 @@ import support
 
 FRAME, CHOICES = support.table(rows=160), support.choices(support.panel(units=30, tasks=6, alternatives=3))
 MODELS = {
-    "regression": lambda: eb.Regression("y ~ x", FRAME),
+    "regression": lambda: eb.Regression("y ~ x", FRAME, prior={"coef": eb.priors.Normal(0, sd=200)}),
     "clustered": lambda: eb.Probit("I(y > 49) ~ x", FRAME, clustered="id"),
     "system": lambda: eb.SUR(["y ~ x", "w ~ z"], FRAME),
     "unit effects": lambda: eb.Probit("I(y > 49) ~ x + (1 | id)", FRAME),
@@ -21,7 +21,7 @@ MODELS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:Number of tail draws")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 @pytest.mark.parametrize("name", MODELS)
 def test_arviz_reproduces_our_leave_one_out_and_has_replicas_and_priors(name):
     fit = MODELS[name]().fit(seed=1)

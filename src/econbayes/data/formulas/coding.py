@@ -125,7 +125,8 @@ class Coding:
     categorical: list[str]  # the data's columns that are not numbers
     levels: dict[str, list[Any]]  # by factor
     state: dict[str, Any]  # of center, poly and the like
-    absorbed: list[list[str]]  # the factors of terms that count as present when levels are dropped, but get no column
+    # The factors of terms that count as present when levels are dropped, but get no column. An intercept has none.
+    absorbed: list[list[str]]
     names: list[str] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list, repr=False)  # known only where it was learned
 
@@ -153,7 +154,7 @@ class Coding:
         stated = [sorted(factors) for factors in formula.terms.values()]
         absorbed = [list(part) for part in dict.fromkeys(map(tuple, parts)) if part and list(part) not in stated]
         learned = {text: parameters for text, parameters in (state or {}).items() if text in formula.expressions}
-        coding = cls(formula, intercept, categorical, {}, learned, [["1"]] * absorbs_intercept + absorbed)
+        coding = cls(formula, intercept, categorical, {}, learned, [[]] * absorbs_intercept + absorbed)
         widths, by_name = {}, {str(name): column for name, column in columns.items()}
         for text, expression in formula.expressions.items():
             if expression.category or text in categorical:
@@ -211,10 +212,10 @@ class Coding:
             else:
                 values[text] = expression.evaluate(by_name, self.state)
         # Every factor is looked up among values that we computed, so formulaic evaluates no code.
-        terms = [Term([Factor("1", eval_method="literal")])] * (self.intercept or ["1"] in self.absorbed) + [
+        terms = [Term([Factor("1", eval_method="literal")])] * (self.intercept or [] in self.absorbed) + [
             Term([Factor(text, eval_method="lookup") for text in factors])
             for factors in [*self.absorbed, *self.formula.terms.values()]
-            if factors != ["1"]
+            if factors
         ]
         rows = pd.DataFrame(index=pd.RangeIndex(len(columns)))
         try:
@@ -253,7 +254,12 @@ class Coding:
         return self.formula.expressions[factor].columns if factor in self.formula.expressions else []
 
     def _structure(self, spec: Any) -> list[Any]:
-        return [entry for entry in spec.structure if sorted(f.expr for f in entry.term.factors) not in self.absorbed]
+        return [
+            entry
+            for entry in spec.structure
+            if sorted(f.expr for f in entry.term.factors if f.eval_method != Factor.EvalMethod.LITERAL)
+            not in self.absorbed
+        ]
 
     def _find_blocks(self, spec: Any, widths: Mapping[str, int]) -> list[Block]:
         blocks, start = [], 0
