@@ -69,7 +69,7 @@ class Market:
     ) -> None:
         model = model_of(fit, ChoiceModel, "a logit for choices")  # type: ignore[type-abstract]
         if not (model.is_logit or model.nests):
-            raise ModelError(f"This needs the fit of a logit for choices, not of a {type(model).__name__}.")
+            raise ModelError(f"This needs the fit of a logit for choices, not of a {model.name}.")
         check_option("rule", rule, ("logit", "first_choice"))
         if population == "new" and state == "last":
             raise ModelError('New units have no last purchase. Use population="whole", or another state.')

@@ -50,7 +50,7 @@ def find_peaks(surface: Surface, classes: Classes) -> Peaks:
 
     centre = climb(np.zeros(n_coef))[1][:n_coef].reshape(-1, size).mean(axis=0)
     for _ in range(_MOST_ROUNDS):
-        spreads = rng.uniform(0.1, 1, max(_STARTS_A_CLASS * classes.count, 1))
+        spreads = rng.uniform(0.1, 1, _STARTS_A_CLASS * classes.count)
         tops += [climb(rng.normal(centre, spread, (classes.count, size))) for spread in spreads]
         tops.sort(key=lambda top: -top[0])
         gaps = tops[0][0] - np.array([height for height, _ in tops])

@@ -179,15 +179,14 @@ class LatentClassLogit(ChoiceModel):
 
     def membership(self, fit: Fit, data: Source | None) -> pd.DataFrame:
         """As `eb.membership`."""
-        tasks, unit_data = self.tasks, self.unit_table
-        if data is not None:
-            tasks, unit_data = (
-                self.tasks_to_predict(data if isinstance(data, ChoiceData) else ChoiceData(data, **self.roles)),
-                None,
-            )
-        chances = softmax(self._log_joint_of_new(fit, tasks, unit_data if self.roles["unit"] else None), axis=-1)
+        if data is None:
+            tasks, covariates = self.tasks, self._units.covariate_matrix
+            logs = self._log_joint(self._affordable(fit, self.pointwise_draws, len(covariates)), tasks, covariates)
+        else:
+            tasks = self.tasks_to_predict(data if isinstance(data, ChoiceData) else ChoiceData(data, **self.roles))
+            logs = self._log_joint_of_new(fit, tasks, None)
         ids = pd.Index(tasks.choices.unit_ids, name=self.roles["unit"] or self.roles["task"])
-        return pd.DataFrame(chances.mean(axis=1), ids).rename_axis(columns="component")
+        return pd.DataFrame(softmax(logs, axis=-1).mean(axis=1), ids).rename_axis(columns="component")
 
     def _draw_classes(self, logs: Floats, seed: int) -> Integers:
         """(unit, draw), spread over the draws more evenly than by chance."""

@@ -144,8 +144,8 @@ class PopulationModel:
             raise ModelError("The prior on 'covariate_effect' must be a Normal, and not a conjugate one.")
         concentration = resolve_dirichlet("weights", stated.get("weights"), _CONCENTRATION, components)
         terms = [str(entry[0]) for entry in keys]
-        result = cls(terms, covariates, varying, concentration, coef, spread, coef_cov, effect, hyper=hyper)
-        result = replace(result, is_independent=is_independent)
+        priors = concentration, coef, spread, coef_cov, effect
+        result = cls(terms, covariates, varying, *priors, hyper=hyper, is_independent=is_independent)
         result.check("coef", "coef_cov", stated_mean="coef" in stated)
         return result
 
