@@ -1,4 +1,4 @@
-"""Independent tastes, money values, latent classes and nests."""
+"""Independent tastes, money values, latent classes, nests, endogenous prices and pooled constraints."""
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -83,3 +83,35 @@ def logit_nested(rng):
 @study("NestedLogit", "A dissimilarity of 1, 500 people", 100)
 def logit_nests_idle(rng):
     return nested(rng, 500, 1.0)
+
+
+def endogenous(rng, model, people, tasks, sd, markets):
+    """A shock to the price raises utility by 1.2. People see the offers of so many markets."""
+    person, market = np.arange(people).repeat(tasks), np.arange(people * tasks) % markets
+    cost, shock, design = rng.normal(size=(markets, 3)), rng.normal(0, 0.3, (markets, 3)), offers(rng, markets)
+    design[..., 2] = 1.5 + 0.3 * cost + shock
+    utility = np.einsum("tjk,tk->tj", design[market], rng.normal(MEAN, sd, (people, 4))[person]) + 1.2 * shock[market]
+    plain = choices_of(design[market], utility + rng.gumbel(size=utility.shape), person)
+    choices = plain.with_frame(plain.frame.assign(cost=cost[market].ravel()))
+    fit = model(FORMULA.replace("price", "[price ~ cost]"), choices).fit(**run(rng))
+    return {
+        "coef and shock": check(rows_of(fit.summary(), "coef[").iloc[:5], [*MEAN, 1.2]),
+        "shares": check(eb.Market(fit, MARKET).shares(), shares_of(rng.normal(MEAN, sd, (50_000, 4)))),
+    }
+
+
+@study("MultinomialLogit", "An endogenous price, 300 people in 60 markets", 100)
+def logit_control_pooled(rng):
+    return endogenous(rng, eb.MultinomialLogit, 300, 10, 0, 60)
+
+
+@study("HierarchicalLogit", "An endogenous price, 150 people, 10 tasks", 40)
+def logit_control_units(rng):
+    return endogenous(rng, eb.HierarchicalLogit, 150, 10, SD, 1500)
+
+
+@study("MultinomialLogit", "Two signs, 60 people, 8 tasks", 100)
+def logit_control_signs(rng):
+    choices = answers(rng, np.tile(MEAN, (60, 1)), 8)
+    fit = eb.MultinomialLogit(FORMULA, choices, signs={"price": "-", "display": "+"}).fit(**run(rng))
+    return {"coef": check(rows_of(fit.summary(), "coef["), MEAN)}

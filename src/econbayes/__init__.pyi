@@ -15,6 +15,7 @@ from .analysis.choice.conjoint import part_worths as part_worths
 from .analysis.choice.design_check import check_design as check_design
 from .analysis.choice.inertia import inertia as inertia
 from .analysis.choice.validation import validate as validate
+from .analysis.comparing.class_counts import compare_classes as compare_classes
 from .analysis.comparing.comparison import compare as compare
 from .analysis.comparing.evidence import marginal_likelihood as marginal_likelihood
 from .analysis.comparing.holdout import holdout as holdout

@@ -88,3 +88,15 @@ def unreadable(path: Path, error: Exception) -> DataError:
 def report_dropped(dropped: int, kept: int, things: str) -> None:
     if dropped:
         warn(f'Dropped {dropped:,} of {dropped + kept:,} {things}, as missing="drop" asks.', DataWarning)
+
+
+def weak_instruments(strength: float, naive: str) -> list[str]:
+    """Warns, and returns the caution, where the first-stage F is under Staiger and Stock's (1997) rule of thumb."""
+    if strength >= 10:
+        return []
+    text = (
+        f"The instruments are weak: their first-stage F is {strength:.1f}, and should be at least 10. "
+        f"The estimates may lean towards {naive}, and depend on the prior."
+    )
+    warn(text, DataWarning)
+    return [text]

@@ -7,6 +7,7 @@ from scipy.special import expit, log_softmax, logsumexp, softmax
 
 import econbayes as eb
 from econbayes.analysis.choice.predictive_checks import choice_checks
+from econbayes.cli import main
 from econbayes.models.choice.class_sampler import Peaks
 from econbayes.models.hmc_sampler import Surface
 
@@ -157,3 +158,21 @@ def test_predictive_checks_show_that_a_pooled_logit_lacks_repeated_choices():
 def test_bad_input_is_named(study, options, message):
     with pytest.raises(eb.Error, match=message):
         eb.LatentClassLogit("x + price", support.choices(study[study["id"] < 5]), **options)
+
+
+@pytest.mark.filterwarnings("ignore:The fits with 3 classes did not converge")
+def test_one_call_finds_the_number_of_classes_with_their_sizes_and_members(tmp_path, capsys):
+    frame, is_second = support.design(240, 10, 3, seed=4), np.arange(240) % 3 == 0
+    frame = support.choose(frame, np.where(is_second[frame["id"]], -1.5, 1.5) * frame["x"] - frame["price"])
+    found = eb.compare_classes(
+        eb.LatentClassLogit("x + price", support.choices(frame)), [3, 2], max_sweeps=3000, ess=50
+    )
+    assert (found.best, list(found.scores.index), list(found.fits)) == (2, [2, 3], [2, 3])
+    np.testing.assert_allclose(found.tastes.loc[2], [[2 / 3, 1.5, -1], [1 / 3, -1.5, -1]], atol=0.2)
+    assert (found.members.loc[2, "class"] == is_second).mean() > 0.98
+    frame.to_csv(tmp_path / "choices.csv", index=False)
+    roles = [f"--{role}={name}" for role, name in support.ROLES.items()]
+    outputs = [f"--out={tmp_path / 'fit.nc'}", f"--members={tmp_path / 'members.csv'}"]
+    assert main(["classes", str(tmp_path / "choices.csv"), "x + price", "--most=2", *roles, *outputs]) == 0
+    assert "favour 2 classes" in capsys.readouterr().out
+    assert len(pd.read_csv(tmp_path / "members.csv")) == len(eb.membership(eb.load(tmp_path / "fit.nc"))) == 240

@@ -75,7 +75,7 @@ def test_a_fit_is_saved_extended_and_reported(study, options, tmp_path):
     fit.save(tmp_path / "fit.nc")
     again = eb.load(tmp_path / "fit.nc")
     assert again.model.title() == fit.model.title()
-    assert again.extend(draws=20).posterior.equals(fit.extend(draws=20).posterior)
+    assert again.extend(ess=500).posterior.equals(fit.extend(ess=500).posterior)
     pd.testing.assert_frame_equal(eb.Market(again, PRODUCTS).shares(), eb.Market(fit, PRODUCTS).shares())
     eb.report(again, tmp_path / "report.html", holdout=False)
     assert "Part-worths" in (tmp_path / "report.html").read_text("utf-8")

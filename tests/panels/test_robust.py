@@ -172,3 +172,9 @@ def test_two_spellings_of_a_group_are_refused_but_codes_may_differ_in_case(formu
     with pytest.raises(eb.DataError, match="differ only in letter case"):
         eb.Regression(formula, frame.assign(state=["Ohio", "Iowa", "Utah", "OHIO"] * 10), **options)
     assert len(eb.Regression(formula, frame.assign(state=["x1a", "x1A", "x2b", "x3c"] * 10), **options).rows) == 40
+
+
+def test_a_table_of_points_takes_no_sampling_weights_whatever_its_length():
+    frame = support.outcomes(60).assign(weight=lambda rows: 1 + rows["id"])
+    fit = eb.Probit("probit ~ x", frame, weights="weight").fit(seed=1)
+    assert eb.margins(fit, at=frame[["x"]]).iloc[:2].equals(eb.margins(fit, at=frame[["x"]].iloc[:2]))

@@ -33,6 +33,12 @@ def test_mrozs_return_to_schooling(women, tmp_path):
     eb.report(fit, tmp_path / "report.html")
 
 
+@pytest.mark.filterwarnings("ignore:The intervals of")
+def test_every_chain_visits_both_peaks_of_the_correlation(women):
+    rho = eb.Heckman("lwage ~ educ + exper + expersq", "inlf ~ educ + kidslt6", women).fit(seed=1).posterior["rho"]
+    assert ((rho > -0.3).mean("draw") > 0.03).all() & ((rho < -0.6).mean("draw") > 0.6).all()
+
+
 def test_selection_biases_least_squares_and_not_heckman():
     rng = np.random.default_rng(0)
     frame, (e, u) = support.table(rows=3000), rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 3000).T

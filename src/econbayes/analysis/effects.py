@@ -25,6 +25,7 @@ _STEP = 1e-4
 _DRAWS = 200, 4000  # the fewest, for many rows, and the most
 _EVALUATIONS = 20_000_000
 _MOST_POINTS = 1000
+_CENTRES = "mean", "means", "median"
 
 
 def margins(
@@ -75,7 +76,9 @@ def margins(
             name: fixed[name][None] if name in fixed else parameter.mean(axis=0)[None]
             for name, parameter in draws.items()
         }
-    effects, (levels, points) = _Effects(model, draws, kind), _points(model, at)
+    is_fitted = at is None or isinstance(at, Mapping) or (isinstance(at, str) and at in _CENTRES)
+    effects = _Effects(model, draws, kind, model.sampling_weights if is_fitted else np.ones(1))
+    levels, points = _points(model, at)
     tables, quantities = {}, []
     for key, rows in points:
         rows.incomplete(model.index_codings, "Fill in those values.")
@@ -91,7 +94,7 @@ def margins(
 def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], Iterator[tuple[Any, Rows]]]:
     """The names of the index's levels, and for each key the rows to average over."""
     columns = list(dict.fromkeys(model.index_columns(model.rows.frame)))
-    if isinstance(at, str) and at in ("mean", "means", "median"):
+    if isinstance(at, str) and at in _CENTRES:
         rows, factors = model.rows, {name for coding in model.index_codings for name in coding.categorical}
         names = [name for name in model.index_columns(pd.DataFrame()) if name not in factors]
         numbers = {name: as_numbers(rows.frame[name], rows.locate) for name in names}
@@ -122,10 +125,10 @@ def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[lis
 class _Effects:
     """Each effect is (output, draw)."""
 
-    def __init__(self, model: RowModel, draws: Arrays, kind: str | None) -> None:
+    def __init__(self, model: RowModel, draws: Arrays, kind: str | None, weights: Floats) -> None:
         self._model, self._draws, self._kind = model, draws, kind
         self._codings, self._coef = model.index_codings, model.index_coefficients(draws)
-        self._fitted_weights = model.sampling_weights
+        self._weights = weights  # of the rows to average over
 
     def of(self, name: str, rows: Rows) -> Iterator[tuple[str, Floats]]:
         fitted, coding = self._model.rows, self._codings[0]
@@ -178,12 +181,8 @@ class _Effects:
         total = np.zeros(1)
         for at in self._pieces(rows):
             matrix = rows.matrix(self._codings, at)
-            total = total + self._weights(rows)[at] @ self._response(matrix @ self._coef.T, matrix, rows, at)
+            total = total + self._weights[at] @ self._response(matrix @ self._coef.T, matrix, rows, at)
         return total / len(rows)
-
-    def _weights(self, rows: Rows) -> Floats:
-        """The fitted rows count by their sampling weights."""
-        return self._fitted_weights if len(rows) == len(self._fitted_weights) else np.ones(len(rows))
 
     def _slope(self, rows: Rows, name: str, upper: Floats, lower: Floats) -> Floats:
         ends, total = [self._changed(rows, name, end) for end in (upper, lower)], np.zeros(1)
@@ -192,7 +191,7 @@ class _Effects:
             # The index is split, so that a large level does not round away a small change.
             middle, half = (above + below) / 2 @ self._coef.T, (above - below) / 2 @ self._coef.T
             change = self._response(middle + half, above, rows, at) - self._response(middle - half, below, rows, at)
-            total = total + (self._weights(rows)[at] / (upper - lower)[at]) @ change
+            total = total + (self._weights[at] / (upper - lower)[at]) @ change
         return total / len(rows)
 
 

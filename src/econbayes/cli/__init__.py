@@ -22,7 +22,7 @@ from econbayes.cli.results import Switch
 from econbayes.cli.running import BAD_INPUT, BAD_USAGE, UsageError
 from econbayes.errors import ConvergenceWarning, DataError, Error
 
-_OUTPUTS = ("out", "checkpoint", "report")
+_OUTPUTS = ("out", "checkpoint", "report", "members")
 app.meta.group_parameters = Group("Any command")
 
 

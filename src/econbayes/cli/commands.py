@@ -10,10 +10,10 @@ from cyclopts import App, Parameter
 import econbayes as eb
 from econbayes.cli import results
 from econbayes.cli.choice_options import ChoiceOptions, as_mapping
-from econbayes.cli.model_options import ONE_NORMAL, Population, Repeated
-from econbayes.cli.output import show
+from econbayes.cli.model_options import FREE, ONE_NORMAL, Constraints, Population
+from econbayes.cli.output import show, write_csv
 from econbayes.cli.row_commands import COMMANDS as ROW_COMMANDS
-from econbayes.cli.running import BAD_INPUT, DEFAULTS, Sampling, fit_and_show
+from econbayes.cli.running import BAD_INPUT, DEFAULTS, Sampling, exit_code, fit_and_show
 
 app = App(name="econbayes", help="Bayesian econometrics.", version=eb.__version__, help_format="plaintext")
 fit = app.command(App(name="fit", help="Fit a model to a file, and print its summary."))
@@ -35,8 +35,7 @@ def hierarchical_logit(
     population: Population = ONE_NORMAL,
     correlated: bool = True,
     wtp: str | None = None,
-    sign: Repeated = None,
-    order: Repeated = None,
+    constraints: Constraints = FREE,
     first_trip: FirstTrip = "stationary",
     prior: Literal["dube-hitsch-rossi"] | None = None,
     sampling: Sampling = DEFAULTS,
@@ -48,20 +47,12 @@ def hierarchical_logit(
         formula: The terms, such as "brand + price", or "." for all attributes.
         correlated: Whether a unit's coefficients may go together.
         wtp: The price's column, to have utility in money.
-        sign: A constraint such as price=-. It may be repeated.
-        order: A factor's levels from worst to best, such as "size=S<M<L". It may be repeated, for one factor too.
         prior: A prior by name, in place of the default.
     """
 
     def build() -> "eb.HierarchicalLogit":
-        choices, signs = reading.read_answers(data), as_mapping("sign", sign)
-        orders: dict[str, list[object]] = {}
-        for text in order or []:
-            ((name, levels),) = as_mapping("order", [text]).items()
-            orders.setdefault(name, []).append(levels.split("<"))
-        options = asdict(population)
-        options.update(correlated=correlated, wtp=wtp, signs=signs, order=orders)
-        return eb.HierarchicalLogit(formula, choices, **options, prior=prior, first_trip=first_trip)
+        options: dict[str, Any] = asdict(population) | constraints.read() | {"correlated": correlated, "wtp": wtp}
+        return eb.HierarchicalLogit(formula, reading.read_answers(data), **options, prior=prior, first_trip=first_trip)
 
     return fit_and_show(build, sampling)
 
@@ -74,6 +65,7 @@ def multinomial_logit(
     *,
     reading: ChoiceOptions = _LONG,
     first_trip: FirstTrip = "stationary",
+    constraints: Constraints = FREE,
     clustered: bool = True,
     clusters: str | None = None,
     robust: bool = False,
@@ -91,6 +83,7 @@ def multinomial_logit(
         weights: A column of the units' sampling weights, for the estimates themselves.
     """
     options: dict[str, Any] = {"clustered": clusters or clustered, "robust": robust, "weights": weights}
+    options |= constraints.read()
     return fit_and_show(
         lambda: eb.MultinomialLogit(formula, reading.read_answers(data), first_trip=first_trip, **options), sampling
     )
@@ -122,6 +115,47 @@ def latent_class_logit(
     return fit_and_show(
         lambda: eb.LatentClassLogit(formula, reading.read_answers(data), *options, first_trip=first_trip), sampling
     )
+
+
+@app.command
+def classes(
+    data: Path,
+    formula: str,
+    /,
+    *,
+    reading: ChoiceOptions = _LONG,
+    fewest: int = 2,
+    most: int = 6,
+    covariates: str | None = None,
+    unit_data: Path | None = None,
+    seed: int = 0,
+    out: Path | None = None,
+    members: Path | None = None,
+) -> int:
+    """Compare numbers of latent classes on held-out units.
+
+    Args:
+        data: The choices, or their design.
+        formula: The terms, such as "brand + price", or "." for all attributes.
+        fewest: The smallest number of classes to try.
+        most: The largest.
+        covariates: Characteristics of the units that tell their class, such as "income + region".
+        unit_data: A file of those characteristics, with a row for each unit.
+        seed: Of the split and of the fits.
+        out: Save the best fit to this netCDF file.
+        members: Write each unit's class, under each number of classes, to this CSV file.
+    """
+    from econbayes.inference.storage import SAVED_FIT
+
+    if out:
+        SAVED_FIT.check(out)
+    model = eb.LatentClassLogit(formula, reading.read_answers(data), fewest, covariates, unit_data)
+    found = eb.compare_classes(model, range(fewest, most + 1), seed=seed)
+    show(lambda: found, best=found.best, scores=found.scores, tastes=found.tastes)
+    if out:
+        found.fits[found.best].save(out)
+    write_csv(found.members, members)
+    return exit_code(found.fits[found.best])
 
 
 @fit.command

@@ -25,6 +25,22 @@ class Population:
     """Terms whose coefficients are the same for all units, such as "price"."""
 
 
+@Parameter(name="*", group="Constraints")
+@dataclass(frozen=True)
+class Constraints:
+    sign: Repeated = None
+    """A constraint such as price=-. It may be repeated."""
+    order: Repeated = None
+    """A factor's levels from worst to best, such as "size=S<M<L". It may be repeated, for one factor too."""
+
+    def read(self) -> dict[str, Any]:
+        orders: dict[str, list[object]] = {}
+        for text in self.order or []:
+            ((name, levels),) = as_mapping("order", [text]).items()
+            orders.setdefault(name, []).append(levels.split("<"))
+        return {"signs": as_mapping("sign", self.sign), "order": orders}
+
+
 @Parameter(name="*", group="Intervals")
 @dataclass(frozen=True)
 class Intervals:
@@ -49,7 +65,7 @@ class UnitEffects:
     """A constraint such as price=-. It may be repeated."""
 
 
-ONE_NORMAL, PLAIN, NO_UNITS = Population(), Intervals(), UnitEffects()
+ONE_NORMAL, PLAIN, NO_UNITS, FREE = Population(), Intervals(), UnitEffects(), Constraints()
 
 
 def stated(missing: str, intervals: Intervals, units: UnitEffects = NO_UNITS) -> dict[str, Any]:

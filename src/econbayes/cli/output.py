@@ -5,9 +5,12 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from econbayes.inference.fit import Fit
 
 AS_JSON = ContextVar("as_json", default=False)
@@ -15,6 +18,13 @@ AS_JSON = ContextVar("as_json", default=False)
 
 def show(text: Callable[[], object], **fields: object) -> None:
     print(json.dumps(_plain(fields), allow_nan=False) if AS_JSON.get() else text())
+
+
+def write_csv(table: "pd.DataFrame", path: Path | None) -> None:
+    from econbayes.presentation.spreadsheets import as_csv, csv_like
+
+    if path:
+        csv_like(table).write(path, as_csv(table))
 
 
 def verdict_of(*fits: "Fit") -> dict[str, object]:

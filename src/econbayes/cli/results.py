@@ -124,8 +124,6 @@ def simulate(
         prob: The probability that each interval holds.
         out: Also write the table to this CSV file.
     """
-    from econbayes.presentation.spreadsheets import as_csv, csv_like
-
     changes = as_mapping("change", change)
     if show in ("curve", "best-price", "wtp", "path") and product is None:
         raise UsageError(f"--show {show} needs --product.")
@@ -144,8 +142,7 @@ def simulate(
         "path": lambda: market.price_path(product, _number(*changes.values())),
     }
     result = tables[show]()
-    if out:
-        csv_like(result).write(out, as_csv(result))
+    output.write_csv(result, out)
     return _show(result, saved)
 
 

@@ -26,7 +26,8 @@ def arviz_groups(model: Any, fit: Fit, wanted: Collection[str]) -> dict[str, xr.
         observed = model.observed()
         most = max(_MOST_VALUES // observed.size, _FEWEST_DRAWS)
         fit = fit.thinned(min(most, model.integrated_draws) if "log_likelihood" in wanted else most)
-        require_memory(32 * most * observed.size, "Those groups", "Leave them out, and use eb.compare.")
+        count = fit.posterior.sizes["chain"] * fit.posterior.sizes["draw"]
+        require_memory(32 * count * observed.size, "Those groups", "Leave them out, and use eb.compare.")
         groups["observed_data"] = observed.to_dataset(name=_NAME)
     labels = {dim: fit.posterior[dim].values for dim in ("chain", "draw")}
     shape = tuple(map(len, labels.values()))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from econbayes.arrays import Array, Flags, Floats
 from econbayes.data.scaling import linear_map
@@ -33,6 +34,7 @@ from econbayes.models.family import Extras
 from econbayes.models.laplace import Laplace, find_mode
 
 _MOST_LEAPFROGS = 32.0
+_EVEN = 0.3  # the weight of equal shares in the jumps between peaks, since Laplace's are rough
 _NUDGE = 1e-4  # of a difference quotient, large enough for a gradient in single precision
 
 Target = (
@@ -199,8 +201,15 @@ class HmcChain(Chain):
         return {name: draws[0] for name, draws in self._coordinates.to_user(self._state.coef).items()}
 
 
+def by_weight(peaks: Sequence[Laplace], density: Callable[[Floats], float]) -> tuple[list[Laplace], Floats]:
+    """The heaviest first, with their shares of the posterior by Laplace's approximation."""
+    shares = softmax([density(peak.mode) - np.log(np.diag(peak.metric)).sum() for peak in peaks])
+    return [peaks[at] for at in np.argsort(-shares)], -np.sort(-shares)
+
+
 def peak_table(found: Sequence[Laplace], shares: Floats) -> PeakTable:
-    return PeakTable(np.array([peak.mode for peak in found]), np.array([peak.metric for peak in found]), shares)
+    modes, metrics = np.array([peak.mode for peak in found]), np.array([peak.metric for peak in found])
+    return PeakTable(modes, metrics, (shares + _EVEN / len(found)) / (1 + _EVEN))
 
 
 def hmc_chains(

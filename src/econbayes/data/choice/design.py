@@ -7,19 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from econbayes.arrays import Flags, Floats
 from econbayes.data.choice.choices import ChoiceData
+from econbayes.data.choice.first_stage import FirstStage, InstrumentedFormula
 from econbayes.data.choice.history import History
 from econbayes.data.columns import LAST_CHOICE, Locator
 from econbayes.data.formulas.coding import Block, Coding, find_missing, read_columns, refuse_empty_cells
-from econbayes.data.formulas.formula import Formula
+from econbayes.data.formulas.formula import Formula, find_instruments
 from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces, triangular_root, without_far_values
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import DataError, ModelError, listing
 
 
-def choice_formula(text: str, choices: ChoiceData) -> Formula:
+def choice_formula(text: str, choices: ChoiceData, takes_instruments: bool = False) -> Formula:
     """A lone dot stands for every attribute."""
     if not isinstance(choices, ChoiceData):
         raise DataError(
@@ -29,7 +31,16 @@ def choice_formula(text: str, choices: ChoiceData) -> Formula:
     if isinstance(text, str) and text.strip() == ".":
         names = choices.attributes or [choices.alternative or "0"]
         text = " + ".join(name if name.isidentifier() else f"`{name}`" for name in names)
-    return Formula(text)
+    if not find_instruments(text)[1]:
+        return Formula(text)
+    if not takes_instruments or choices.worst:
+        raise ModelError("Only MultinomialLogit and HierarchicalLogit take instruments, and not for worst choices.")
+    return InstrumentedFormula(text)
+
+
+def columns_read(formula: Formula) -> list[str]:
+    """Those that a table of choices must have, with any instruments."""
+    return formula.table_columns + (formula.instruments.columns if isinstance(formula, InstrumentedFormula) else [])
 
 
 def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, known: Coding | None = None) -> Flags:
@@ -37,6 +48,8 @@ def incomplete_rows(formula: Formula, choices: ChoiceData, remedy: str | None, k
     columns, locate = _inside_columns(formula, choices, known)
     missing = np.zeros(len(choices.rows), dtype=bool)
     missing[~choices.is_outside] = find_missing(columns, locate, remedy)
+    if isinstance(formula, InstrumentedFormula):
+        missing |= incomplete_rows(formula.instruments, choices, remedy)
     return missing
 
 
@@ -116,6 +129,7 @@ class ChoiceCoding:
 
     coding: Coding
     outside_constant: str | None
+    first_stage: FirstStage | None = None  # its columns come last, and are zero for a product that has no shock
 
     @classmethod
     def learn(
@@ -158,7 +172,35 @@ class ChoiceCoding:
                 f"The terms {listing(names)} never differ between the alternatives of a task, so they cannot affect a "
                 "choice. Remove them, or let them act through an interaction or as covariates."
             )
+        if isinstance(formula, InstrumentedFormula):
+            return result._with_first_stage(formula, choices, is_state)
         return result, matrix, root
+
+    def _with_first_stage(
+        self, formula: InstrumentedFormula, choices: ChoiceData, is_state: Flags | bool
+    ) -> tuple[Self, Floats, Floats]:
+        columns, locate = _inside_columns(formula.instruments, choices)
+        design = self.coding.matrix(_inside_columns(formula, choices, self.coding)[0], locate)
+        result = replace(self, first_stage=(stage := FirstStage.learn(formula, self.coding, design, columns, locate)))
+        matrix, size = result.matrix(choices, is_state), len(stage.mean)
+        count = sum(column >= design.shape[1] for column in stage.regressors)
+        if not centre_within_tasks(matrix[:, -count:], choices).any():
+            raise ModelError(
+                f"The instruments {listing(formula.instruments.terms)} never differ between the alternatives of a "
+                "task, so they cannot tell the attribute from its shock. Interact them with the alternative, as in "
+                f"[price ~ {choices.alternative or 'brand'}:cost]."
+            )
+        root = mean_square_root_of_pieces([_typical_differences(matrix[:, :-size], choices)])
+        return result, matrix, block_diag(root, np.linalg.inv(stage.root))
+
+    def without_shocks(self) -> Self:
+        """For products whose attributes are set, and which need no instruments."""
+        return replace(self, coding=replace(self.coding, formula=Formula(self.formula.text)))
+
+    @property
+    def text(self) -> str:
+        """The formula as it was given."""
+        return self.formula.stated if isinstance(self.formula, InstrumentedFormula) else self.formula.text
 
     @property
     def formula(self) -> Formula:
@@ -166,14 +208,19 @@ class ChoiceCoding:
 
     @property
     def names(self) -> list[str]:
-        return ([self.outside_constant] if self.outside_constant else []) + self.coding.names[1:]
+        return ([self.outside_constant] if self.outside_constant else []) + self.coding.names[1:] + self._controls
+
+    @property
+    def _controls(self) -> list[str]:
+        return self.first_stage.names if self.first_stage else []
 
     @property
     def blocks(self) -> list[Block]:
         constant, *others = self.coding.blocks
+        controls = self.first_stage.blocks(len(self.names) - len(self._controls)) if self.first_stage else []
         if self.outside_constant:
-            return [replace(constant, term=self.outside_constant), *others]
-        return [replace(block, columns=[column - 1 for column in block.columns]) for block in others]
+            return [replace(constant, term=self.outside_constant), *others, *controls]
+        return [*(replace(block, columns=[column - 1 for column in block.columns]) for block in others), *controls]
 
     @property
     def outside_row(self) -> Floats:
@@ -187,7 +234,13 @@ class ChoiceCoding:
         columns, locate = _inside_columns(self.formula, choices, self.coding, is_state)
         find_missing(columns, locate, "Fill in those values, or remove their tasks.")
         matrix = choices.is_outside[:, None] * self.outside_row
-        matrix[~choices.is_outside, bool(self.outside_constant) :] = self.coding.matrix(columns, locate)[:, 1:]
+        design = self.coding.matrix(columns, locate)
+        if self.first_stage and isinstance(self.formula, InstrumentedFormula):
+            instruments = _inside_columns(self.formula.instruments, choices, self.first_stage.instruments)[0]
+            find_missing(instruments, locate, "Fill in those values, or remove their tasks.")
+            design = np.hstack([design, self.first_stage.columns(design, instruments, locate)])
+        first = int(bool(self.outside_constant))
+        matrix[~choices.is_outside, first : first + design.shape[1] - 1] = design[:, 1:]
         return matrix if choices.worst is None else matrix * choices.signs[:, None]
 
     def rows(
@@ -200,11 +253,17 @@ class ChoiceCoding:
         find_missing(columns, locate, "Fill in those values.")
         matrix = self.coding.matrix(columns, locate, finite)
         matrix[:, 0] = 0
+        matrix = np.pad(matrix, [(0, 0), (0, len(self._controls))]) if self.first_stage else matrix
         return matrix if self.outside_constant else matrix[:, 1:]
 
     def to_record(self) -> dict[str, Any]:
-        return {"coding": self.coding.to_record(), "outside_constant": self.outside_constant}
+        record = {"coding": self.coding.to_record(), "outside_constant": self.outside_constant}
+        return record | ({"first_stage": self.first_stage.to_record(), "text": self.text} if self.first_stage else {})
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(Coding.from_record(record["coding"]), record["outside_constant"])
+        result = cls(Coding.from_record(record["coding"]), record["outside_constant"])
+        if "first_stage" in record:
+            result.coding.formula = InstrumentedFormula(record["text"])
+            result.first_stage = FirstStage.from_record(record["first_stage"])
+        return result

@@ -104,10 +104,15 @@ def split_equation(text: str, several: bool = False) -> tuple[Formula, Formula]:
     return left, right
 
 
+def find_instruments(text: str) -> tuple[str, list[re.Match[str]]]:
+    """The text with its quoted names blanked, and each `[w ~ z]` in that."""
+    masked = QUOTED.sub(lambda match: " " * len(match[0]), text) if isinstance(text, str) else ""
+    return masked, [*re.finditer(r"\[(?:[^][]|\[[^][]*\])*~(?:[^][]|\[[^][]*\])*\]", masked)]
+
+
 def split_instruments(text: str) -> tuple[Formula, str, Formula, Formula]:
     """From "y ~ x + [w ~ z]": the outcome, the text of the exogenous terms, the endogenous ones and the instruments."""
-    masked = QUOTED.sub(lambda match: " " * len(match[0]), text) if isinstance(text, str) else ""
-    found = [*re.finditer(r"\[(?:[^][]|\[[^][]*\])*~(?:[^][]|\[[^][]*\])*\]", masked)]
+    masked, found = find_instruments(text)
     if (
         len(found) != 1
         or not re.search(r"[~+]\s*$", masked[: found[0].start()])

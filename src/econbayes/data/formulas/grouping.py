@@ -1,4 +1,7 @@
-"""The parts of a formula that group its rows: lme4's `(1 + x | unit)`, and fixest's `y ~ x | firm + year`."""
+"""The parts of a formula that group its rows: lme4's `(1 + x | unit)`, and fixest's `y ~ x | firm + year`.
+
+Among covariates, the same bar names the terms on which they act.
+"""
 
 import itertools
 import re
@@ -67,6 +70,24 @@ def split_unit_terms(text: str) -> UnitTerms:
     terms = [*(term for part in parts for term in part.quoted_terms), *["1"] * any(part.intercept for part in parts)]
     is_independent = len(parts) > 1 or bars == {"||"}
     return UnitTerms(" + ".join([rest, *terms]), Formula(" + ".join(["0", *terms])), unit, is_independent)
+
+
+def split_covariates(text: str) -> tuple[Formula, dict[str, str]]:
+    """From "age + (income | price)": all covariates, and for those that act on only some terms, those terms."""
+    if not isinstance(text, str) or not (spans := _unit_spans(rest := f"+{text}")):
+        return Formula(text, "covariates"), {}
+    acts_on: dict[str, list[str]] = {}
+    listed = []
+    for start, bar, after, end in reversed(spans):
+        if not rest[:start].rstrip().endswith("+") or rest[end:].strip()[:1] not in "+":
+            raise ModelError(f"Add {rest[start:end]} to the covariates with a +, as in 'age + (income | price)'.")
+        listed += (some := Formula(rest[start + 1 : bar], "covariates")).quoted_terms[::-1]
+        for term in some.terms:
+            acts_on.setdefault(term, []).append(rest[after : end - 1].strip())
+        rest = f"{rest[:start]}1{rest[end:]}"
+    everywhere = Formula(rest[1:], "covariates")
+    formula = Formula(" + ".join([*everywhere.quoted_terms, *reversed(listed)]), "covariates")
+    return formula, {term: " + ".join(terms) for term, terms in acts_on.items() if term not in everywhere.terms}
 
 
 def _only_unit(units: list[str]) -> str:

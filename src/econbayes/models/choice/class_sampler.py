@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment, minimize
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
 
 from econbayes.arrays import Floats
 from econbayes.inference.sampler import Arrays, Start
 from econbayes.kernels.pooled.latent_classes import ClassTarget
 from econbayes.models.choice.classes import Classes
-from econbayes.models.hmc_sampler import Conversion, HmcChain, Surface, hmc_chains, peak_table
+from econbayes.models.hmc_sampler import Conversion, HmcChain, Surface, by_weight, hmc_chains, peak_table
 from econbayes.models.laplace import Laplace
 
 _STARTS_A_CLASS = 12
@@ -23,7 +22,6 @@ _SAME = 0.05  # a difference in log density, within which two climbs have reache
 _RIVAL = 12.0  # and beyond which a peak is of no account
 _APART = 0.2  # in standard coordinates
 _MOST_PEAKS = 24
-_EVEN = 0.3  # the weight of equal shares in the jumps, since Laplace's are rough
 
 
 class Peaks(NamedTuple):
@@ -61,9 +59,7 @@ def find_peaks(surface: Surface, classes: Classes) -> Peaks:
     is_same = (np.abs(gaps - gaps[:, None]) < _SAME) & (cdist(values, values, "chebyshev") < _APART)
     distinct = np.flatnonzero(~np.tril(is_same, -1).any(axis=1) & (gaps < _RIVAL))[:_MOST_PEAKS]
     peaks = [surface.peak_from(tops[at][1]) for at in distinct]
-    shares = softmax([surface.density(peak.mode) - np.log(np.diag(peak.metric)).sum() for peak in peaks])
-    order = np.argsort(-shares)
-    return Peaks([peaks[at] for at in order], shares[order], len(tops), times)
+    return Peaks(*by_weight(peaks, surface.density), len(tops), times)
 
 
 def class_chains(new_target: Callable[[], ClassTarget], classes: Classes, peaks: Peaks, start: Start) -> list[HmcChain]:
@@ -81,7 +77,7 @@ def class_chains(new_target: Callable[[], ClassTarget], classes: Classes, peaks:
         return classes.to_user(by_class)
 
     conversion, chains = Conversion(to_user, classes.to_vector), []
-    table = peak_table(peaks.found, (peaks.shares + _EVEN / len(peaks.found)) / (1 + _EVEN))
+    table = peak_table(peaks.found, peaks.shares)
     for seed, home in zip(start.seeds, itertools.cycle(peaks.found), strict=False):
         target = new_target()
         chains += hmc_chains([target], Surface(target).density, home, conversion, start._replace(seeds=[seed]), table)

@@ -1,6 +1,8 @@
 """The latent-class logit, in which every unit has the coefficients of one of a few classes."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,8 +18,7 @@ from econbayes.data.io.reading import Source
 from econbayes.errors import DataError, ModelError
 from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import Arrays, Chain, Sampler, Start, distinct_draws
-from econbayes.kernels.jit.simd import aligned_zeros
-from econbayes.kernels.likelihoods.panels import Workspace
+from econbayes.kernels.likelihoods.panels import new_workspace
 from econbayes.kernels.pooled.latent_classes import ClassTarget
 from econbayes.models.choice.class_sampler import Peaks, class_chains, find_peaks
 from econbayes.models.choice.classes import Classes
@@ -73,8 +74,9 @@ class LatentClassLogit(ChoiceModel):
         self._learn_roles(parsed, choices, missing, first_trip)
         self._units = units = UnitTable()
         root = self._learn_with_units(units, parsed, choices, covariates, unit_data)
-        if (count := whole_number("classes", classes, 2, MOST_CLASSES)) > len(units.unit_ids):
-            raise DataError(f"There are more classes ({count}) than units ({len(units.unit_ids)}). Check unit=.")
+        if units.acts_on:
+            raise ModelError("A covariate acts on the classes' shares, and not on terms. Leave out the bar.")
+        count = self._checked_count(classes)
         self._prior = self._learn_coef_prior(root, stated.get("coef"), "latent-class logit", _COEF_SD)
         concentration = resolve_dirichlet("weights", stated.get("weights"), _CONCENTRATION, count)
         if self._prior.flat or np.ptp(concentration):
@@ -84,6 +86,16 @@ class LatentClassLogit(ChoiceModel):
             )
         self._set_classes(count, float(concentration[0]), units.covariate_transform)
         self._check_separation(root, self._transform, False)
+
+    def _checked_count(self, classes: int) -> int:
+        if (count := whole_number("classes", classes, 2, MOST_CLASSES)) > len(self.unit_ids):
+            raise DataError(f"There are more classes ({count}) than units ({len(self.unit_ids)}). Check unit=.")
+        return count
+
+    def with_classes(self, count: int) -> Self:
+        result = copy.copy(self)
+        result.classes = replace(self.classes, count=self._checked_count(count))
+        return result
 
     def _set_classes(self, count: int, concentration: float, covariate_transform: Floats) -> None:
         names = self._units.covariates.names if self._units.covariates else []
@@ -126,10 +138,7 @@ class LatentClassLogit(ChoiceModel):
         covariates = self._units.covariate_matrix @ self.classes.covariate_transform
         regressors = lane_layout.to_lanes(np.column_stack([np.ones(len(covariates)), covariates]))
         prior = self.classes.concentration, *self.classes.standard_prior()
-        return ClassTarget(panel, regressors, self.classes.contrasts, *prior, self._workspace(panel))
-
-    def _workspace(self, panel: Any) -> Workspace:
-        return Workspace(panel.data.new_workspace(), aligned_zeros((len(self.terms),)))
+        return ClassTarget(panel, regressors, self.classes.contrasts, *prior, new_workspace(panel, len(self.terms)))
 
     @cached_property
     def _peaks(self) -> Peaks:
@@ -138,7 +147,7 @@ class LatentClassLogit(ChoiceModel):
     def start_chains(self, start: Start) -> Sequence[Chain]:
         target = self._target()
         return class_chains(
-            lambda: target._replace(work=self._workspace(target.panel)), self.classes, self._peaks, start
+            lambda: target._replace(work=new_workspace(target.panel, len(self.terms))), self.classes, self._peaks, start
         )
 
     def cautions(self, draws: Arrays) -> list[str]:

@@ -2,9 +2,9 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from econbayes.arguments import Missing, check_missing, check_option
 from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.choice.attributes import Attribute, find_attributes, products_by_level, typical_products
 from econbayes.data.choice.choices import ChoiceData
-from econbayes.data.choice.design import ChoiceCoding, incomplete_rows, usable_tasks
+from econbayes.data.choice.design import ChoiceCoding, columns_read, incomplete_rows, usable_tasks
 from econbayes.data.choice.history import History, state_codes
 from econbayes.data.choice.table import COLUMN_ROLES, DROP_TASKS
 from econbayes.data.columns import LAST_CHOICE, find_column, has_column, label_array, label_text, positions_of, replaced
@@ -25,15 +25,17 @@ from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.scaling import main_columns, standardise
 from econbayes.data.separation import find_separation, report_separation
-from econbayes.errors import NO_DATA, DataError, ModelError
+from econbayes.errors import NO_DATA, DataError, ModelError, weak_instruments
 from econbayes.inference.fit import Fit, TableColumn
 from econbayes.inference.sampler import Arrays
 from econbayes.inference.summaries import interval
 from econbayes.memory import require_memory
+from econbayes.models.choice.control import without_first_stage
 from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
 from econbayes.models.choice.nests import Nests
 from econbayes.models.choice.tasks import Piece, Tasks
 from econbayes.models.model import Model, Pointwise
+from econbayes.models.population.slopes import Design
 from econbayes.models.population.units import UnitTable
 from econbayes.priors.resolved import ResolvedNormal, resolve_normal
 
@@ -89,6 +91,8 @@ class ChoiceModel(Model):
         self.coding, matrix, root = ChoiceCoding.learn(formula, choices)
         if not formula.has_state:
             self.tasks = Tasks(choices, matrix)
+        if self.coding.first_stage and (weak := weak_instruments(self.coding.first_stage.strength, "the plain logit")):
+            self.standing_cautions = weak
         return root
 
     def _learn_with_units(
@@ -109,11 +113,20 @@ class ChoiceModel(Model):
         prior.without_conjugacy(what)
         return prior
 
+    def _design(self, choices: Callable[[], ChoiceData]) -> Design:
+        def rows(table: pd.DataFrame) -> Floats:
+            return coding.rows(table, str, table[LAST_CHOICE].to_numpy() == 1, finite=False)
+
+        coding = self.coding
+        return Design(coding.coding, coding.names, coding.blocks, cache(lambda: coding.inside_columns(choices())), rows)
+
     def _check_separation(self, root: Floats, transform: Floats, flat: bool) -> None:
+        if self.coding.first_stage:  # whose columns repeat the others
+            transform = transform[:, : -len(self.coding.first_stage.mean)]
         if self.roles["chosen"] is not None and (direction := self._find_separation(transform)) is not None:
             names = main_columns(transform @ direction, root, self.terms)
             how = "alone or together, they never favour a rejected alternative, as when nobody chose some brand"
-            self.standing_cautions = report_separation(names, how, flat)
+            self.standing_cautions = [*self.standing_cautions, *report_separation(names, how, flat)]
 
     def _find_separation(self, transform: Floats) -> Floats | None:
         return find_separation(-self.tasks.differences()[0] @ transform)
@@ -224,8 +237,14 @@ class ChoiceModel(Model):
         return covariates
 
     def in_utility(self, coef: Floats) -> Floats:
-        """What multiplies the columns, given coefficients (…, term) that may be money values."""
+        """What multiplies the columns, given coefficients (…, term) that may be money values or a first stage's."""
+        if self.coding.first_stage:
+            return self.coding.first_stage.in_utility(coef)
         return self.hierarchy.population.in_utility(coef) if self.hierarchy else coef
+
+    def log_priors(self, draws: Arrays) -> dict[str, Floats]:
+        stage = self.coding.first_stage
+        return super().log_priors(without_first_stage(draws, stage) if stage else draws)
 
     def with_choices(self, choices: ChoiceData) -> Self:
         """This model, with the same prior and coding, for some of its tasks or another order of them."""
@@ -241,7 +260,10 @@ class ChoiceModel(Model):
     def facts(self) -> dict[str, str]:
         data = self._stored or self._choices or "saved without its data"
         first = "" if self.first_trip == FIRST_TRIPS[0] else f', first_trip="{self.first_trip}"'
-        return {type(self).__name__: self.coding.formula.text + first, "Data": str(data)}
+        facts = {type(self).__name__: self.coding.text + first, "Data": str(data)}
+        if stage := self.coding.first_stage:
+            facts["Instruments"] = f"first-stage F {stage.strength:.1f}; that regression gives its terms their prior"
+        return facts
 
     def table_column(self) -> TableColumn:
         has_tasks = self.has_data and not self._stored
@@ -251,7 +273,7 @@ class ChoiceModel(Model):
         """(unit, term)."""
         if self.hierarchy:
             return self.in_utility(self.hierarchy.population.natural(parameters["unit_coef"]))
-        return np.broadcast_to(parameters["coef"], (self.choices.n_units, len(self.terms)))
+        return np.broadcast_to(self.in_utility(parameters["coef"]), (self.choices.n_units, len(self.terms)))
 
     def with_simulated_outcomes(self, parameters: Arrays, rng: np.random.Generator) -> Self:
         return self.with_answers(self.tasks.simulate(self._unit_coefficients(parameters), rng))
@@ -292,7 +314,7 @@ class ChoiceModel(Model):
         """By position among the rows in use."""
         coef = draws["coef"]
         return self.tasks.log_chosen(
-            coef if coef.ndim == 2 else lambda unit: self.in_utility(coef[:, unit].astype(float))
+            self.in_utility(coef) if coef.ndim == 2 else lambda unit: self.in_utility(coef[:, unit].astype(float))
         )
 
     @abstractmethod
@@ -330,8 +352,11 @@ class ChoiceModel(Model):
         return self.tasks_of(choices.in_time_order() if has_state and choices.unit else choices)
 
     def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
-        tasks = self.tasks_to_predict(data)
-        choices = tasks.choices
+        model = self
+        if self.coding.first_stage:  # as in a market, so that a changed price has its causal effect
+            (model := copy.copy(self)).coding = self.coding.without_shocks()
+            model.__dict__.pop("tasks", None)
+        choices = (tasks := model.tasks_to_predict(data)).choices
         # Zero for unavailable rows. NaN remains only in dropped tasks.
         values = np.where(choices.is_unavailable[:, None], 0.0, np.full(3, np.nan))
         for rows, draws in self.probabilities(fit, tasks, unit_data):
@@ -376,7 +401,7 @@ class ChoiceModel(Model):
         if self._choices is None:
             return {}
         roles = [self.roles[role] for role in COLUMN_ROLES]
-        names = dict.fromkeys(name for name in roles + self.coding.formula.table_columns if name is not None)
+        names = dict.fromkeys(name for name in roles + columns_read(self.coding.formula) if name is not None)
         table = pd.DataFrame(
             {name: find_column(self._choices.frame, name, "saved").array for name in names}, self._choices.frame.index
         )

@@ -23,11 +23,25 @@ class LogitPacker(NamedTuple):
     bridges_gaps: bool
     columns: Floats  # from the user's to the standard ones
     constrained: Integers
-    price: int = -1  # as in `ConstrainedPanel`
+    price: int = -1  # the position of the scale, where utility is in money
+
+    def constrain(self, panel: ChoicePanel) -> ConstrainedPanel:
+        if not (stage := self.coding.first_stage):
+            return ConstrainedPanel(panel, self.constrained, self.price)
+        first = len(self.columns) - len(stage.mean)
+        return ConstrainedPanel(panel, self.constrained, first - 1, first)
+
+    @property
+    def transform(self) -> Floats:
+        """A first stage's columns are multiplied by the standard coefficient of its shock, and not by the user's."""
+        if not (stage := self.coding.first_stage):
+            return self.columns
+        first = len(self.columns) - len(stage.mean)
+        return self.columns * np.where(np.arange(len(self.columns)) < first, 1, self.columns[first - 1, first - 1])
 
     def of_tasks(self, tasks: Tasks, bounds: Integers) -> Iterator[Packing]:
         (differences, n_rejected), unit_of_task = tasks.differences(), tasks.choices.unit_of_task
-        initial, row_of_task = tasks.initial(self.columns), np.r_[0, np.cumsum(n_rejected)]
+        initial, row_of_task = tasks.initial(self.transform), np.r_[0, np.cumsum(n_rejected)]
         for low, high in itertools.pairwise(bounds):
             first, end = np.searchsorted(unit_of_task, [low, high])
             spells, rows = None, differences[row_of_task[first] : row_of_task[end]]
@@ -43,6 +57,5 @@ class LogitPacker(NamedTuple):
     def _pack(
         self, differences: Floats, n_rejected: Integers, unit_of_task: Integers, initial: InitialRows | None
     ) -> tuple[ConstrainedPanel, LaneLayout]:
-        tasks, lane_layout = pack_choices(differences, self.columns, n_rejected, unit_of_task)
-        panel = ChoicePanel(tasks, pack_initial_conditions(initial, lane_layout))
-        return ConstrainedPanel(panel, self.constrained, self.price), lane_layout
+        tasks, lane_layout = pack_choices(differences, self.transform, n_rejected, unit_of_task)
+        return self.constrain(ChoicePanel(tasks, pack_initial_conditions(initial, lane_layout))), lane_layout

@@ -71,7 +71,7 @@ class PooledChoiceModel(ChoiceModel):
 
     @abstractmethod
     def _log_probabilities(self, draws: Arrays) -> Iterator[Piece]:
-        """Of every row in use."""
+        """Of every row in use, at draws of the form that `widen` stretches."""
 
     def _sandwich(self, locate: Locate, size: int) -> Sandwich:
         choices, clusters, weights = self.choices, self._clusters(), self._weights[self.choices.unit_of_row, None]

@@ -1,7 +1,7 @@
 """Choices whose coefficients vary by unit. The table is in memory, or is read in pieces from a large file."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from econbayes.arrays import Floats
 from econbayes.data.choice.attributes import find_attributes, typical_products
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import ChoiceCoding, choice_formula, usable_tasks
+from econbayes.data.choice.first_stage import InstrumentedFormula
 from econbayes.data.choice.history import History
 from econbayes.data.choice.stored import StoredChoices
 from econbayes.data.columns import LAST_CHOICE, label_text, positions_of
@@ -18,10 +19,11 @@ from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.parquet import LargeTable
 from econbayes.data.io.reading import Source
 from econbayes.data.separation import find_separation_in_pieces
-from econbayes.errors import DataError, report_dropped
+from econbayes.errors import DataError, ModelError, report_dropped
 from econbayes.inference.fit import Fit
 from econbayes.inference.sampler import Arrays, Sampler, Start, flat_draws, spread_draws
 from econbayes.inference.summaries import filled_out
+from econbayes.models.choice.control import first_stage_origin, with_first_stage
 from econbayes.models.choice.loyal_tasks import FIRST_TRIPS, tasks_under
 from econbayes.models.choice.model import COEF_SD, ChoiceModel
 from econbayes.models.choice.multinomial_logit import MultinomialLogit
@@ -32,8 +34,8 @@ from econbayes.models.hierarchical.packing import hold_shards
 from econbayes.models.hierarchical.unit_integrals import UnitLikelihood, integrate_units
 from econbayes.models.hierarchical.wide_sweep import start_hmc_chains
 from econbayes.models.model import PREDICTIVE_DRAWS, Pointwise
-from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
-from econbayes.models.population.slopes import Design
+from econbayes.models.population.hierarchy import Extent, Hierarchy
+from econbayes.models.population.latent_scale import Structure
 
 
 class HierarchicalChoiceModel(ChoiceModel):
@@ -45,21 +47,22 @@ class HierarchicalChoiceModel(ChoiceModel):
     ) -> Floats:
         """Fix the units and the coding, and return the root of the design's mean square within tasks."""
         self.hierarchy, remedy = Hierarchy(), self._remedy_for_missing
-        if choices.stored:
+        if choices.stored and not isinstance(formula, InstrumentedFormula):
             self._stored = StoredChoices(choices.stored, choices.roles(), formula, remedy is None)
             return self._learn_in_pieces(self._stored, covariates, unit_data)
         return self._learn_with_units(self.hierarchy, formula, choices, covariates, unit_data)
 
     def _learn_population(self, structure: Structure, stated: Mapping[str, object], root: Floats) -> None:
-        def columns() -> pd.DataFrame:
-            return coding.inside_columns(self._sample(self._stored) if self._stored else self.choices)
-
-        def rows(table: pd.DataFrame) -> Floats:
-            return coding.rows(table, str, table[LAST_CHOICE].to_numpy() == 1, finite=False)
-
-        coding = self.coding
-        design = Design(coding.coding, coding.names, coding.blocks, functools.cache(columns), rows)
-        transform = self.hierarchy.learn_population(structure, stated, design, root, COEF_SD, np.zeros(len(root)))
+        hierarchy, origin = self.hierarchy, first_stage_origin(stage := self.coding.first_stage, len(root))
+        design = self._design(lambda: self._sample(self._stored) if self._stored else self.choices)
+        if stage and structure.wtp is not None:
+            raise ModelError("A control function needs coefficients in utility. In place of wtp=, use signs=.")
+        if stage:
+            common = [structure.common] if isinstance(structure.common, str) else structure.common or []
+            structure = structure._replace(common=[*common, *(block.term for block in design.blocks[-2:])])
+        transform = hierarchy.learn_population(structure, stated, design, root, COEF_SD, origin)
+        prior = with_first_stage(hierarchy.population.coef, stage, hierarchy.origin)
+        hierarchy.population = replace(hierarchy.population, coef=prior)
         self.hierarchy.choose_metric(self._stored.counts[0] if self._stored else self.choices.n_tasks)
         self._check_separation(root, transform, self.hierarchy.population.coef.flat)
 
@@ -157,6 +160,8 @@ class HierarchicalChoiceModel(ChoiceModel):
 
         Its coefficients are utilities, even if this one's are money values.
         """
+        if self.coding.first_stage:
+            raise ModelError("This needs a fit without instruments.")
         hierarchy, parsed, result = self.hierarchy, choice_formula(formula, choices), object.__new__(type(self))
         blocks = ChoiceCoding.learn(self.coding.formula, self.choices)[0].blocks
         kept = [block.term for block in blocks if block.columns[0] in hierarchy.population.common]

@@ -10,7 +10,7 @@ from econbayes.errors import ModelError
 from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 from econbayes.models.population.common_terms import find_common
 from econbayes.models.population.constraints import Orders, Signs
-from econbayes.models.population.hierarchy import Structure
+from econbayes.models.population.latent_scale import Structure
 from econbayes.models.population.normal import prior_names
 from econbayes.priors import Dirichlet, InverseWishart, Normal
 from econbayes.priors.resolved import check_keys
@@ -37,10 +37,11 @@ class HierarchicalLogit(HierarchicalChoiceModel):
 
     Args:
         formula: A right side, such as "brand + price". There is no intercept, and a factor loses one level.
+            `[price ~ cost]` makes the price endogenous, with the instrument cost, by a control function.
         choices: The data.
         components: How many normals the population has.
         covariates: A right side over characteristics of the units, such as "income + region". They shift the mean
-            of every varying coefficient, and are centred.
+            of every varying coefficient, and are centred. "(income | price)" acts on the price alone.
         unit_data: A table with a row for each unit, joined on the unit column. Without it, or for columns that
             it lacks, covariates are read from the rows of `choices`.
         correlated: False makes the coefficients independent, as the formula codes them.
@@ -82,11 +83,16 @@ class HierarchicalLogit(HierarchicalChoiceModel):
         if correlated not in (True, False):
             raise ModelError(f"correlated must be True or False, not {correlated!r}.")
         allowed = prior_names(components, covariates is not None)
-        parsed, stated = choice_formula(formula, choices), {} if isinstance(prior, str) else check_keys(prior, allowed)
+        parsed, stated = (
+            choice_formula(formula, choices, True),
+            {} if isinstance(prior, str) else check_keys(prior, allowed),
+        )
         self._learn_roles(parsed, choices, missing, first_trip)
         root = self._learn_table(parsed, choices, covariates, unit_data)
         if prior == PAPER:
-            stated = _paper_prior(len(root) - len(find_common(common, self.coding.blocks, self.terms)), components)
+            n_common = len(find_common(common, self.coding.blocks, self.terms))
+            n_controls = len(self.coding.first_stage.names) if self.coding.first_stage else 0
+            stated = _paper_prior(len(root) - n_common - n_controls, components)
         self._learn_population(Structure(components, common, signs, order, (), not correlated, wtp), stated, root)
 
 

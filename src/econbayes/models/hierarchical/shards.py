@@ -17,7 +17,7 @@ from econbayes.kernels.hierarchical.units import Units
 from econbayes.kernels.jit.compiling import entry_point, machine_code
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
 from econbayes.kernels.likelihoods.normal import NormalPanel
-from econbayes.kernels.likelihoods.panels import AnyPanel, Workspace
+from econbayes.kernels.likelihoods.panels import AnyPanel, new_workspace
 from econbayes.kernels.math.random import new_streams
 from econbayes.models.family import tally_of
 from econbayes.models.hierarchical.row_shards import LaneRows
@@ -80,7 +80,7 @@ class HeldShard:
         if isinstance(panel, NormalPanel):
             panel = panel._replace(precision=np.ones((blocks, WIDTH)))
         else:
-            work = Workspace(panel.data.new_workspace(), aligned_zeros((terms,)))
+            work = new_workspace(panel, terms)
 
         def blank_likelihood() -> Likelihood:
             return Likelihood(np.full((blocks, WIDTH), np.nan), aligned_zeros((blocks, terms), np.float32))

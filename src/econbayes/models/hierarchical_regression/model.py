@@ -25,7 +25,8 @@ from econbayes.models.hierarchical_regression.sweep import RegressionChain
 from econbayes.models.model import INTEGRATED_DRAWS, Pointwise
 from econbayes.models.panel.model import HierarchicalRowModel
 from econbayes.models.parameters import Parameters
-from econbayes.models.population.hierarchy import Extent, Structure
+from econbayes.models.population.hierarchy import Extent
+from econbayes.models.population.latent_scale import Structure
 
 
 class HierarchicalRegression(HierarchicalRowModel):

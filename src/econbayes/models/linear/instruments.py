@@ -18,7 +18,7 @@ from econbayes.data.formulas.grouping import split_fixed_effects
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces
-from econbayes.errors import DataWarning, ModelError, listing, warn
+from econbayes.errors import ModelError, listing, weak_instruments
 from econbayes.inference.fit import Fit, TableColumn
 from econbayes.inference.sampler import Arrays
 from econbayes.kernels.pooled.linear import Instruments
@@ -35,7 +35,6 @@ from econbayes.models.robust.scores import ScoredRows
 from econbayes.models.row_model import COEF_SD
 from econbayes.priors.resolved import ResolvedCovariance
 
-_WEAK = 10.0  # Staiger and Stock's (1997) rule of thumb
 # The errors' prior scale, in those of least squares. These are uncorrelated, so more would pull towards least squares.
 _SLIGHT = 1e-3
 
@@ -178,13 +177,7 @@ class IV(LinearModel):
         explained = squares(exogenous / np.linalg.norm(exogenous, axis=0)) - left
         least = scipy.linalg.eigh(explained, left, eigvals_only=True)[0]
         self.strength = float(least * (self._n_rows - everything.shape[1]) / self._n_instruments)
-        text = (
-            f"The instruments are weak: their first-stage F is {self.strength:.1f}, and should be at least {_WEAK:g}. "
-            "The estimates may lean towards least squares, and depend on the prior."
-        )
-        self.standing_cautions = [text] * (self.strength < _WEAK)
-        if self.standing_cautions:
-            warn(text, DataWarning)
+        self.standing_cautions = weak_instruments(self.strength, "least squares")
 
     def facts(self) -> dict[str, str]:
         learned = "; the prior scale of their coefficients is learned" * bool(self._prior.instruments)

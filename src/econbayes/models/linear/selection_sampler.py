@@ -8,9 +8,12 @@ from econbayes.arrays import Floats
 from econbayes.inference.sampler import Arrays, Start
 from econbayes.kernels.pooled.selection import SelectionTarget
 from econbayes.models.family import Extras
-from econbayes.models.hmc_sampler import Conversion, HmcChain, Surface, hmc_chains
+from econbayes.models.hmc_sampler import Conversion, HmcChain, Surface, by_weight, hmc_chains, peak_table
 from econbayes.models.lane_layout import in_lanes
+from econbayes.models.laplace import Laplace
 from econbayes.priors.resolved import ResolvedNormal
+
+_SLIGHT = 1e-6  # the share of a peak that is of no account
 
 
 class SelectionRows(NamedTuple):
@@ -42,5 +45,10 @@ def selection_chains(
     # The likelihood often has a second, lower peak, with ρ of the other sign or near zero.
     starts = (np.r_[np.zeros(len(transform)), slant, sigma.start] for slant in (0.0, -1.0, 1.0))
     density = (surface := Surface(target)).density
-    laplace = max(map(surface.peak_from, starts), key=lambda found: density(found.mode))
-    return hmc_chains([target] * len(start.seeds), density, laplace, conversion.followed_by(sigma), start)
+    found: list[Laplace] = []
+    for peak in map(surface.peak_from, starts):
+        if all(np.linalg.norm(other.metric.T @ (peak.mode - other.mode)) > 1 for other in found):
+            found.append(peak)
+    found, shares = by_weight(found, density)
+    peaks = peak_table(found[: (shares > _SLIGHT).sum()], shares[shares > _SLIGHT])
+    return hmc_chains([target] * len(start.seeds), density, found[0], conversion.followed_by(sigma), start, peaks)

@@ -16,7 +16,8 @@ from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import has_column, positions_of
 from econbayes.data.covariates import UnitRows
 from econbayes.data.formulas.coding import read_columns
-from econbayes.data.formulas.formula import Formula, split_equation
+from econbayes.data.formulas.formula import split_equation
+from econbayes.data.formulas.grouping import split_covariates
 from econbayes.data.io.parquet import LargeTable
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.outcomes import never_changes
@@ -54,7 +55,8 @@ from econbayes.models.panel.sweep import row_chains, with_intercept_lowered
 from econbayes.models.parameters import Parameters
 from econbayes.models.population.constraints import Orders, Signs
 from econbayes.models.population.coordinates import Coordinates
-from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
+from econbayes.models.population.hierarchy import Extent, Hierarchy
+from econbayes.models.population.latent_scale import Structure
 from econbayes.models.population.normal import prior_names
 from econbayes.models.population.slopes import Design
 from econbayes.models.row_model import Predictor, RowModel
@@ -441,5 +443,5 @@ def _holds_numbers(header: pd.DataFrame, names: Sequence[str]) -> bool:
 
 def _columns_in(frame: pd.DataFrame, covariates: str | None) -> list[str]:
     """Those of the covariates' columns that the table has."""
-    names = [] if covariates is None else Formula(covariates, "covariates").columns
+    names = [] if covariates is None else split_covariates(covariates)[0].columns
     return [name for name in names if has_column(frame, name)]

@@ -15,6 +15,7 @@ from econbayes.arrays import Floats, Integers
 from econbayes.data.columns import as_numbers, has_column
 from econbayes.data.formulas.coding import Coding, find_missing
 from econbayes.data.formulas.formula import Formula
+from econbayes.data.formulas.grouping import split_covariates
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import DROP_ROWS, Rows
 from econbayes.errors import NO_DATA, DataError, ModelError
@@ -29,7 +30,8 @@ from econbayes.models.lane_layout import LaneLayout
 from econbayes.models.model import Model, Pointwise
 from econbayes.models.panel.unit_function import CheckedChain, UnitFunction, curvature_rows, read_start
 from econbayes.models.population.constraints import Signs
-from econbayes.models.population.hierarchy import Extent, Hierarchy, Structure
+from econbayes.models.population.hierarchy import Extent, Hierarchy
+from econbayes.models.population.latent_scale import Structure
 from econbayes.models.population.normal import prior_names
 from econbayes.models.population.slopes import Design
 from econbayes.priors.resolved import check_keys
@@ -94,7 +96,7 @@ class Hierarchical(Model):
     ) -> None:
         check_missing(missing)
         remedy, self.hierarchy = None if missing == "drop" else DROP_ROWS, Hierarchy()
-        more = [name for name in Formula(covariates or "1", "covariates").columns if has_column(frame, name)]
+        more = [name for name in split_covariates(covariates or "1")[0].columns if has_column(frame, name)]
         rows = Rows(frame, [*self._columns, self._unit, *more])
         numbers = pd.DataFrame({name: as_numbers(rows.frame[name], rows.locate) for name in self._columns})
         rows = rows.without(find_missing(numbers, rows.locate, remedy) | rows.lacks_group(self._unit, remedy))

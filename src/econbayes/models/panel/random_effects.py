@@ -14,7 +14,7 @@ from econbayes.inference.sampler import Arrays
 from econbayes.models.family import Family
 from econbayes.models.panel.model import HierarchicalRowModel
 from econbayes.models.population.constraints import Signs
-from econbayes.models.population.hierarchy import Structure
+from econbayes.models.population.latent_scale import Structure
 from econbayes.models.robust.sampling_design import DESIGN_KEYS, POPULATION_KEYS
 
 

@@ -18,6 +18,7 @@ from econbayes.models.population.components import Components
 from econbayes.models.population.constraints import Constraints
 from econbayes.models.population.normal import PopulationModel, mixture_moments
 from econbayes.models.truth import covariance_root, read_truth
+from econbayes.priors.resolved import ResolvedNormal
 
 _LATENT = {"latent_mean": "component_mean", "latent_cov": "component_cov", "latent_effect": "covariate_effect"}
 _POINTS = 1024  # for the quantiles of a sum of steps, which have no closed form
@@ -33,6 +34,14 @@ def even_normals(size: int, count: int) -> Floats:
     return np.vstack([half, -half])
 
 
+def require_proper(prior: ResolvedNormal) -> ResolvedNormal:
+    if prior.flat:
+        raise ModelError(
+            "Under constraints a flat prior leaves no posterior, since an effect may be nil. Use a Normal."
+        )
+    return prior
+
+
 @dataclass(frozen=True)
 class ConstrainedPopulation(PopulationModel):
     """Its priors, and the parameters that it draws, are all latent."""
@@ -41,10 +50,7 @@ class ConstrainedPopulation(PopulationModel):
 
     @classmethod
     def of(cls, latent: PopulationModel, constraints: Constraints) -> Self:
-        if latent.coef.flat:
-            raise ModelError(
-                "Under constraints a flat prior leaves no posterior, since an effect may be nil. Use a Normal."
-            )
+        require_proper(latent.coef)
         return cls(**{field.name: getattr(latent, field.name) for field in fields(latent)}, constraints=constraints)
 
     @property
@@ -89,8 +95,7 @@ class ConstrainedPopulation(PopulationModel):
         return facts | ({"Constraints": rules} if rules else {})
 
     def prior_table(self) -> pd.DataFrame:
-        pairs = zip(self.constraints.positions, self.constraints.names, strict=True)
-        return super().prior_table().rename(index={self.terms[k]: f"log({name})" for k, name in pairs})
+        return self.constraints.named_as_logs(super().prior_table())
 
     def components_of(self, draws: Arrays) -> Components:
         weights = draws.get("weights", np.ones((len(draws["latent_mean"]), 1)))
@@ -99,6 +104,7 @@ class ConstrainedPopulation(PopulationModel):
 
     def describe(self, draws: Arrays) -> Arrays:
         """The moments are those of lognormals, and a covariate's effect is that on the population's mean."""
+        draws = super().describe(draws)
         weights, mean, cov, effect = (draws[name] for name in ("weights", *_LATENT.values()))
         steps, bound = self.constraints.steps, np.isin(np.arange(len(self.terms)), self.constraints.positions)
         halves = np.diagonal(cov, axis1=-2, axis2=-1) / 2

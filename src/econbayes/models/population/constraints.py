@@ -68,6 +68,11 @@ class Constraints:
                 result.append(replace(block, columns=free, balance=np.eye(len(free))) if bound else block)
         return result
 
+    def named_as_logs(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table with a row for each term, whose values are latent."""
+        pairs = zip(self.positions, self.names, strict=True)
+        return table.rename(index={table.index[k]: f"log({name})" for k, name in pairs})
+
     def check_common(self, common: Sequence[int], terms: Sequence[str]) -> None:
         for k in common:
             if varying := [moved for moved in np.flatnonzero(self.steps[:, k]).tolist() if moved not in common]:

@@ -35,7 +35,13 @@ class Coordinates:
         self.to_terms = np.ascontiguousarray(transform[:, self.order].T)  # acts on rows of coefficients
         self._from_terms = np.linalg.inv(self.to_terms)
         self._varying = np.ascontiguousarray(transform[np.ix_(model.varying, model.varying)])
-        whitened, root = np.linalg.qr(covariates / np.sqrt(len(covariates)))
+        # Covariates that act on different terms are not mixed, or each one's step would be held by the others.
+        alike = np.zeros(len(model.covariates)) if model.acts is None else np.unique(model.acts, False, True, axis=0)[1]
+        whitened, root = np.zeros(covariates.shape), np.zeros((len(alike), len(alike)))
+        for group in (alike == kind for kind in np.unique(alike)):
+            whitened[:, group], root[np.ix_(group, group)] = np.linalg.qr(
+                covariates[:, group] / np.sqrt(len(covariates))
+            )
         self.to_covariates: Floats = np.ascontiguousarray(np.linalg.inv(root), dtype=float)
         self.regressors = np.column_stack([np.ones(len(covariates)), whitened * np.sqrt(len(covariates))])
         self.mapping = UserMapping(origin.astype(float), self.to_terms, self.to_covariates, *model.exponentials())

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from econbayes.arrays import Floats, Integers
+from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import label_text
 from econbayes.data.formulas.coding import term_keys
 from econbayes.data.io.parquet import divide_units
@@ -18,13 +18,13 @@ from econbayes.data.scaling import standardise
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.inference.sampler import Arrays, Footprint, Layout, Quantity, Sampler
 from econbayes.kernels.hierarchical.sweep import STATS
-from econbayes.kernels.likelihoods.panels import LOG_SCALE
 from econbayes.models.parameters import Parameters
-from econbayes.models.population.common_terms import find_common
+from econbayes.models.population.common_terms import find_common, find_terms
 from econbayes.models.population.constrained import ConstrainedPopulation, population_from_record
-from econbayes.models.population.constraints import Orders, Signs, chains_of, find_constraints, find_price
+from econbayes.models.population.constraints import Orders, Signs, chains_of
 from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.hyperprior import NO_POOL
+from econbayes.models.population.latent_scale import LatentScale, Structure, find_scale
 from econbayes.models.population.normal import PopulationModel
 from econbayes.models.population.slopes import Design
 from econbayes.models.population.units import UnitTable
@@ -34,19 +34,6 @@ _MANY_UNITS = 20_000
 _MANY_TERMS = 16
 _FEW_TERMS = 2
 _MOST_OUTCOMES_A_TERM = 2
-_TYPICAL_STEP = 0.5  # the default prior's median for a constrained coefficient, in standard coordinates
-
-
-class Structure(NamedTuple):
-    """What the user asks of a population."""
-
-    components: int
-    common: str | Collection[str] | None
-    signs: Signs = None
-    order: Orders = None
-    exempt: Sequence[str] = ()  # terms that no constraint reaches
-    is_independent: bool = False
-    wtp: str | None = None  # the price, if utility is in money
 
 
 class Extent(NamedTuple):
@@ -102,31 +89,13 @@ class Hierarchy(Parameters, UnitTable):
         `root` is that of the design's mean square. The default prior is about `origin`, in multiples of `unit`.
         """
         names, blocks, is_stated = design.names, design.blocks, "coef" in stated
-        common, constraints = find_common(structure.common, blocks, names), None
+        common, masks = find_common(structure.common, blocks, names), self._effect_masks(design)
         self.signs, self.order = copy.deepcopy((structure.signs, structure.order))
-        self.origin = origin.copy()
-        self.transform = (plain := unit * standardise(root, blocks, names, common, is_stated))
-        price = None if structure.wtp is None else find_price(structure.wtp, self.signs, design)
-        if self.signs or self.order or price is not None:
-            signs = self.signs if price is None else {**(self.signs or {}), names[price]: "+"}
-            constraints = replace(find_constraints(signs, self.order, design, structure.exempt), price=price)
-            constraints.check_common(common, names)
-            bound, steps = constraints.positions, constraints.steps
-            self.transform = unit * standardise(
-                root @ steps.T, constraints.blocks(blocks), names, common, is_stated, bound.tolist()
-            )
-            # What standardising moves from a constrained column to simpler ones, such as the mean price to the outside
-            # constant, is linear in the natural coefficient. It joins the steps, unless a prior is stated for those.
-            sizes, moved = self.transform[bound, bound], np.eye(len(root))
-            if not (stated or structure.is_independent):
-                moved[:, bound] = self.transform[:, bound] / sizes
-            if price is not None:  # in money, that is the mean price itself, and all else is over the typical scale
-                moved[:, price], size = np.eye(len(root))[price], self.transform[price, price]
-                self.origin -= self.transform[:, price] / size
-                sizes = np.where(bound == price, sizes, sizes / (_TYPICAL_STEP * size))
-                self.transform /= _TYPICAL_STEP * size
-            self.transform[:, bound] = LOG_SCALE * np.eye(len(root))[:, bound]
-            self.origin[bound], constraints = np.log(_TYPICAL_STEP * sizes), replace(constraints, steps=moved.T @ steps)
+        plain = unit * standardise(root, blocks, names, common, is_stated)
+        keeps_terms = bool(stated) or structure.is_independent or not masks.all()
+        self.origin, self.transform, constraints = find_scale(
+            structure, design, root, LatentScale(origin.copy(), plain), common, unit, is_stated, keeps_terms
+        )
         default = ResolvedNormal(self.origin, coef_sd * self.transform)
         covariates = self.covariates.names if self.covariates else [], self.covariate_transform
         keys = term_keys(blocks, names)
@@ -144,12 +113,23 @@ class Hierarchy(Parameters, UnitTable):
             *covariates,
             structure.is_independent,
         )
+        if not masks.all():
+            self.population = self.population.with_effects_on(masks)
         if constraints:
             self.population = ConstrainedPopulation.of(self.population, constraints)
         # Single precision halves the stored draws, unless the user's columns nearly cancel and need every digit.
         reach = max((np.linalg.norm(root, axis=0) @ np.abs(plain)).max(), np.abs(origin).max())
         self._needs_double = bool(reach > 1e3 * unit)
         return plain
+
+    def _effect_masks(self, design: Design) -> Flags:
+        """(covariate, term): where each acts."""
+        masks = np.ones((len(self.covariate_transform), len(design.names)), dtype=bool)
+        for block in self.covariates.coding.blocks[1:] if self.covariates else []:
+            if (terms := self.acts_on.get(block.term)) is not None:
+                columns = find_terms(terms, design.blocks, design.names, "covariate's term")
+                masks[np.array(block.columns) - 1] = np.isin(np.arange(len(design.names)), columns)
+        return masks
 
     def move_origin(self, terms: Integers, latent: Floats, is_stated: bool) -> None:
         """Centre the sampler's coordinates of these terms there, and their prior too unless it `is_stated`."""
@@ -167,14 +147,9 @@ class Hierarchy(Parameters, UnitTable):
 
     def standard_columns(self) -> tuple[Floats, Floats, Integers]:
         """The maps from the user's columns to the sampler's and to an offset, and which terms are constrained."""
-        population, columns, free = self.population, self.transform.copy(), self.origin.copy()
-        order, (bound, steps) = np.r_[population.varying, population.common], population.exponentials()
-        if len(bound):
-            columns[bound, bound], free[bound] = np.exp(self.origin[bound]), 0
-            columns, free = steps.T @ columns, free @ steps
-        if (price := population.price) is not None:  # an offset in money is a part of the price's column
-            columns[:, price], free = free - np.eye(len(free))[price], 0 * free
-            columns *= np.exp(self.origin[price])
+        population, order = self.population, np.r_[self.population.varying, self.population.common]
+        constraints = population.constraints if isinstance(population, ConstrainedPopulation) else None
+        columns, free, bound = LatentScale(self.origin, self.transform, constraints).columns()
         return columns[:, order], free, np.argsort(order)[bound]
 
     def coordinates(self) -> Coordinates:

@@ -5,6 +5,7 @@
 Default priors are stated in standard coordinates (see `data.scaling`), and resolved here to the user's.
 """
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -14,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from econbayes.arguments import whole_number
-from econbayes.arrays import Array, Floats, Integers
+from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.columns import label_array
 from econbayes.data.formulas.coding import Block
 from econbayes.errors import ModelError
@@ -43,6 +44,7 @@ _MIXTURE_HALF_T = (4.0, 1.0)
 _COMPONENT_SPREAD = (10.0, 0.4)  # a t, since a normal would tie all components to one of two distant clusters
 _CONCENTRATION = 3.0
 _EFFECT_SD = 2.5
+_NIL = 1e-6  # of its prior sd is left to an effect that is ruled out
 
 _COMPONENT_DIMS: dict[str, tuple[str, ...]] = {
     "weights": ("component",),
@@ -89,6 +91,7 @@ class PopulationModel:
     effect: ResolvedNormal  # of Δ, flattened from (covariate, varying term)
     hyper: Hyperprior | None = field(default=None, kw_only=True)
     is_independent: bool = field(default=False, kw_only=True)  # whether every Σ_c is diagonal
+    acts: Flags | None = field(default=None, kw_only=True)  # (covariate, term), unless every covariate acts on all
 
     @classmethod
     def resolve(
@@ -148,6 +151,15 @@ class PopulationModel:
         result = cls(terms, covariates, varying, *priors, hyper=hyper, is_independent=is_independent)
         result.check("coef", "coef_cov", stated_mean="coef" in stated)
         return result
+
+    def with_effects_on(self, acts: Flags) -> Self:
+        """The sampler holds the other effects at nil by their prior, and they are recorded as zeros."""
+        if not (allowed := acts[:, self.varying]).any(axis=1).all():
+            idle = self.covariates[allowed.any(axis=1).argmin()]
+            raise ModelError(f"The covariate {idle!r} acts only on common terms, which are the same for all units.")
+        root, entries = np.diag(_NIL * self.effect.sd), np.flatnonzero(allowed)
+        root[np.ix_(entries, entries)] = self.effect.part(entries).root
+        return replace(self, acts=acts, effect=ResolvedNormal(self.effect.mean * allowed.ravel(), root))
 
     def check(self, mean_key: str, cov_key: str, stated_mean: bool) -> None:
         """Refuse priors that leave no posterior, or that the sampler cannot represent."""
@@ -220,7 +232,8 @@ class PopulationModel:
         yield from quantities_of((varying if wild else posterior)["coef"], monitored=not wild)
         yield from quantities_of(varying["coef_sd"], monitored=not wild)
         if self.covariates:
-            yield from quantities_of(varying["covariate_effect"])
+            acts = itertools.repeat(True) if self.acts is None else self.acts[:, self.varying].flat
+            yield from itertools.compress(quantities_of(varying["covariate_effect"]), acts)
 
     def mode_markers(self, posterior: xr.Dataset) -> Iterator[Quantity]:
         """Two modes can share their margins, and yet differ in how tightly their components hold the units."""
@@ -252,7 +265,8 @@ class PopulationModel:
             strict=True,
         ):
             spreads |= {f"effect of {name}: mean": mean} if mean.any() else {}
-            spreads[f"effect of {name}: sd"] = sd
+            acts = True if self.acts is None else self.acts[self.covariates.index(name), self.varying]
+            spreads[f"effect of {name}: sd"] = np.where(acts, sd, np.nan)
         return table.join(pd.DataFrame(spreads, index=table.index[self.varying]))
 
     def draw(self, rng: np.random.Generator, given: Mapping[str, Any], covariates: Floats) -> dict[str, Array]:
@@ -287,6 +301,8 @@ class PopulationModel:
             if "covariate_effect" in fixed
             else self.effect.draw(rng).reshape(-1, size)
         )
+        if self.acts is not None and "covariate_effect" in fixed:
+            effect *= self.acts
         weights = fixed["weights"] if "weights" in fixed else rng.dirichlet(self.concentration)
         label = rng.choice(self.components, size=len(covariates), p=weights / weights.sum())
         unit_coef, noise = mean[label] + covariates @ effect, rng.standard_normal((len(label), len(self.terms)))
@@ -399,7 +415,7 @@ class PopulationModel:
 
     def describe(self, draws: Arrays) -> Arrays:
         """The posterior's variables, from what the sampler recorded."""
-        return draws
+        return draws if self.acts is None else {**draws, "covariate_effect": draws["covariate_effect"] * self.acts}
 
     def exponentials(self) -> tuple[Array, Floats]:
         """The positions and the steps of any constraints."""
@@ -432,6 +448,7 @@ class PopulationModel:
         }
         priors |= {"hyper": self.hyper.to_record()} if self.hyper else {}
         priors |= {"is_independent": True} if self.is_independent else {}
+        priors |= {} if self.acts is None else {"acts": self.acts.tolist()}
         return priors | {
             name: np.asarray(getattr(self, name)).tolist()
             for name in ("terms", "covariates", "varying", "concentration")
@@ -450,4 +467,5 @@ class PopulationModel:
             ResolvedNormal.from_record(record["effect"]),
             hyper=Hyperprior.from_record(record["hyper"]) if "hyper" in record else None,
             is_independent="is_independent" in record,
+            acts=np.array(record["acts"]) if "acts" in record else None,
         )

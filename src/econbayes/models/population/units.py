@@ -12,7 +12,7 @@ from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.columns import label_array
 from econbayes.data.covariates import Covariates, UnitRows, unit_locator
 from econbayes.data.formulas.coding import find_missing, read_columns
-from econbayes.data.formulas.formula import Formula
+from econbayes.data.formulas.grouping import split_covariates
 from econbayes.data.io.reading import Source
 from econbayes.data.stored_panel import Part, StoredPanel
 from econbayes.errors import NO_DATA, DataError, ModelError
@@ -22,13 +22,14 @@ class UnitTable:
     unit_ids: Array
     covariates: Covariates | None = None
     unit_table: pd.DataFrame | None = None  # the covariates' columns
+    acts_on: Mapping[str, str] = {}  # for a covariate that acts on only some terms, those terms
 
     def learn_units(self, text: str | None, unit_data: Source | None, rows: UnitRows, remedy: str | None) -> Flags:
         """Returns which units lack a covariate. Given a `remedy`, any such unit is an error."""
         self.covariates, self.covariate_transform = None, np.zeros((0, 0))
         lacking = np.zeros(len(rows.ids), dtype=bool)
         if text is not None:
-            formula = Formula(text, "covariates")
+            formula, self.acts_on = split_covariates(text)
             table = rows.gather(formula.columns, unit_data, allow_absent=remedy is None)
             lacking = find_missing(read_columns(formula, table, unit_locator(table)), unit_locator(table), remedy)
             self.unit_table = table[~lacking]
@@ -51,7 +52,7 @@ class UnitTable:
         """The same for a panel that is read in pieces, which the caller may look at on the way."""
         stored.check_columns()
         if covariates is not None:
-            self.learn_units(covariates, unit_data, stored.unit_rows(Formula(covariates, "covariates").columns), remedy)
+            self.learn_units(covariates, unit_data, stored.unit_rows(split_covariates(covariates)[0].columns), remedy)
             stored.ids = pd.Index(self.unit_ids)
         yield from stored.survey()
         if covariates is None:
