@@ -23,8 +23,8 @@ plugins:
             heading_level: 3
 nav:
   - index.md
-  - Guides: [economists.md, panels.md, conjoint.md, inertia.md, large-panels.md, course.md, bayesm.md]
+  - Guides: [economists.md, panels.md, study.md, conjoint.md, maxdiff.md, inertia.md, large-panels.md, course.md, bayesm.md]
   - Models: [models.md, choice-models.md, mixed-logits.md, regressions.md, discrete.md, mixtures.md, toolkit.md, priors.md]
-  - Data and fits: [data.md, surveys.md, fitting.md, saved-fits.md, command-line.md]
+  - Data and fits: [data.md, designs.md, surveys.md, fitting.md, saved-fits.md, command-line.md]
   - Results: [estimates.md, effects.md, markets.md, plots.md, reports.md]
   - The project: [calibration.md, performance.md, architecture.md, reference.md]

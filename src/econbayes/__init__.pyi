@@ -10,15 +10,17 @@ from . import read as read
 from .analysis.approximation import normal_approximation as normal_approximation
 from .analysis.choice.answer_quality import respondent_fit as respondent_fit
 from .analysis.choice.conjoint import importances as importances
-from .analysis.choice.conjoint import item_scores as item_scores
 from .analysis.choice.conjoint import part_worths as part_worths
 from .analysis.choice.design_check import check_design as check_design
 from .analysis.choice.inertia import inertia as inertia
+from .analysis.choice.maxdiff import item_scores as item_scores
+from .analysis.choice.maxdiff import turf as turf
 from .analysis.choice.validation import validate as validate
 from .analysis.comparing.class_counts import compare_classes as compare_classes
 from .analysis.comparing.comparison import compare as compare
 from .analysis.comparing.evidence import marginal_likelihood as marginal_likelihood
 from .analysis.comparing.holdout import holdout as holdout
+from .analysis.comparing.interactions import search_interactions as search_interactions
 from .analysis.decisions import estimate as estimate
 from .analysis.decisions import interval as interval
 from .analysis.decisions import probability as probability
@@ -64,4 +66,7 @@ from .models.probit.multinomial import MultinomialProbit as MultinomialProbit
 from .models.probit.multivariate import MultivariateProbit as MultivariateProbit
 from .presentation.reporting import report as report
 from .presentation.tables import table as table
+from .studies.best_worst_designs import design_best_worst as design_best_worst
+from .studies.choice_designs import design_choices as design_choices
+from .studies.planning import plan_sample as plan_sample
 from .version import __version__ as __version__

@@ -57,7 +57,8 @@ def test_dummies_that_exclude_each_other_are_one_attribute(panel):
         np.testing.assert_allclose(table(dummies)["mean"], table(factor)["mean"], atol=0.01)
     assert eb.importances(dummies).index.tolist() == ["make", "big", "price"]
     products = pd.DataFrame({"brand": ["a", "c"], "make": ["(other)", "make_c"], "big": 0, "price": 2})
-    np.testing.assert_allclose(*(eb.Market(own, products).shares()["mean"] for own in (factor, dummies)), atol=0.005)
+    markets = eb.Market(factor, products.drop(columns="make")), eb.Market(dummies, products)
+    np.testing.assert_allclose(*(market.shares()["mean"] for market in markets), atol=0.005)
 
 
 def test_a_question_counts_once_in_the_design_check():

@@ -1,6 +1,7 @@
 """The options by which a command reads choices, in any layout, and constrains their model."""
 
 import inspect
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -54,9 +55,17 @@ class ChoiceOptions:
     """Best-worst: the text that the names of those columns share. Qualtrics: the answer that marks the best."""
     worst: str | None = None
     """Best-worst, design: the text that the names of the columns of worst choices share."""
+    anchor: str | None = None
+    """Best-worst: the text that the names of the columns which say whether each item would be bought share."""
+    prices: Path | None = None
+    """A file of conditional prices, with columns such as brand, price and amount."""
 
     def read(self, data: Path) -> "eb.ChoiceData":
-        given = {name: value for name, value in asdict(self).items() if value is not None and name != "layout"}
+        given = {
+            name: value
+            for name, value in asdict(self).items()
+            if value is not None and name not in ("layout", "prices")
+        }
         implied = (
             "cho"
             if data.suffix.lower() == ".cho"
@@ -87,7 +96,7 @@ class ChoiceOptions:
         if extra := [name for name in given if name not in takes]:
             raise UsageError(f"The layout {layout} takes no {' or '.join(f'--{name}' for name in extra)}.")
         choices: eb.ChoiceData = reader(data, **given)
-        return choices
+        return choices.with_prices(self.prices) if self.prices else choices
 
     def read_answers(self, data: Path) -> "eb.ChoiceData":
         if self.layout in ("design", "best-worst") and not self.answers:
@@ -102,3 +111,24 @@ def as_mapping(option: str, texts: list[str] | None) -> dict[str, Any]:
     if faulty := [text for text in texts or [] if "=" not in text]:
         raise UsageError(f"--{option} has the form name=value, not {faulty[0]!r}.")
     return {name.strip(): value.strip() for name, _, value in (text.rpartition("=") for text in texts or [])}
+
+
+def as_levels(option: str, texts: list[str] | None) -> dict[str, list[str]]:
+    """From options of the form size=S|M."""
+    return {name: as_items(text) for name, text in as_mapping(option, texts).items()}
+
+
+def as_items(text: str) -> list[str]:
+    return [item.strip() for item in text.split("|")]
+
+
+def as_prohibitions(texts: list[str] | None) -> list[dict[str, list[str]]]:
+    """From options of the form brand=Acme&size=S|M. An & that no name and = follow is part of a level."""
+    return [as_levels("prohibit", re.split(r"&(?=[^&=]+=)", text)) for text in texts or []]
+
+
+def as_number(option: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise UsageError(f"--{option} needs a number, not {text!r}.") from None

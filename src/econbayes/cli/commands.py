@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 import econbayes as eb
-from econbayes.cli import results
+from econbayes.cli import results, study_commands
 from econbayes.cli.choice_options import ChoiceOptions, as_mapping
 from econbayes.cli.model_options import FREE, ONE_NORMAL, Constraints, Population
 from econbayes.cli.output import show, write_csv
@@ -228,7 +228,7 @@ def check(data: Path, formula: str = ".", /, *, reading: ChoiceOptions = _LONG) 
     return 0 if result.ok else BAD_INPUT
 
 
-for command in results.COMMANDS:
+for command in results.COMMANDS + study_commands.COMMANDS:
     app.command(command)
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,31 +10,16 @@ from cyclopts import Parameter
 
 import econbayes as eb
 from econbayes.cli import output
-from econbayes.cli.choice_options import as_mapping
+from econbayes.cli.choice_options import as_mapping, as_number
+from econbayes.cli.market_options import EVERYONE, PLAIN_MARKET, MarketOptions, Respondents
 from econbayes.cli.model_options import Repeated
 from econbayes.cli.output import show_fit, verdict_of
-from econbayes.cli.running import NOT_CONVERGED, UsageError, exit_code
+from econbayes.cli.running import NOT_CONVERGED, UsageError, exit_code, show_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Switch = Annotated[bool, Parameter(negative="")]
-
-
-@Parameter(name="*", group="Respondents")
-@dataclass(frozen=True)
-class Respondents:
-    population: Literal["whole", "sample", "new"] = "whole"
-    """Whom averages stand for: everyone that the units are a sample of, the units alone, or new ones from the model."""
-    by: str | None = None
-    """A column of segments. A saved fit holds only the columns that its model uses; others come from --unit-data."""
-    weights: str | None = None
-    """A column of weights, likewise."""
-    unit_data: Path | None = None
-    """A file with a row for each unit."""
-
-
-_EVERYONE = Respondents()
 
 
 def summary(file: Path, /, *, prob: float = 0.95, units: Switch = False, scores: Switch = False) -> int:
@@ -48,7 +33,7 @@ def summary(file: Path, /, *, prob: float = 0.95, units: Switch = False, scores:
     """
     saved = eb.load(file)
     if scores:
-        return _show(eb.item_scores(saved, units=units, prob=prob), saved)
+        return show_table(eb.item_scores(saved, units=units, prob=prob), saved)
     show_fit(saved, prob, units)
     return exit_code(saved)
 
@@ -64,7 +49,7 @@ def report(
     holdout_tasks: str | None = None,
     unit_ids: Switch = False,
     prob: float = 0.95,
-    respondents: Respondents = _EVERYONE,
+    respondents: Respondents = EVERYONE,
 ) -> int:
     """Write a report of a saved fit.
 
@@ -92,19 +77,18 @@ def simulate(
     products: Path | None = None,
     /,
     *,
-    show: Literal["shares", "elasticities", "diversion", "curve", "best-price", "wtp", "loyalty", "path"] = "shares",
+    show: Literal[
+        "shares", "elasticities", "diversion", "curve", "best-price", "wtp", "loyalty", "path", "sensitivity"
+    ] = "shares",
     versus: Path | None = None,
     product: str | None = None,
     change: Annotated[list[str] | None, Parameter(negative="")] = None,
     cost: float = 0.0,
-    price: str | None = None,
-    outside: bool = True,
-    state: str = "steady",
     run: Literal["short", "long"] | None = None,
-    rule: Literal["logit", "first_choice"] = "logit",
     prob: float = 0.95,
     out: Path | None = None,
-    respondents: Respondents = _EVERYONE,
+    market_options: MarketOptions = PLAIN_MARKET,
+    respondents: Respondents = EVERYONE,
 ) -> int:
     """Simulate a market of products under a saved choice model.
 
@@ -113,24 +97,19 @@ def simulate(
         products: A file with a row for each product. A column "product" or "name" names them.
         show: What to compute.
         versus: Another file of products. Shows the change in shares.
-        product: For curve, best-price, wtp and path: which product.
+        product: For curve, best-price, wtp, path and sensitivity: which product.
         change: For wtp, a new value such as zoom=1, and it may be repeated. For path, the price, such as price=0.8.
         cost: For best-price: the cost of a unit.
-        price: The price's column; by default the one so named.
-        outside: Whether choosing nothing is on offer, if the fit has such an alternative.
-        state: With loyalty, what units last bought: steady, last, none or a product.
         run: With loyalty, for elasticities and diversion.
-        rule: How a unit chooses.
         prob: The probability that each interval holds.
         out: Also write the table to this CSV file.
     """
     changes = as_mapping("change", change)
-    if show in ("curve", "best-price", "wtp", "path") and product is None:
+    if show in ("curve", "best-price", "wtp", "path", "sensitivity") and product is None:
         raise UsageError(f"--show {show} needs --product.")
     if (show in ("wtp", "path")) != bool(changes) or (versus and show != "shares"):
         raise UsageError("--change goes with --show wtp or path, which need it, and --versus only with shares.")
-    options: dict[str, Any] = {"price": price, "outside": outside, "state": state, "rule": rule} | asdict(respondents)
-    market = eb.Market(saved := eb.load(file), products, prob=prob, **options)
+    market = market_options.build(saved := eb.load(file), products, respondents, prob)
     tables: dict[str, Callable[[], pd.DataFrame]] = {
         "shares": lambda: market.difference(versus) if versus else market.shares(outside=True),
         "elasticities": lambda: market.elasticities(run),
@@ -139,19 +118,10 @@ def simulate(
         "best-price": lambda: market.best_price(product, cost),
         "wtp": lambda: market.willingness_to_pay(product, changes),
         "loyalty": market.loyalty_value,
-        "path": lambda: market.price_path(product, _number(*changes.values())),
+        "path": lambda: market.price_path(product, as_number("change", " and ".join(changes.values()))),
+        "sensitivity": lambda: market.sensitivity(product),
     }
-    result = tables[show]()
-    output.write_csv(result, out)
-    return _show(result, saved)
-
-
-def _number(*texts: str) -> float:
-    try:
-        (text,) = texts
-        return float(text)
-    except ValueError:
-        raise UsageError("A path needs one new price, as in --change price=0.8.") from None
+    return show_table(tables[show](), saved, out=out)
 
 
 def inertia(
@@ -195,12 +165,12 @@ def margins(
         raise UsageError("Give --at or --rows, and not both.")
     centre = at[0] if at in (["mean"], ["median"]) else None
     saved, points = eb.load(file), centre or {name: text.split(",") for name, text in as_mapping("at", at).items()}
-    return _show(eb.margins(saved, columns or None, rows or points, kind=kind, prob=prob), saved)
+    return show_table(eb.margins(saved, columns or None, rows or points, kind=kind, prob=prob), saved)
 
 
 def sensitivity(file: Path, /) -> int:
     """Print how much a saved fit depends on its prior."""
-    return _show(eb.sensitivity(saved := eb.load(file)), saved)
+    return show_table(eb.sensitivity(saved := eb.load(file)), saved)
 
 
 def compare(*files: Path, bayes_factor: Switch = False) -> int:
@@ -210,7 +180,7 @@ def compare(*files: Path, bayes_factor: Switch = False) -> int:
         files: What `fit --out` saved.
         bayes_factor: By marginal likelihoods instead, for fits whose priors you stated in Python.
     """
-    return _show(eb.compare(fits := _load_all(files), "bayes_factor" if bayes_factor else "loo"), *fits.values())
+    return show_table(eb.compare(fits := _load_all(files), "bayes_factor" if bayes_factor else "loo"), *fits.values())
 
 
 def table(
@@ -247,14 +217,6 @@ def table(
 def _load_all(files: tuple[Path, ...]) -> "dict[str, eb.Fit]":
     distinct = len({file.stem for file in files}) == len(files)
     return {file.stem if distinct else str(file): eb.load(file) for file in files}
-
-
-def _show(result: "pd.DataFrame", *fits: "eb.Fit") -> int:
-    fields = verdict_of(*fits)
-    output.show(
-        lambda: f"{fields['verdict']}\n\n{result.to_string(float_format='{:.6g}'.format)}", **fields, table=result
-    )
-    return max(map(exit_code, fits))
 
 
 COMMANDS: list[Callable[..., int]] = [summary, report, simulate, inertia, margins, sensitivity, compare, table]

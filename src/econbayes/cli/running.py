@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from econbayes.cli.output import show_fit
+from econbayes.cli.output import show, show_fit, verdict_of, write_csv
 from econbayes.errors import Error, Interrupted
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from econbayes.inference.fit import Fit
     from econbayes.models.model import Model
 
@@ -90,6 +92,15 @@ def fit_and_show(build: Callable[[], "Model"], options: Sampling, then: Callable
 
 def exit_code(fit: "Fit") -> int:
     return 0 if fit.converged else NOT_CONVERGED
+
+
+def show_table(result: "pd.DataFrame", *fits: "Fit", out: Path | None = None) -> int:
+    """Under the verdicts of the fits that it comes from, and above any note on how it was found."""
+    fields, note = verdict_of(*fits), {key: text for key, text in result.attrs.items() if key == "method"}
+    write_csv(result, out)
+    texts = [str(fields["verdict"]), result.to_string(float_format="{:.6g}".format), *note.values()]
+    show(lambda: "\n\n".join(texts), **fields, table=result, **{str(key): text for key, text in note.items()})
+    return max(map(exit_code, fits))
 
 
 def _save(fit: "Fit", path: Path) -> None:

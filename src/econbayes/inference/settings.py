@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 import secrets
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -14,6 +13,7 @@ from econbayes.inference.executors.dask import DaskExecutor
 from econbayes.inference.executors.threads import Executor, ThreadExecutor
 from econbayes.inference.sampler import Footprint, Layout
 from econbayes.inference.trace import bytes_per_draw
+from econbayes.inference.workers import count_cores
 from econbayes.memory import gigabytes, require_memory
 
 MOST_STATE = 2**30  # bytes of the sampler's state that a fit keeps
@@ -75,7 +75,7 @@ class Resources(NamedTuple):
 
     def engage(self, chains: int, has_shards: bool) -> tuple[int, Executor]:
         """How many chains run at once, and the executor for the shards."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = count_cores()
         threads = cores if self.threads is None else whole_number("threads", self.threads, 1)
         if self.cluster is None:
             return min(threads, chains), ThreadExecutor(max(threads - chains, 0))

@@ -2,13 +2,29 @@
 
 import itertools
 import math
+import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 _SLICE_SECONDS = 0.05
 _POLL_SECONDS = 0.1
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """For jobs that spend their time in compiled code."""
+    with ThreadPoolExecutor(count_cores()) as pool:
+        return list(pool.map(job, items))
 
 
 class Workers:

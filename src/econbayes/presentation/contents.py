@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from econbayes.analysis.choice.answer_quality import respondent_fit
-from econbayes.analysis.choice.conjoint import has_items, importances, item_scores, part_worths
+from econbayes.analysis.choice.conjoint import importances, part_worths
+from econbayes.analysis.choice.maxdiff import has_items, item_scores
 from econbayes.analysis.choice.respondents import ByUnit
 from econbayes.analysis.choice.validation import validate
 from econbayes.analysis.effects import margins

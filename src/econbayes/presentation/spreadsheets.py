@@ -99,6 +99,8 @@ def _as_text(label: Any) -> Any:
 def as_csv(frame: pd.DataFrame) -> bytes:
     """With the byte-order mark by which Excel knows UTF-8."""
     safe = frame.rename(index=_as_text, columns=_as_text).rename_axis(index=list(map(_as_text, frame.index.names)))
+    for at in np.flatnonzero([not pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]).tolist():
+        safe.isetitem(at, safe.iloc[:, at].map(_as_text, na_action="ignore").array)
     return safe.to_csv(lineterminator="\n").encode("utf-8-sig")
 
 

@@ -30,6 +30,7 @@ class Survey:
         self._ids = as_labels(find_column(self._answers, unit, "unit"))
         if (twice := self._ids[pd.Series(self._ids.codes).duplicated().to_numpy()]).size:
             raise DataError(f"The answers have several rows for the respondents {listing(twice.unique().tolist())}.")
+        self._aside: list[str] = []
         self._number_tasks(plan)
 
     def _added(self, name: str, values: Any) -> str:
@@ -74,10 +75,19 @@ class Survey:
 
     def others(self) -> list[str]:
         used = {spelling(self._answers, name) for name in (self._roles["unit"], self._version, self._roles["weight"])}
-        return [name for name in self._answers.columns if name not in used]
+        return [name for name in self._answers.columns if name not in used and name not in self._aside]
 
-    def select(self, wanted: Columns, argument: str, taken: Sequence[str] = ()) -> list[str]:
-        """A column for each task, in the tasks' order."""
+    def set_aside(self, wanted: Columns, argument: str) -> list[str]:
+        """Columns that answer no task of the design."""
+        if not (names := self._named(wanted, argument)):
+            raise DataError(f"No column of the answers has {wanted!r} in its name, as {argument}= says.")
+        self._aside = in_order(names) if isinstance(wanted, str) else names
+        return self._aside
+
+    def by_respondent(self, columns: list[str]) -> pd.DataFrame:
+        return self._answers[columns].set_axis(pd.Index(self._ids))
+
+    def _named(self, wanted: Columns, argument: str, taken: Sequence[str] = ()) -> list[str]:
         if wanted is None or isinstance(wanted, str):
             names = [
                 header
@@ -86,6 +96,11 @@ class Survey:
             ]
         else:
             names = [spelling(self._answers, find_column(self._answers, name, argument).name) for name in wanted]
+        return names
+
+    def select(self, wanted: Columns, argument: str, taken: Sequence[str] = ()) -> list[str]:
+        """A column for each task, in the tasks' order."""
+        names = self._named(wanted, argument, taken)
         fixed = [name for name in names if _FIXED.search(name)]
         if not fixed and len(names) == len(self._labels) - len(self._fixed_tasks):  # an export of the random tasks
             self._number_tasks(self._plan[~self._is_fixed])

@@ -9,6 +9,7 @@ from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.columns import as_numbers, label_text
 from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError, listing
+from econbayes.read.anchors import with_anchors
 from econbayes.read.answers import Columns, Survey, stems
 from econbayes.read.assembly import Long
 from econbayes.read.levels import Levels, Names, code_count, numbered_levels, read_levels
@@ -83,6 +84,7 @@ def best_worst(
     version: str | None = None,
     best: Columns = None,
     worst: Columns = None,
+    anchor: Columns = None,
     levels: Levels = None,
     weight: str | None = None,
     missing: Missing = "error",
@@ -100,6 +102,8 @@ def best_worst(
         unit, version: As in `design`.
         best, worst: Their columns, as in `design`. By default those with best, most or b, and worst, least or w, in
             their names; or, if the names differ only in their numbers, all the others, in pairs if there are enough.
+        anchor: Likewise, a column for each item that says whether it would be bought: 1 or yes, 0 or no, or a blank.
+            Each answer is one more task, between the item and the alternative "(anchor)".
         levels: The items' names, as a list or a mapping from their numbers, or a table with a column `item`.
     """
     source = _without_running_task(read_table(design))
@@ -111,6 +115,7 @@ def best_worst(
         return with_items(Long(plan, _UNANSWERED), levels)
     check_option("coded", coded, ("position", "item"))
     survey = Survey(plan, answers, unit, version, {"weight": weight, "missing": missing})
+    anchors = [] if anchor is None else survey.set_aside(anchor, "anchor")
     if best is None and worst is None:
         rest = survey.others()
         best, worst = ([name for name in rest if pattern.search(name)] for pattern in (BEST, WORST))
@@ -122,10 +127,14 @@ def best_worst(
             # Names that are only numbered cannot contradict the order of best and then worst.
             best, worst = (rest, []) if len(rest) == plan["task"].nunique() else (rest[::2], rest[1::2])
     second = survey.select(worst, "worst") if worst else []
-    table = survey.table(first := survey.select(best, "best", second), [*first, *second])
+    table = survey.table(first := survey.select(best, "best", second), [*first, *second, *anchors])
     table = table.with_column("alternative", table.frame["item"]) if coded == "item" else table
     table = table.with_answers(survey.numbers(first), False)
-    return with_items(table.with_worst(survey.numbers(second)) if second else table, levels)
+    choices = with_items(table.with_worst(survey.numbers(second)) if second else table, levels)
+    if not anchors:
+        return choices
+    items = with_items(Long(plan, _UNANSWERED), levels).alternative_labels.categories
+    return with_anchors(choices, survey.by_respondent(anchors), items)
 
 
 def with_items(table: Long, levels: Levels) -> ChoiceData:

@@ -1,10 +1,9 @@
-"""Part-worths, importances and item scores: what each level and each attribute of a choice model is worth."""
+"""Part-worths and importances: what each level and each attribute of a choice model is worth."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from econbayes.analysis.choice.respondents import ByUnit, Respondents, Segments
 from econbayes.analysis.fits import choice_model_of
@@ -18,6 +17,7 @@ from econbayes.inference.fit import Fit
 from econbayes.models.choice.model import ChoiceModel
 
 _DRAWS = 1000
+_METHODS = "draws", "sawtooth"
 
 
 class Levels:
@@ -67,6 +67,7 @@ def part_worths(
     scale: str = "raw",
     *,
     units: bool = False,
+    method: str = "draws",
     population: str = "whole",
     by: ByUnit = None,
     weights: ByUnit = None,
@@ -83,22 +84,26 @@ def part_worths(
         scale: "raw" as the formula codes them; "centred" within each attribute; or "scaled", which is centred, and
             stretched so that each unit's attributes have a mean range of 100.
         units: Give instead each unit's posterior means, with a row for each unit and a column for each level.
+        method: "sawtooth" starts from each unit's posterior means, as Sawtooth's software does, and not from its draws.
+            With the scale "scaled", that gives its zero-centred differences.
         population, by, weights, unit_data, prob: As in `Market`.
     """
+    check_option("method", method, _METHODS)
     check_option("scale", scale, ("raw", "centred", "scaled"))
     levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
     is_linear = scale != "scaled" and model.hierarchy and model.hierarchy.population.price is None
     if units and is_linear:  # every sweep can then count
         means = fit.unit_means()["coef"].values[..., None]
         return _by_unit(model, levels.worths(means, scale)[..., 0], levels.index)
-    respondents = Respondents(fit, segments, _DRAWS, "sample" if units else population, prob)
-    return _tabulate(model, respondents, lambda coef: levels.worths(coef, scale), levels.index, units)
+    respondents = respondents_for(fit, segments, units, method, population, prob)
+    return tabulate(model, respondents, lambda coef: levels.worths(coef, scale), levels.index, units)
 
 
 def importances(
     fit: Fit,
     *,
     units: bool = False,
+    method: str = "draws",
     population: str = "whole",
     by: ByUnit = None,
     weights: ByUnit = None,
@@ -111,52 +116,36 @@ def importances(
     products that have one. The arguments are as in `part_worths`.
     """
     levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
+    respondents = respondents_for(fit, segments, units, method, population, prob)
+    return tabulate(model, respondents, levels.importances, pd.Index(levels.names, name="attribute"), units)
+
+
+def respondents_for(
+    fit: Fit, segments: Segments, units: bool, method: str, population: str, prob: float
+) -> Respondents:
+    check_option("method", method, _METHODS)
+    if method == "sawtooth" and population == "new":
+        raise ModelError('Only the fit\'s own units have posterior means. Use population="whole" or "sample".')
     respondents = Respondents(fit, segments, _DRAWS, "sample" if units else population, prob)
-    return _tabulate(model, respondents, levels.importances, pd.Index(levels.names, name="attribute"), units)
+    if method == "sawtooth":
+        respondents.hold_at_means(fit)
+    return respondents
 
 
-def item_scores(
-    fit: Fit,
-    *,
-    units: bool = False,
-    population: str = "whole",
-    by: ByUnit = None,
-    weights: ByUnit = None,
-    unit_data: Source | None = None,
-    prob: float = 0.95,
-) -> pd.DataFrame:
-    """The scores of a MaxDiff's items, which add up to 100 for each unit and so for their mean.
-
-    An item's is in proportion to its chance of being the best in a question whose other items are average:
-    exp(U) / (exp(U) + a − 1), for its centred utility U and a items a question. The arguments are as in `part_worths`.
-    """
-    levels, segments = Levels(model := choice_model_of(fit)), Segments(model, by, weights, unit_data)
-    if not has_items(model):
-        raise ModelError('Item scores need a model of the alternatives alone, as the formula "item" gives.')
-
-    def scores(coef: Floats) -> Floats:
-        chances = special.expit(levels.centred @ coef - np.log(model.choices.task_sizes.max() - 1))
-        return np.asarray(100 * chances / chances.sum(axis=1, keepdims=True))
-
-    respondents = Respondents(fit, segments, _DRAWS, "sample" if units else population, prob)
-    return _tabulate(model, respondents, scores, levels.index.droplevel().rename("item"), units)
+def mean_draws(respondents: Respondents, quantity: Callable[[Floats], Floats], size: int) -> Floats:
+    """(segment, row, draw), of a quantity (unit, row, draw) of the coefficients."""
+    respondents.merge()
+    parts = (piece.part_of_mean(quantity(piece.coef).swapaxes(0, 1)) for piece in respondents.pieces(size))
+    return np.asarray(sum(parts)).swapaxes(0, 1)
 
 
-def has_items(model: ChoiceModel) -> bool:
-    return [attribute.name for attribute in model.attributes] == [model.roles["alternative"]] and model.roles[
-        "outside"
-    ] is None
-
-
-def _tabulate(
+def tabulate(
     model: ChoiceModel, respondents: Respondents, quantity: Callable[[Floats], Floats], index: pd.Index, units: bool
 ) -> pd.DataFrame:
     if units:
         means = [quantity(piece.coef).mean(axis=-1) for piece in respondents.pieces(len(index))]
         return _by_unit(model, np.vstack(means), index)
-    respondents.merge()
-    parts = (piece.part_of_mean(quantity(piece.coef).swapaxes(0, 1)) for piece in respondents.pieces(len(index)))
-    return respondents.summarise(np.asarray(sum(parts)).swapaxes(0, 1), index)
+    return respondents.summarise(mean_draws(respondents, quantity, len(index)), index)
 
 
 def _by_unit(model: ChoiceModel, values: Floats, columns: pd.Index) -> pd.DataFrame:

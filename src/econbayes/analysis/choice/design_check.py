@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from econbayes.analysis.choice.design_efficiency import design_efficiency
 from econbayes.arrays import Flags
 from econbayes.data.choice.attributes import tested_rows
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import ChoiceCoding, centre_within_tasks, choice_formula, usable_tasks
-from econbayes.data.choice.table import DROP_TASKS
-from econbayes.data.columns import MOST_VALUES, as_labels, label_text
+from econbayes.data.choice.table import DROP_TASKS, is_anchored
+from econbayes.data.columns import MOST_VALUES, NOT_SHOWN, as_labels, label_text, varies_within
+from econbayes.data.formulas.expressions import MOST_COLUMNS
 from econbayes.data.scaling import mean_square_root
 from econbayes.errors import listing
 
@@ -26,6 +28,11 @@ class DesignCheck:
         rank: How many coefficients the design can tell apart.
         ok: Whether that is all of them.
         verdict: The same in words.
+        d_error: det(I)^(−1/K), for the average unit's information I at zero, on the K effects-coded levels.
+        efficiency: The D-efficiency, beside balanced and orthogonal levels with the least overlap.
+        overlap: How often a task repeats a level of an attribute that has enough to go round.
+
+    The last three take every attribute as a factor. They are NaN where the levels cannot be told apart in that way.
     """
 
     levels: pd.DataFrame
@@ -33,6 +40,9 @@ class DesignCheck:
     rank: int
     ok: bool
     verdict: str
+    d_error: float
+    efficiency: float
+    overlap: float
 
     def __repr__(self) -> str:
         tables = (
@@ -40,7 +50,11 @@ class DesignCheck:
             for table in (self.levels, self.terms)
             if len(table)
         )
-        return "\n\n".join([self.verdict, *tables])
+        figures = (
+            f" Its D-efficiency is {self.efficiency:.1%}, its D-error {self.d_error:.4g} and its overlap "
+            f"{self.overlap:.0%}."
+        )
+        return "\n\n".join([self.verdict + figures * (self.efficiency > 0), *tables])
 
 
 def check_design(formula: str, choices: ChoiceData) -> DesignCheck:
@@ -60,7 +74,7 @@ def check_design(formula: str, choices: ChoiceData) -> DesignCheck:
     terms = pd.DataFrame({"estimable": estimable, "se": np.where(estimable, errors, np.nan)}, index=coding.names)
 
     is_shown, picks = _counted(choices)
-    levels = _count_levels(tested_rows(coding, choices), is_shown, picks)
+    levels = _count_levels(columns := tested_rows(coding, choices), is_shown, picks)
     size, questions = str(choices), len(np.unique(choices.task_of_row[is_shown]))
     size += f", from {questions:,} questions" * (questions < choices.n_tasks)
 
@@ -71,7 +85,22 @@ def check_design(formula: str, choices: ChoiceData) -> DesignCheck:
             f"{listing(terms.index[~estimable], 20)}, which never differ within a task or always move together. "
             "Remove some of them, or change the design."
         )
-    return DesignCheck(levels, terms, rank, bool(estimable.all()), verdict)
+    return DesignCheck(
+        levels, terms, rank, bool(estimable.all()), verdict, *_figures(columns[is_shown[columns.index]], choices)
+    )
+
+
+def _figures(columns: pd.DataFrame, choices: ChoiceData) -> tuple[float, float, float]:
+    task = choices.task_of_row[columns.index]
+    coded = [
+        pd.factorize(column.mask(column == NOT_SHOWN))
+        for _, column in columns.loc[:, varies_within(columns, task)].items()
+    ]
+    counts = [len(levels) for _, levels in coded]
+    if not counts or min(counts) < 2 or sum(counts) > MOST_COLUMNS:
+        return np.nan, np.nan, np.nan
+    found = design_efficiency(np.column_stack([codes for codes, _ in coded]), counts, task, choices.n_units)
+    return found[:3] if found.is_estimable.all() else (np.nan, np.nan, np.nan)
 
 
 def _counted(choices: ChoiceData) -> tuple[Flags, dict[str, Flags]]:
@@ -85,7 +114,8 @@ def _counted(choices: ChoiceData) -> tuple[Flags, dict[str, Flags]]:
         tasks["question"] = as_labels(choices.in_use([choices.question], "question").iloc[starts, 0]).codes
         is_first = ~tasks.sort_values("worst", kind="stable").duplicated(["unit", "question"]).sort_index()
         is_alone = ~tasks.duplicated(["unit", "question"], keep=False).to_numpy()
-    is_shown = is_first.to_numpy()[choices.task_of_row]
+    is_asked = ~np.logical_or.reduceat(choices.is_outside & is_anchored(choices.roles()), starts)[choices.task_of_row]
+    is_shown = is_first.to_numpy()[choices.task_of_row] & is_asked
     if choices.chosen is None:
         return is_shown, {}
     if choices.worst is None:
@@ -95,7 +125,7 @@ def _counted(choices: ChoiceData) -> tuple[Flags, dict[str, Flags]]:
     best, worst = (
         np.where(is_kind, choices.is_chosen, is_pair & ~choices.is_chosen) for is_kind in (~is_worst, is_worst)
     )
-    return is_shown, {"best": best, "worst": worst}
+    return is_shown, {"best": best & is_asked, "worst": worst & is_asked}
 
 
 def _count_levels(columns: pd.DataFrame, is_shown: Flags, picks: dict[str, Flags]) -> pd.DataFrame:

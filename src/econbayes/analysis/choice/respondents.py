@@ -165,6 +165,11 @@ class Respondents:
                     appearance: shrinkage.undone_for(columns, rng) for appearance, columns in traits.items()
                 }
 
+    def hold_at_means(self, fit: Fit) -> None:
+        """Give every unit its posterior means, as they are, in every draw. Only the bootstrap then varies."""
+        means = fit.unit_means()["coef"].values if self._model.hierarchy else self._coef.mean(axis=0)
+        self._coef, self._shifts = np.broadcast_to(means, self._coef.shape), {}
+
     def merge(self) -> None:
         """Let one unit stand for all, where they have the same coefficients and nothing else tells them apart."""
         if self.are_alike:
@@ -207,3 +212,11 @@ class Respondents:
                 ]
             )
         return summary_of(draws, index, self.prob, ratio)
+
+
+def random_tastes(fit: Fit, count: int, rng: np.random.Generator) -> Floats:
+    """(unit, term), in utility: of so many units, each a random one of the fit at a random draw."""
+    segments = Segments(cast(ChoiceModel, fit.model), None, None, None)
+    respondents = Respondents(fit, segments, 200, "sample", 0.95)
+    units = rng.choice(len(respondents.source), count, p=segments.weights[0])
+    return np.asarray(respondents.coef(units)[rng.integers(respondents.n_draws, size=count), np.arange(count)])

@@ -1,7 +1,7 @@
 """How well choice models predict choices that they were not fitted to."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,13 @@ def _means_and_errors(scores: Floats, choices: ChoiceData, weights: Floats) -> t
     return mean, np.sqrt((by_unit**2).sum(axis=-1) * (count / (count - 1) if count > 1 else np.nan))
 
 
+def held_out_tasks(model: ChoiceModel, data: Source | ChoiceData) -> Tasks:
+    tasks = model.tasks_to_predict(data if isinstance(data, ChoiceData) else ChoiceData(data, **model.roles))
+    if model.has_data and (retold(model.choices, tasks.choices) >= 0).any():
+        raise DataError("These tasks were in the fit, so they cannot validate it. Hold some out with ChoiceData.split.")
+    return tasks
+
+
 def validate(
     fit: Fit, data: Source, *, by: ByUnit = None, weights: ByUnit = None, unit_data: Source | None = None
 ) -> pd.DataFrame:
@@ -47,11 +54,8 @@ def validate(
     `data` has the fitted data's layout, as from `ChoiceData.split`. The other arguments are as in `Market`.
     """
     model = choice_model_of(fit)
-    held = data if isinstance(data, ChoiceData) else ChoiceData(data, **model.roles)
-    tasks = model.tasks_to_predict(held)
+    tasks = held_out_tasks(model, data)
     choices, scores = tasks.choices, {"model": _task_scores(fit, model, tasks, unit_data)}
-    if model.has_data and (retold(model.choices, choices) >= 0).any():
-        raise DataError("These tasks were in the fit, so they cannot validate it. Hold some out with ChoiceData.split.")
     if pooled := model.pooled_baseline():
         scores["pooled logit"] = _task_scores(pooled.fit(seed=fit.seed, progress=False), pooled, tasks, None)
     scores["chance"] = np.array([1 / choices.task_sizes, -np.log(choices.task_sizes)])
@@ -69,6 +73,48 @@ def validate(
     return segments.stack(tables)
 
 
+class HeldOut(NamedTuple):
+    fit: Fit  # to the tasks that were kept
+    choices: ChoiceData
+    scores: Floats  # (2, task): each unit's mean hit and log score, in each of its tasks
+
+
+def score_held_out(
+    model: ChoiceModel,
+    last: int | None,
+    tasks: Collection[object] | None,
+    units: float | None,
+    seed: int,
+    options: Mapping[str, Any],
+) -> HeldOut:
+    if tasks is not None and model.coding.formula.has_state:
+        raise ModelError("With last_choice(), tasks cannot be taken from the middle of a history. Use last=.")
+    kept_choices, held_choices = model.choices.split(last, tasks=tasks, units=units, seed=seed)
+    fit = (part := model.with_choices(kept_choices)).fit(seed=seed, **options)
+    held, unit_data = part.tasks_to_predict(held_choices), model.unit_table
+    by_unit = np.add.reduceat(_task_scores(fit, part, held, unit_data), held.choices.unit_starts, axis=1)
+    if units is not None and isinstance(part, HierarchicalChoiceModel):
+        by_unit[1] = score_new_units(fit, part, held, unit_data)
+    elif units is not None and isinstance(part, HasClasses):
+        by_unit[1] = part.score_new_units(fit, held, unit_data)
+    # Spread evenly over a unit's tasks, whose order may differ from one model to the next.
+    return HeldOut(fit, held.choices, (by_unit / np.bincount(held.choices.unit_of_task))[:, held.choices.unit_of_task])
+
+
+def compare_held_out(results: Iterable[HeldOut], reference: int | None = None) -> pd.DataFrame:
+    """With differences from the model at that position, or else from the best."""
+    all_choices, by_model, converged = zip(
+        *((one.choices, one.scores, one.fit.converged) for one in results), strict=True
+    )
+    choices, scores = all_choices[0], np.array(by_model)
+    mean, _ = _means_and_errors(scores, choices, choices.unit_weights)
+    gaps = scores[:, 1] - scores[mean[:, 1].argmax() if reference is None else reference, 1]
+    difference, error = _means_and_errors(gaps, choices, choices.unit_weights)
+    return pd.DataFrame(
+        {"hit_rate": mean[:, 0], "log_score": mean[:, 1], "difference": difference, "se": error, "converged": converged}
+    )
+
+
 def hold_out_choices(
     models: Mapping[Any, ChoiceModel],
     last: int | None,
@@ -82,27 +128,7 @@ def hold_out_choices(
     for name, model in models.items():
         if model.choices.n_tasks != first.n_tasks or (retold(first, model.choices) < 0).any():
             raise DataError(f"The model {name!r} has other tasks or choices than the first, so scores cannot compare.")
-        if tasks is not None and model.coding.formula.has_state:
-            raise ModelError("With last_choice(), tasks cannot be taken from the middle of a history. Use last=.")
-    results, converged = [], []
-    for model in models.values():
-        kept_choices, held_choices = model.choices.split(last, tasks=tasks, units=units, seed=seed)
-        fit = (part := model.with_choices(kept_choices)).fit(seed=seed, **options)
-        held_tasks = part.tasks_to_predict(held_choices)
-        unit_data = model.unit_table
-        scores = _task_scores(fit, part, held_tasks, unit_data)
-        by_unit = np.add.reduceat(scores, held_tasks.choices.unit_starts, axis=1)
-        if units is not None and isinstance(part, HierarchicalChoiceModel):
-            by_unit[1] = score_new_units(fit, part, held_tasks, unit_data)
-        elif units is not None and isinstance(part, HasClasses):
-            by_unit[1] = part.score_new_units(fit, held_tasks, unit_data)
-        # Spread evenly over a unit's tasks, whose order may differ from one model to the next.
-        results.append((by_unit / np.bincount(held_tasks.choices.unit_of_task))[:, held_tasks.choices.unit_of_task])
-        converged.append(fit.converged)
-    choices, scores = held_tasks.choices, np.array(results)
-    mean, _ = _means_and_errors(scores, choices, choices.unit_weights)
-    difference, error = _means_and_errors(scores[:, 1] - scores[mean[:, 1].argmax(), 1], choices, choices.unit_weights)
-    columns = {"hit_rate": mean[:, 0], "log_score": mean[:, 1], "difference": difference, "se": error}
-    table = pd.DataFrame(columns | {"converged": converged}, index=pd.Index(list(models)))
+    table = compare_held_out(score_held_out(model, last, tasks, units, seed, options) for model in models.values())
     # A new unit's score learns from its earlier choices, and its hits would not.
-    return table.drop(columns=["hit_rate"] * (units is not None)).sort_values("log_score", ascending=False)
+    table = table.set_axis(pd.Index(list(models))).drop(columns=["hit_rate"] * (units is not None))
+    return table.sort_values("log_score", ascending=False)

@@ -1,11 +1,14 @@
-"""Draws of shares and of their derivatives, for any design on one product_set. Arrays are (segment, …, draw)."""
+"""Draws of shares and of their derivatives, for any design on one set of products. Arrays are (segment, …, draw)."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from econbayes.analysis.choice.respondents import Respondents, Units
 from econbayes.analysis.market.products import Design, ProductSet
+from econbayes.analysis.market.rules import FIRST_CHOICE, LOGIT, OWN_NOISE, RANDOMIZED, Rule, mixed_logit, situations
 from econbayes.arrays import Floats
 from econbayes.data.columns import positions_of
 from econbayes.errors import DataError, ModelError, suggestion
@@ -26,8 +29,15 @@ class Piece:
         kind = self._demand.product_set.kind
         return np.asarray(((matrix if kind is None else matrix[kind[self._source]]) @ self._coef).swapaxes(0, 1))
 
+    def choice_utility(self, matrix: Floats) -> Floats:
+        """With the market's exponent, and any constants from its calibration."""
+        utility, constants = self.utility(matrix * self._demand.rule.exponent), self._demand.constants
+        return utility if constants is None else utility + constants[:, None]
+
     def offer(self, design: Design) -> Offer:
-        return Offer(self.utility(design.plain), self.utility(design.loyal), ~self._demand.product_set.is_outside)
+        return Offer(
+            self.choice_utility(design.plain), self.choice_utility(design.loyal), ~self._demand.product_set.is_outside
+        )
 
     def state(self, offer: Offer) -> Floats:
         if (positions := self._demand.states) is None:
@@ -38,26 +48,53 @@ class Piece:
     def probabilities(self, design: Design) -> Floats:
         if self._demand.product_set.has_state:
             return (offer := self.offer(design)).probabilities(self.state(offer))
-        odds = self.utility(design.plain)
+        utility, rule, (chances, is_offered, noise) = (
+            self.choice_utility(design.plain),
+            self._demand.rule,
+            self._demand.situations,
+        )
+        if rule.name == RANDOMIZED:
+            factors = is_offered * np.exp(noise @ design.features[0].T / OWN_NOISE)
+            return mixed_logit(utility / OWN_NOISE, factors, chances)
+        if is_offered.all():
+            return self._among_all(utility)
+        if rule.name == LOGIT and self._demand.nest is None:
+            return mixed_logit(utility, is_offered.astype(float), chances)
+        sets = np.where(is_offered, 0, -1e6)[..., None, None]
+        return np.asarray(
+            sum(chance * self._among_all(utility + absent) for chance, absent in zip(chances, sets, strict=True))
+        )
+
+    def _among_all(self, odds: Floats) -> Floats:
         odds -= odds.max(axis=0)
-        if self._demand.nest is not None and not self._demand.first_choice:
+        if self._demand.nest is not None and self._demand.rule.name == LOGIT:
             nest, dissimilarity = self._demand.nest, self._demand.respondents.dissimilarity
             return np.exp(nested_log_chances(odds, 0 * nest, nest, dissimilarity))
-        odds = (odds > -1e-9).astype(float) if self._demand.first_choice else np.exp(odds, out=odds)
+        odds = (odds > -1e-9).astype(float) if self._demand.rule.name == FIRST_CHOICE else np.exp(odds, out=odds)
         odds /= odds.sum(axis=0)
         return odds
 
 
 class Demand:
-    def __init__(self, respondents: Respondents, product_set: ProductSet, state: object, first_choice: bool) -> None:
-        self.respondents, self.product_set, self.first_choice = respondents, product_set, first_choice
-        self.states = None  # each unit's state as a position on the product_set, or −1; None for the steady state
+    constants: Floats | None = None  # (alternative, draw), of a calibrated market
+
+    def __init__(self, respondents: Respondents, product_set: ProductSet, state: object, rule: Rule) -> None:
+        self.respondents, self.product_set, self.rule, self._state = respondents, product_set, rule, state
+        n_features = product_set.design.features.shape[2]
+        self.situations = situations(product_set.availability, n_features, len(respondents.source) == 1)
+        self.states = None  # each unit's state as a position among the products, or −1; None for the steady state
         model, count = product_set.model, respondents.segments.weights.shape[1]
         self.nest = model.nests.of(product_set.labels, model.roles["alternative"]) if model.nests else None
         if not product_set.has_state and state != STATES[0]:
             raise ModelError("state= applies only to a model with last_choice().")
-        if product_set.has_state and first_choice:
+        if product_set.has_state and rule.name != LOGIT:
             raise ModelError('With loyalty, first choices never settle at a steady state. Use rule="logit".')
+        if product_set.has_state and product_set.availability.min() < 1:
+            raise ModelError(
+                "With loyalty, every product is on offer at every trip. Remove awareness and distribution."
+            )
+        if model.nests and rule.name == RANDOMIZED:
+            raise ModelError('Nests already say which products are close substitutes. Use rule="logit".')
         if state == "last":
             self.states = positions_of(model.last_states.values(), product_set.labels)
         elif state in ("none", None):
@@ -68,6 +105,18 @@ class Demand:
             except DataError:
                 known = [*STATES, *product_set.index]
                 raise ModelError(f"state={state!r} is no product. {suggestion(state, known)}") from None
+
+    def among(self, product_set: ProductSet) -> "Demand":
+        """For other products. Each keeps its constant, and a new one has the products' average, which is zero."""
+        result = Demand(self.respondents, product_set, self._state, self.rule)
+        if self.constants is not None:
+            known = self.product_set.alternatives.get_indexer(product_set.alternatives)
+            result.constants = np.vstack([self.constants, 0 * self.constants[0]])[known]
+        return result
+
+    def with_changes(self, **changes: Any) -> "Demand":
+        vars(result := copy.copy(self)).update(changes)
+        return result
 
     def pieces(self) -> Iterator[Piece]:
         return (Piece(self, units) for units in self.respondents.pieces(len(self.product_set.labels)))
@@ -85,13 +134,13 @@ class Demand:
 
     def slopes(self, long_run: bool) -> Floats:
         """∂Sⱼ/∂pₖ as (segment, j, k, draw), for the products k that have a price."""
-        if self.first_choice:
+        if self.rule.name == FIRST_CHOICE:
             raise ModelError('First choices jump with price, and have no derivative. Use rule="logit", or a curve.')
         size = len(self.respondents.weights) * self.respondents.n_draws * len(self.product_set.labels) ** 2
         require_memory(32 * size, "Every product's effect on every other", "Use fewer draws=, segments or products.")
         product_set, (steps, slope) = self.product_set, self.product_set.price_steps()
-        if not product_set.has_state and self.nest is None:
-            return self._logit_slopes(slope.plain)[:, :, product_set.priced]
+        if not product_set.has_state and self.nest is None and len(self.situations.chances) == 1:
+            return self._logit_slopes(self.rule.exponent * slope.plain)[:, :, product_set.priced]
 
         def differences(piece: Piece) -> Iterator[Floats]:
             held = piece.state(piece.offer(product_set.design)) if product_set.has_state and not long_run else None
@@ -125,7 +174,7 @@ class Demand:
         return np.moveaxis(total, 1, -1)
 
     def path(self, designs: Sequence[Design]) -> Floats:
-        """(segment, period, alternative, draw), from the state that the product_set's own design gives."""
+        """(segment, period, alternative, draw), from the state that the products' own design gives."""
 
         def follow(piece: Piece) -> Iterator[Floats]:
             distinct = {id(design): design for design in (self.product_set.design, *designs)}

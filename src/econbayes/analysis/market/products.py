@@ -1,17 +1,28 @@
 """The products of a market, as rows of a choice model's design."""
 
-import os
+import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from econbayes.analysis.market.product_tables import read_availability, read_products, warn_of_unused
 from econbayes.arrays import Flags, Floats, Integers
-from econbayes.data.choice.attributes import OTHER, Attribute, dummy_groups
-from econbayes.data.columns import NOT_SHOWN, as_numbers, find_column, has_column, label_text, positions_of
-from econbayes.data.io.reading import Source, read_table
+from econbayes.data.choice.attributes import OTHER, Attribute, dummy_groups, with_dummies_joined
+from econbayes.data.columns import (
+    LAST_CHOICE,
+    NOT_SHOWN,
+    Locator,
+    as_numbers,
+    find_column,
+    has_column,
+    label_text,
+    positions_of,
+)
+from econbayes.data.formulas.coding import read_columns
+from econbayes.data.io.reading import Source
 from econbayes.errors import DataError, DataWarning, ModelError, listing, suggestion, warn
 from econbayes.models.choice.model import ChoiceModel
 
@@ -24,30 +35,23 @@ class Design(NamedTuple):
 
     plain: Floats
     loyal: Floats  # were the alternative the state
-
-
-def _read_products(source: Source, model: ChoiceModel) -> pd.DataFrame:
-    """A file has no index, so its products go by a column of names, or by their alternatives, or by their numbers."""
-    frame = read_table(source)
-    if not isinstance(source, str | os.PathLike):
-        return frame
-    used = {name.casefold() for name in model.coding.formula.columns}
-    wanted = [*(name for name in ("product", "name") if name not in used), str(model.roles["alternative"]).casefold()]
-    columns = (column for name in wanted for header, column in frame.items() if label_text(header).casefold() == name)
-    names = next(columns, None)
-    if names is None or (not names.is_unique and names.name == model.roles["alternative"]):
-        return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return frame.set_axis([label_text(name) for name in names])
+    features: Floats  # (1, alternative, feature): what shares noise under randomized first choice, and else none
 
 
 class ProductSet:
     """Products, and after them the outside alternative if it is on offer and not among them."""
 
     def __init__(
-        self, model: ChoiceModel, products: Source | None, price: str | None, outside: bool, unit_data: Source | None
+        self,
+        model: ChoiceModel,
+        products: Source | None,
+        price: str | None,
+        outside: bool,
+        unit_data: Source | None,
+        is_randomized: bool = False,
     ) -> None:
-        self.model, self.has_state = model, model.coding.formula.has_state
-        frame = model.typical_products() if products is None else _read_products(products, model)
+        self.model, self.has_state, self._is_randomized = model, model.coding.formula.has_state, is_randomized
+        frame = model.typical_products() if products is None else read_products(products, model)
         if len(frame) > MOST_PRODUCTS:
             raise DataError(
                 f"A market has a row for each product, and the limit is {MOST_PRODUCTS}, not {len(frame):,}."
@@ -59,8 +63,9 @@ class ProductSet:
         named = (alternative := model.roles["alternative"]) is not None and has_column(frame, alternative)
         self.labels = [label_text(label) for label in (find_column(frame, alternative, "") if named else frame.index)]
         self.is_outside: Flags = np.array([label == model.roles["outside"] for label in self.labels])
+        names, self.offered = model.coding.formula.table_columns, read_availability(frame, model)
+        warn_of_unused(frame, [*names, *self._groups, alternative])
         frame = self._with_dummies(frame)
-        names = model.coding.formula.table_columns
         of_units = [name for name in names if name not in self._attributes and not has_column(frame, name)]
         self.frame = pd.DataFrame(
             {
@@ -86,6 +91,43 @@ class ProductSet:
         self.frame = self._without_what_they_lack(self.frame, {})
         self.design = self.design_with({})
         self._warn_of_extrapolation()
+
+    @property
+    def alternatives(self) -> pd.Index:
+        """The products' index, with any outside alternative that was added."""
+        added = self.labels[len(self.index) :]
+        return self.index.append(pd.Index(added)) if added else self.index
+
+    @property
+    def availability(self) -> Floats:
+        """The chance that each alternative is in a unit's set."""
+        chances = np.r_[self.offered.prod(axis=1), np.ones(len(self.labels) - len(self.index))]
+        if not chances[self.inside].any() and len(self.inside):
+            raise DataError("No product has any awareness and distribution.")
+        return np.where(self.is_outside, 1.0, chances)
+
+    def with_new(self, names: list[Any]) -> Self:
+        """With further products, which are copies of the first and on offer to everybody."""
+        result, count = copy.copy(self), len(self.index)
+        rows = np.r_[np.arange(count), np.full(len(names), self.inside[0])]
+        result.index, result.frame = self.index.append(pd.Index(names)), self.frame.take(rows).reset_index(drop=True)
+        result.labels = [*self.labels[:count], *map(label_text, names), *self.labels[count:]]
+        result.is_outside = np.insert(self.is_outside, [count] * len(names), False)
+        result.offered = self.offered.reindex(result.index, fill_value=1.0)
+        vars(result).pop("priced", None)
+        result.design = result.design_with({})
+        return result
+
+    def product(self, position: int, change: Mapping[str, Any] | None = None) -> dict[Any, Any]:
+        """Its attributes after any change, with each group of dummies as one more."""
+        values = self._changed({position: change} if change else {}).iloc[position].to_dict()
+        for group, members in self._groups.items():
+            values[group] = next((name for name in members if pd.to_numeric(values[name]) == 1), OTHER)
+        return values
+
+    def settings(self, name: str, value: object) -> dict[str, Any]:
+        """The formula's columns that an attribute's level sets."""
+        return self._dummies_of(name, value) if name in self._groups else {name: value}
 
     def _find_price(self, price: str | None) -> tuple[str | None, Floats | None]:
         """The price's column, and its levels as numbers if it is coded as a factor."""
@@ -129,7 +171,7 @@ class ProductSet:
                 group = self._attributes[name].group if name in self._attributes else None
                 if group and pd.to_numeric(value, errors="coerce") == 1:  # it takes the place of the group's other
                     settings = self._dummies_of(group, name) | settings
-                settings |= self._dummies_of(name, value) if name in self._groups else {name: value}
+                settings |= self.settings(name, value)
             for name, value in settings.items():
                 frame.loc[position, name] = value
         return self._without_what_they_lack(frame, changes) if changes else frame
@@ -208,6 +250,9 @@ class ProductSet:
             )
         return self._price_name
 
+    def is_price(self, name: str) -> bool:
+        return name == self._price_name
+
     @property
     def prices(self) -> Floats:
         return self._numbers(self.frame, self.price_name)
@@ -231,8 +276,7 @@ class ProductSet:
 
     def price_range(self, position: int, change: Mapping[str, Any] | None = None) -> tuple[float, float]:
         """As tested with that product, after any change to it."""
-        product = self._changed({position: change or {}}).iloc[position].to_dict()
-        return self._attributes[self.price_name].tested_range(product)
+        return self._attributes[self.price_name].tested_range(self.product(position, change))
 
     def warn_unless_tested(self, position: int, prices: Floats) -> None:
         for price in prices.min(), prices.max():
@@ -243,23 +287,57 @@ class ProductSet:
 
     def design_with(self, changes: Mapping[int, Mapping[str, Any]]) -> Design:
         """With some values changed in the products at some positions."""
-        frame = self._changed(changes)
+        inside, matrices = self.inside, []
+        frame = self._changed(changes).iloc[inside]
+        for is_state in (False, True)[: 1 + self.has_state]:
+            matrices.append(np.tile(self.model.coding.outside_row, (len(self._traits), len(self.labels), 1)))
+            matrices[-1][:, inside] = self.rows_of(frame, lambda row: self._locate(inside[row % len(inside)]), is_state)
+        own = np.hstack([np.zeros((len(frame), 0)), *self.features_of(frame).values()])
+        features = np.zeros((1, len(self.labels), own.shape[1] + self._is_randomized))
+        features[0, inside, : own.shape[1]], features[0, self.is_outside, own.shape[1] :] = own, 1
+        return Design(matrices[0], matrices[-1], features)
+
+    def rows_of(self, frame: pd.DataFrame, locate: Locator = str, is_state: bool = False) -> Floats:
+        """(kind of unit, product, term), of any products. A price that is coded by level is interpolated."""
         if self._price_levels is None:
-            return self._design_of(frame)
-        # A price that is coded by level is interpolated between its levels.
-        order, prices = np.argsort(self._price_levels), self._numbers(frame, self.price_name)
+            return self._coded(frame, locate, is_state)
         absent = frame[self.price_name].isin([NOT_SHOWN]).to_numpy()
-        if (np.isnan(prices) & ~absent)[self.inside].any():
-            return self._design_of(frame)  # which names the blank
+        order, prices = (
+            np.argsort(self._price_levels),
+            as_numbers(frame[self.price_name].mask(absent).infer_objects(), locate),
+        )
+        if (np.isnan(prices) & ~absent).any():
+            return self._coded(frame, locate, is_state)  # which names the blank
         levels, names = self._price_levels[order], np.array(self._attributes[self.price_name].levels, object)[order]
         upper = np.clip(np.searchsorted(levels, prices), 1, len(levels) - 1)
-        share = np.zeros((len(self.labels), 1))
-        share[: len(frame), 0] = np.nan_to_num((prices - levels[upper - 1]) / np.diff(levels)[upper - 1])
         below, above = (
-            self._design_of(frame.assign(**{self.price_name: np.where(absent, NOT_SHOWN, names[at])}))
+            self._coded(frame.assign(**{self.price_name: np.where(absent, NOT_SHOWN, names[at])}), locate, is_state)
             for at in (upper - 1, upper)
         )
-        return Design(*(low + share * (high - low) for low, high in zip(below, above, strict=True)))
+        return np.asarray(
+            below + np.nan_to_num((prices - levels[upper - 1]) / np.diff(levels)[upper - 1])[:, None] * (above - below)
+        )
+
+    def features_of(self, frame: pd.DataFrame) -> dict[str, Floats]:
+        """For each attribute (product, feature), with squares that add up to 1 over all attributes.
+
+        A level has a feature of its own. A number turns a quarter circle over its tested range, so that near values
+        share nearly all their noise, and its two ends none.
+        """
+        attributes, result = with_dummies_joined(self.model.attributes) if self._is_randomized else [], {}
+        for attribute in attributes:
+            if members := self._groups.get(name := attribute.name):
+                dummies = np.column_stack([as_numbers(frame[member].infer_objects(), str) for member in members])
+                features = np.column_stack([dummies, 1 - dummies.sum(axis=1)])
+            elif attribute.is_number or name == self._price_name:
+                low, high = attribute.tested_range({})
+                values = as_numbers(frame[name].mask(frame[name].isin([NOT_SHOWN])).infer_objects(), str)
+                angles = np.pi / 2 * np.nan_to_num((values - low) / (high - low))
+                features = np.column_stack([np.cos(angles), np.sin(angles)])
+            else:
+                features = np.eye(len(attribute.levels) + 1)[positions_of(frame[name], attribute.levels)]
+            result[name] = features / np.sqrt(len(attributes))
+        return result
 
     def price_steps(self) -> tuple[Floats, Design]:
         """A small step in each price, and the derivative of each product's rows by its own price."""
@@ -273,14 +351,18 @@ class ProductSet:
         steps = np.nan_to_num(np.r_[steps, np.ones(len(self.labels) - len(steps))], nan=1)
         return steps, Design(*((a - b) / (2 * steps[:, None]) for a, b in zip(up, down, strict=True)))
 
-    def _design_of(self, frame: pd.DataFrame) -> Design:
-        inside, coding, kinds = self.inside, self.model.coding, len(self._traits)
-        rows = frame.iloc[np.tile(inside, kinds)].infer_objects()
-        rows = rows.assign(**{str(name): trait.array.repeat(len(inside)) for name, trait in self._traits.items()})
-        matrices = []
-        for is_state in (False, True)[: 1 + self.has_state]:
-            matrix = np.tile(coding.outside_row, (kinds, len(self.labels), 1))
-            coded = coding.rows(rows, lambda row: self._locate(inside[row % len(inside)]), is_state)
-            matrix[:, inside] = coded.reshape(kinds, len(inside), -1)
-            matrices.append(matrix)
-        return Design(matrices[0], matrices[-1])
+    def _coded(self, frame: pd.DataFrame, locate: Locator, is_state: bool) -> Floats:
+        rows = frame.iloc[np.tile(np.arange(len(frame)), len(self._traits))].infer_objects()
+        rows = rows.assign(**{str(name): trait.array.repeat(len(frame)) for name, trait in self._traits.items()})
+        return self.model.coding.rows(rows, locate, is_state).reshape(len(self._traits), len(frame), -1)
+
+    def inputs_of_terms(self) -> dict[tuple[str, ...], list[int]]:
+        """The design's columns, grouped by the data's columns that they read."""
+        coding, row = self.model.coding, self.frame.iloc[self.inside[0]].to_dict() | self._traits.iloc[0].to_dict()
+        row |= {attribute.name: attribute.levels[0] for attribute in self.model.attributes} | {LAST_CHOICE: 0.0}
+        groups = coding.coding.columns_by_inputs(
+            read_columns(coding.formula, pd.DataFrame([row]), str, known=coding.coding)
+        )
+        return {
+            names: [k - (not coding.outside_constant) for k in columns] for names, columns in groups.items() if names
+        }

@@ -9,6 +9,7 @@ import pandas as pd
 
 from econbayes.arguments import Missing, check_missing, generator
 from econbayes.data.choice.holdout import split_choices
+from econbayes.data.choice.price_tables import with_amounts
 from econbayes.data.choice.table import COLUMN_ROLES, ChoiceTable
 from econbayes.data.columns import find_column, label_text, replaced, spelling, varies_within
 from econbayes.data.io.parquet import LargeTable
@@ -124,6 +125,16 @@ class ChoiceData(ChoiceTable):
             units: Hold out this share of the units, chosen at random by `seed`.
         """
         return split_choices(self, last, tasks, units, seed)
+
+    def with_prices(self, prices: Source) -> Self:
+        """The same data with conditional prices, where a level of the price meant an amount that went by the product.
+
+        `prices` has a column for each attribute that decides the amount, then one for the price's level, and last one
+        for the amount: brand, price and amount, say. The amounts take the place of the levels.
+        """
+        return self.with_frame(
+            with_amounts(self.frame, prices, np.isin(np.arange(len(self.frame)), self.rows[~self.is_outside]))
+        )
 
     def shuffled(self, seed: int | None = None) -> Self:
         """The same data, with each unit's tasks in a random order."""

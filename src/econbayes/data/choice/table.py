@@ -25,6 +25,11 @@ from econbayes.errors import DataError, DataWarning, ModelError, NothingLeft, re
 
 COLUMN_ROLES = ("unit", "task", "alternative", "chosen", "available", "weight", "worst", "question")
 DROP_TASKS = 'Correct the data, or pass missing="drop" to leave out those tasks.'
+ANCHOR = "(anchor)"  # in a MaxDiff, the threshold that an item must beat to be bought
+
+
+def is_anchored(roles: Mapping[str, Any]) -> bool:
+    return bool(roles["outside"] == ANCHOR)
 
 
 class ChoiceTable:

@@ -53,9 +53,10 @@ def _is_numbered(parts: Sequence[Shown], name: str) -> bool:
 
 
 def distinct_rows(columns: pd.DataFrame, task: Integers) -> Integers:
-    """The rows of distinct tasks. A task that many people saw is one piece of evidence about the design."""
+    """The rows of distinct tasks. One that many people saw in one order is one piece of evidence about the design."""
     starts = np.flatnonzero(np.diff(task, prepend=-1))
-    keys = np.add.reduceat(pd.util.hash_pandas_object(columns, index=False).to_numpy(), starts)
+    places = np.arange(len(task)) - starts.repeat(np.diff(starts, append=len(task)))
+    keys = np.add.reduceat(pd.util.hash_pandas_object(columns.set_axis(places)).to_numpy(), starts)
     return np.flatnonzero(np.isin(task, task[starts[np.unique(keys, return_index=True)[1][:_MOST_TASKS]]]))
 
 

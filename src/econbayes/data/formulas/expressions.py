@@ -8,6 +8,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,18 @@ _NUMPY_NAMES = (
 )
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _NUMPY_NAMES.split()}
 _FUNCTIONS = {"I": lambda x: x} | _ELEMENTWISE | {f"np.{name}": function for name, function in _ELEMENTWISE.items()}
+
+
+def _piecewise(values: Any, knots: Any) -> dict[str, Any]:
+    """A column for the slope between each two knots, and beyond the first and the last."""
+    points = np.array(knots, dtype=float, ndmin=1)
+    if not (points.ndim == 1 and 0 < len(points) < MOST_COLUMNS and (np.diff(points) > 0).all()):
+        raise ValueError("its knots must be a list of rising numbers, as in piecewise(price, [10, 20]).")
+    columns = {f"to {points[0]:g}": np.minimum(values, points[0]) - points[0]}
+    columns |= {f"{low:g} to {high:g}": np.clip(values, low, high) - low for low, high in pairwise(points)}
+    return columns | {f"from {points[-1]:g}": np.maximum(values, points[-1]) - points[-1]}
+
+
 # These learn a state from the fitted data, and reuse it on new data.
 _STATEFUL = {name: transforms.TRANSFORMS[name] for name in ("center", "scale", "poly", "bs", "cr", "cc")}
 _CONTRASTS = {
@@ -78,6 +91,11 @@ class Expression:
             raise ModelError(f"The term {text!r} uses no column. Arithmetic goes inside I(), as in I(2 * x).")
 
     @property
+    def plain(self) -> str:
+        """As a user would write it in a formula."""
+        return self.quoted if self.quoted.startswith("`") and not self.text.isidentifier() else self.text
+
+    @property
     def has_jumps(self) -> bool:
         """Whether it compares or rounds, and so has no derivative to speak of."""
         names = {
@@ -110,7 +128,7 @@ class Expression:
     def _refuse(self, node: ast.AST) -> ModelError:
         return ModelError(
             f"The term {self.text!r} is not allowed, because of {ast.unparse(node)!r}. A formula may use columns, "
-            "numbers, arithmetic, comparisons, C, dummy, effects, linear, "
+            "numbers, arithmetic, comparisons, C, dummy, effects, linear, piecewise, "
             f"{LAST_CHOICE} and {', '.join(['I', *_ELEMENTWISE, *_STATEFUL])}. "
             "Write a power as **, put a name with a dot or a space in `backticks`, "
             "and compute anything else as a column first."
@@ -161,6 +179,9 @@ class Expression:
                 self.columns.append(LAST_CHOICE)
             case ast.Call(ast.Name("linear"), [ast.Name() as column], []):
                 children = [column]
+            case ast.Call(ast.Name("piecewise"), [first, knots], []):
+                self._literal(knots)
+                children = [first]
             case ast.Constant(int() | float()):
                 pass
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
@@ -210,6 +231,8 @@ class Expression:
             case ast.Call(ast.Name("linear"), [column]):
                 learned = state.setdefault(self.text, {}).setdefault(ast.unparse(node), {})
                 return _as_linear(self._evaluate(column, columns, state), learned)
+            case ast.Call(ast.Name("piecewise"), [first, knots]):
+                return _piecewise(number(first), self._literal(knots))
             case ast.Constant(value):
                 return value
             case ast.UnaryOp(op, operand):

@@ -192,6 +192,8 @@ class _Finder:
             self._interactions.add_sign(key, sign, *spread)
             return {}
         attribute, columns = (None, [self._terms.index(key)]) if key in self._terms else self._main_effect(key)
+        if len(columns) > 1 and all(self._terms[column].startswith("piecewise(") for column in columns):
+            return {rule: row for column in columns for rule, row in self.sign(self._terms[column], sign).items()}
         is_factor = attribute is not None and self._terms[columns[0]].endswith("]")
         values = pd.Series(amounts(attribute.levels if attribute else [None]))
         if len(columns) == 1 and not is_factor:

@@ -1,0 +1,1 @@
+"""Searches for designs, products and bundles."""

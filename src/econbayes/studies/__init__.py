@@ -1,0 +1,1 @@
+"""What comes before fieldwork: a questionnaire's design, and the size of its sample."""
