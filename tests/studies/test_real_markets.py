@@ -8,7 +8,7 @@ import pytest
 from scipy.special import softmax
 
 import econbayes as eb
-from econbayes.analysis import search
+from econbayes.analysis.choice import search
 from econbayes.analysis.market.rules import situations
 from econbayes.cli import main
 

@@ -11,8 +11,8 @@ from scipy import special
 
 from econbayes.analysis.choice.conjoint import Levels, mean_draws, respondents_for, tabulate
 from econbayes.analysis.choice.respondents import ByUnit, Respondents, Segments
+from econbayes.analysis.choice.search import Sample, Space, by_lane, halves, in_threads, search
 from econbayes.analysis.fits import choice_model_of
-from econbayes.analysis.search import Sample, Space, by_lane, halves, in_threads, search
 from econbayes.arguments import check_option, whole_number
 from econbayes.arrays import Array, Flags, Floats, Integers
 from econbayes.data.choice.prohibitions import as_list, check_levels, prohibited_pairs

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from econbayes.analysis.choice.search import Sample, Space, by_lane, halves, in_threads, search
 from econbayes.analysis.market.candidates import Candidates, Objective
 from econbayes.analysis.market.demand import Demand
 from econbayes.analysis.market.rules import FIRST_CHOICE, LOGIT, OWN_NOISE, RANDOMIZED
-from econbayes.analysis.search import Sample, Space, by_lane, halves, in_threads, search
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.errors import ModelError
 from econbayes.kernels.search.lines import Contest, score_lines
