@@ -1,7 +1,11 @@
 """Simulated data, and comparisons in Monte Carlo errors."""
 
+import os
+import shutil
+
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
 
@@ -139,3 +143,10 @@ def conditional_fit(by_level):
         return eb.MultinomialLogit("brand + price", choices(frame)).fit(seed=1)
     frame["price"] = frame["price"].map("{:g}".format).replace("0", "(not shown)")
     return eb.MultinomialLogit("I(brand == 'c') + C(price)", choices(frame)).fit(seed=1)
+
+
+def program(name):
+    """Its path. Without it the test is skipped, unless REQUIRE_PROGRAMS names it."""
+    if not (path := shutil.which(name)):
+        (pytest.fail if name in os.environ.get("REQUIRE_PROGRAMS", "").split() else pytest.skip)(f"{name} is needed")
+    return path

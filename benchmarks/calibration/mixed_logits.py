@@ -96,7 +96,12 @@ def endogenous(rng, model, people, tasks, sd, markets):
     fit = model(FORMULA.replace("price", "[price ~ cost]"), choices).fit(**run(rng))
     return {
         "coef and shock": check(rows_of(fit.summary(), "coef[").iloc[:5], [*MEAN, 1.2]),
-        "shares": check(eb.Market(fit, MARKET).shares(), shares_of(rng.normal(MEAN, sd, (50_000, 4)))),
+        "shares": check(
+            eb.Market(fit, MARKET).shares(),
+            softmax(rng.normal(MEAN, sd, (50_000, 4)) @ SHELF.T + rng.normal(0, 1.2 * 0.3, (50_000, 3)), axis=1).mean(
+                axis=0
+            ),
+        ),
     }
 
 

@@ -250,15 +250,17 @@ def pairs(fit: Fit, of: Target = None) -> Figure:
 
 
 def predictive_check(
-    fit: Fit, observed: Any = None, replicas: Any = None, draws: int | None = None, seed: int = 0
+    fit: Fit, observed: Any = None, replicas: Any = None, draws: int | None = None, seed: int = 0, prob: float = 0.95
 ) -> Figure:
     """The outcomes' cumulative distribution, over those of data drawn from the fitted model. It should lie among them.
 
     For a choice model it has instead how often each alternative and each level is chosen when shown, and how often
-    units repeat a choice. For your own sampler, pass the `observed` outcomes and `replicas`, with the draw first.
+    units repeat a choice, with `prob` of the replicas.
+
+    For your own sampler, pass the `observed` outcomes and `replicas`, with the draw first.
     """
     if isinstance(getattr(fit, "model", None), ChoiceModel) and observed is None and replicas is None:
-        return _choice_check(fit, choice_checks(fit, draws, seed))
+        return _choice_check(fit, choice_checks(fit, draws, seed, prob), prob)
     titles = [""]
     if observed is None or replicas is None:
         if observed is not None or replicas is not None or not isinstance(fit.model, Model):
@@ -290,10 +292,18 @@ def predictive_check(
     return figure
 
 
-def _choice_check(fit: Fit, table: pd.DataFrame) -> Figure:
+def _choice_check(fit: Fit, table: pd.DataFrame, prob: float) -> Figure:
     figure, axes = _figure(fit, 1, 1, (7, 1 + 0.19 * len(table)))
     panel, places = axes.flat[0], -np.arange(len(table)) - 0.6 * pd.factorize(table.index.get_level_values(0))[0]
-    panel.hlines(places, table["lower"], table["upper"], color=_MAIN, alpha=0.5, linewidth=5, label="95% of replicas")
+    panel.hlines(
+        places,
+        table["lower"],
+        table["upper"],
+        color=_MAIN,
+        alpha=0.5,
+        linewidth=5,
+        label=f"{100 * prob:g}% of replicas",
+    )
     panel.plot(table["observed"], places, "o", color=_OTHER, markersize=4, label="observed")
     panel.set_yticks(places, [_text(f"{check}: {level}") for check, level in table.index], fontsize=8)
     panel.set(xlabel="Share", xlim=(-0.01, None), ylim=(places[-1] - 1, 1))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 import econbayes as eb
 from econbayes import priors
@@ -39,9 +40,12 @@ def test_the_plain_logit_is_biased_and_the_control_function_is_not(case):
     support.assert_recovers(fit.posterior["coef"], [1, -1, 1.2, 2.5, 0.2, 0.5])
 
 
-def test_a_prediction_is_causal_and_needs_no_instrument(case):
-    _, frame, fit = case
+def test_a_prediction_is_causal_averages_over_the_shocks_and_needs_no_instrument(case):
+    kind, frame, fit = case
     shares = eb.Market(fit, PRODUCTS).shares()["mean"]
+    rng, sd = np.random.default_rng(0), 0.4 * (kind is eb.HierarchicalLogit)
+    utility = rng.normal([1, -1], sd, (50_000, 2)) @ PRODUCTS.T.to_numpy() + rng.normal(0, 0.6, (50_000, 3))
+    np.testing.assert_allclose(shares, softmax(utility, axis=1).mean(axis=0), atol=0.02)
     np.testing.assert_allclose(fit.predict(PRODUCTS.assign(task=0))["mean"], shares, atol=0.02)
     pd.testing.assert_frame_equal(fit.predict(), fit.predict(frame.drop(columns="cost")))
 

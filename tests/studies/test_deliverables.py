@@ -72,7 +72,6 @@ def test_the_commands_of_a_maxdiff(maxdiff, tmp_path, capsys):
                 "plan",
                 str(tmp_path / "design.csv"),
                 "400",
-                "--best-worst",
                 "--difference=0.3",
                 "--between",
                 "item=1",

@@ -190,6 +190,8 @@ def test_conditional_and_piecewise_prices_go_through_the_fit_the_market_and_the_
     market = eb.Market(fit, pd.DataFrame({"mode": ["car", "bus"], "price": [11, 5]}))
     assert market.demand_curve(1).index[[0, -1]].tolist() == [3, 7]
     assert market.sensitivity(0).loc["price"].index.tolist() == ["9", "10", "11", "13"]
+    moved = market.difference(pd.DataFrame({"mode": "bus", "price": [7, 5]}))["mean"][0]
+    assert market.sensitivity(0).loc[("mode", "bus"), "mean"] == pytest.approx(moved)
     best = market.optimize("new", "revenue", top=20)
     assert (best["price"] - best["mode"].map({"car": 9, "bus": 3, "rail": 6})).between(0, 4).all()
     eb.report(fit, tmp_path / "report.html", holdout=False)
@@ -209,3 +211,21 @@ def test_a_plan_has_the_errors_of_a_real_study(study, products):
     draws = eb.Market(study, products).draws()
     assert plan.size_for(2.8 * (draws["ours"] - draws["dear"]).std(), "ours", "dear") == pytest.approx(200, rel=0.3)
     assert plan.size_for(0.1, ("size", "L"), ("size", "M")) > plan.size_for(0.2, "size=L", "size=M")
+
+
+def test_a_strong_prior_may_go_by_level_and_leaves_every_level_estimable():
+    priors = {"time": {20: -4, 10: 0}, "price": [0, -2, -4]}, {"time": [0, -4], "price": [0, -2, -4]}
+    by_level, by_place = (eb.design_choices(TRAVEL, versions=10, prior=prior, seed=1) for prior in priors)
+    assert by_level.equals(by_place)
+    assert eb.check_design(".", eb.read.design(by_level)).ok
+
+
+def test_labels_that_look_like_numbers_formulas_or_blanks(tmp_path, capsys):
+    (tmp_path / "levels.csv").write_text("data,apr,warranty\n10,5%,+1 year\n20,10%,=none\nUnlimited,,\n")
+    assert main(["design", str(tmp_path / "levels.csv"), f"--out={tmp_path / 'design.csv'}", "--versions=3"]) == 0
+    assert ",'+1 year" in (tmp_path / "design.csv").read_text("utf-8-sig")
+    levels = eb.check_design(".", eb.read.design(tmp_path / "design.csv")).levels.index.get_level_values(1)
+    assert set(levels) == {"10", "20", "Unlimited", "5%", "10%", "+1 year", "=none"}
+    (tmp_path / "levels.csv").write_text("region,size\nEU,S\nNA,L\n")
+    assert main(["design", str(tmp_path / "levels.csv"), f"--out={tmp_path / 'other.csv'}"]) == 1
+    assert "label NA" in capsys.readouterr().err

@@ -60,7 +60,7 @@ def test_a_sample_of_very_many_sets_gives_nearly_the_same():
     availability, odds = np.r_[rng.uniform(0.02, 0.98, 11), 1], rng.lognormal(0, 1, 12)
     exact, sampled = (
         chances @ (offered * odds / (offered @ odds)[:, None])
-        for chances, offered, _ in (situations(availability, 0, are_alike) for are_alike in (True, False))
+        for chances, offered, *_ in (situations(availability, 0, are_alike, 0 * odds) for are_alike in (True, False))
     )
     np.testing.assert_allclose(sampled, exact, atol=0.003)
 

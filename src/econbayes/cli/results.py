@@ -45,10 +45,14 @@ def report(
     out: Annotated[list[Path], Parameter(negative="")],
     title: str | None = None,
     products: Path | None = None,
+    cost: Repeated = None,
+    section: Repeated = None,
+    label: Repeated = None,
     holdout: str | None = None,
     holdout_tasks: str | None = None,
     unit_ids: Switch = False,
     prob: float = 0.95,
+    market_options: MarketOptions = PLAIN_MARKET,
     respondents: Respondents = EVERYONE,
 ) -> int:
     """Write a report of a saved fit.
@@ -57,7 +61,11 @@ def report(
         file: What `fit --out` saved.
         out: A page (.html), a workbook (.xlsx) or each respondent's part-worths (.csv). It may be repeated.
         title: The heading.
-        products: A file of the products with which the simulator starts.
+        products: A file of the products that are the simulator's base case.
+        cost: What a sale of a product costs, such as ours=2.5. It may be repeated.
+        section: One to include: findings, importances, part_worths, scores, reach, effects, simulator, segments or
+            appendix. It may be repeated, and by default all are.
+        label: The reader's name for a column or a level, such as "mpix=Megapixels". It may be repeated.
         holdout: How many of each unit's last tasks validate a choice model, or 0, or a long file of held-out tasks.
         holdout_tasks: Or the tasks that do, such as "5,10".
         unit_ids: Put each respondent's part-worths in the workbook too.
@@ -66,7 +74,10 @@ def report(
     held: Any = True if holdout is None else (int(holdout) or False) if holdout.isdecimal() else holdout
     saved = eb.load(file)
     options: dict[str, Any] = asdict(respondents) | {"title": title, "unit_ids": unit_ids, "prob": prob}
-    eb.report(saved, *out, products=products, holdout=holdout_tasks.split(",") if holdout_tasks else held, **options)
+    options |= {"labels": as_mapping("label", label)} | ({"sections": section} if section else {})
+    options["costs"] = {name: as_number("cost", text) for name, text in as_mapping("cost", cost).items()}
+    market = products if market_options == PLAIN_MARKET else market_options.build(saved, products, respondents, prob)
+    eb.report(saved, *out, products=market, holdout=holdout_tasks.split(",") if holdout_tasks else held, **options)
     output.show(lambda: saved.verdict, **verdict_of(saved), written=list(map(str, out)))
     print(f"Wrote {', '.join(map(str, out))}", file=sys.stderr)
     return exit_code(saved)

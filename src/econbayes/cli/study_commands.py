@@ -97,7 +97,7 @@ def design_best_worst(
         seed: Gives the same design every time.
     """
     _NEW_FILE.check(out)
-    names = int(items) if items.isdecimal() else eb.read.table(items).iloc[:, -1].dropna().tolist()
+    names = int(items) if items.isdecimal() else eb.read.table(items, na=[]).iloc[:, -1].dropna().tolist()
     apart = list(map(as_items, prohibit or []))
     table = eb.design_best_worst(names, questions=questions, shown=shown, versions=versions, prohibit=apart, seed=seed)
     return _write_design(table, out, eb.check_design("item", eb.read.best_worst(table)))
@@ -110,7 +110,6 @@ def plan(
     formula: str | None = None,
     pilot: Path | None = None,
     products: Path | None = None,
-    best_worst: Switch = False,
     difference: float | None = None,
     between: tuple[str, str] | None = None,
     power: float = 0.8,
@@ -124,7 +123,6 @@ def plan(
         formula: By default the pilot's, or else every attribute.
         pilot: A saved fit, whose tastes the simulated respondents get.
         products: A file of products, for the errors of their shares.
-        best_worst: The design is of a MaxDiff.
         difference: Also give the size at which this difference is found.
         between: The two products, or two levels such as size=L size=S, between which it is.
         power: The chance of finding it.
@@ -132,10 +130,8 @@ def plan(
     """
     if (difference is None) != (between is None):
         raise UsageError("--difference and --between go together.")
-    versions, truth = (eb.read.best_worst if best_worst else eb.read.design)(design), eb.load(pilot) if pilot else None
-    found = eb.plan_sample(
-        versions, sizes or (100, 200, 400), formula=formula, truth=truth, products=products, seed=seed
-    )
+    truth = eb.load(pilot) if pilot else None
+    found = eb.plan_sample(design, sizes or (100, 200, 400), formula=formula, truth=truth, products=products, seed=seed)
     needed = found.size_for(difference, *between, power=power) if between and difference is not None else None
     text = f"{found}\n\nThat difference needs {needed:,} respondents." if needed else found
     output.show(lambda: text, part_worths=found.part_worths, shares=found.shares, needed=needed)
@@ -146,7 +142,7 @@ def preferences(
     file: Path,
     /,
     *,
-    show: Literal["importances", "part-worths", "scores", "anchored-scores"] = "importances",
+    show: Literal["importances", "part-worths", "scores", "anchored-scores"] | None = None,
     scale: Literal["raw", "centred", "scaled"] = "scaled",
     method: Literal["draws", "sawtooth"] = "draws",
     units: Switch = False,
@@ -158,7 +154,7 @@ def preferences(
 
     Args:
         file: What `fit --out` saved.
-        show: What to compute.
+        show: What to compute; by default importances, or a MaxDiff's scores.
         scale: Of the part-worths.
         method: sawtooth starts from each respondent's posterior means, as that software does.
         units: Give a row for each respondent.
@@ -167,6 +163,7 @@ def preferences(
     """
     saved, options = eb.load(file), asdict(respondents)
     options.update(method=method, units=units, prob=prob)
+    show = show or ("scores" if getattr(saved.model, "roles", {}).get("alternative") == "item" else "importances")
     if show.endswith("scores"):
         return show_table(eb.item_scores(saved, anchored=show != "scores", **options), saved, out=out)
     table = eb.importances(saved, **options) if show == "importances" else eb.part_worths(saved, scale, **options)

@@ -1,37 +1,25 @@
 """The report as one HTML page, which needs nothing else and asks nothing of the network."""
 
-import base64
-import io
 import math
-from collections.abc import Callable, Iterator
+import zlib
 from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
-from matplotlib import pyplot
 
-from econbayes import plot
 from econbayes.data.columns import label_text
-from econbayes.errors import DataError, ModelError
 from econbayes.files import FileKind
-from econbayes.inference.fit import Fit
 from econbayes.presentation.contents import Contents, Table
+from econbayes.presentation.findings import findings, scope, trust
+from econbayes.presentation.names import heading, number_text
+from econbayes.presentation.pictures import pictures
 from econbayes.presentation.simulator import simulator_data
 from econbayes.version import __version__
 
 PAGE = FileKind("report", lambda file: b'<meta name="generator" content="econbayes' in file.read(400))
 
-_HEADINGS = {"sd": "SD", "ess_bulk": "ESS, bulk", "ess_tail": "ESS, tail", "r_hat": "R-hat", "rlh": "RLH"}
-_HEADINGS |= {"p_random": "Random"}
 _DECIMALS = {"ess_bulk": 0, "ess_tail": 0, "r_hat": 3, "tasks": 0, "units": 0, "log_score": 3, "log_score_se": 3}
-_PLOTS: dict[str, Callable[[Fit], Any]] = {
-    "Coefficients, with 50% and 95% intervals.": plot.forest,
-    "The distribution across the population, with a 95% band.": plot.density,
-    "The outcomes beside those that the model would give. They should lie among them.": plot.predictive_check,
-    "Priors and posteriors. Where the two are alike, the data said little.": plot.prior_posterior,
-    "Each chain's draws in order. They should overlap, with no trend.": plot.trace,
-}
 
 
 def page(contents: Contents) -> bytes:
@@ -42,59 +30,41 @@ def page(contents: Contents) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    model = contents.choice_model
+    views, verdict, has_appendix = list(map(_view, contents.tables)), trust(contents), "appendix" in contents.sections
+    simulator = simulator_data(contents) if contents.shares else None
     text = environment.get_template("report.html").render(
         title=contents.title,
         version=__version__,
-        fit=contents.fit,
-        facts=contents.facts,
-        percent=f"{100 * contents.prob:g}%",
-        preferences=list(map(_view, contents.preferences)),
-        simulator=model and model.is_logit and simulator_data(contents, model),
-        tables=list(map(_view, contents.checks + contents.estimates)),
-        plots=list(_plots(contents)),
+        trust=verdict,
+        scope=scope(contents),
+        findings=findings(contents) if "findings" in contents.sections and verdict.level != "bad" else [],
+        tables=[view for view in views if view["section"] != "appendix"],
+        simulator=simulator and simulator | {"key": f"econbayes {zlib.crc32(repr(simulator).encode())}"},
+        appendix=[view for view in views if view["section"] == "appendix"],
+        facts=contents.facts if has_appendix else [],
+        plots=list(pictures(contents)) if has_appendix else [],
     )
     return text.encode()
-
-
-def _plots(contents: Contents) -> Iterator[tuple[str, str]]:
-    for caption, draw in _PLOTS.items():
-        if draw is plot.predictive_check and not contents.has_rows:
-            continue
-        try:
-            with pyplot.ioff():
-                figure = draw(contents.fit)
-        except (ModelError, DataError):  # this model has no such plot, or its fit was saved without the data for it
-            continue
-        figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
-        pyplot.close(figure)
-        yield caption, base64.b64encode(picture.getvalue()).decode()
 
 
 def _view(table: Table) -> dict[str, Any]:
     """The table as text, and where it has bars their places in percent."""
     frame = table.frame
-    view: dict[str, Any] = {"title": table.title, "note": table.note, "bars": None}
-    if not table.bars:
+    view: dict[str, Any] = {"section": table.section, "title": table.title, "note": table.note, "bars": None}
+    if table.bars is None:
         cells: list[Any] = [[_cell(table, str(name), row) for name in frame] for _, row in frame.iterrows()]
-        headings = [
-            _HEADINGS.get(name, name.replace("_se", ", s.e.").replace("_", " ").capitalize())
-            for name in map(str, frame)
-        ]
-        return view | {"headings": headings, "rows": _rows(frame.index, cells)}
-    segments = frame.index.get_level_values(0).unique().tolist() if frame.index.names[0] == "segment" else []
-    parts = [frame.xs(segment) for segment in segments] or [frame]
-    low, high = min(parts[0]["lower"].min(), 0), max(parts[0]["upper"].max(), 0)
-    places = (parts[0][["mean", "lower", "upper"]].assign(zero=0) - low) / (high - low or 1) * 100
-    decimals = 1 if table.percent else 0
-    texts = [
-        part[["mean", "lower", "upper"]].map(lambda x: _number(x, decimals, bool(table.percent))) for part in parts
-    ]
+        return view | {"headings": list(map(heading, frame)), "rows": _rows(frame.index, cells)}
+    overall, parts = table.overall, [part[["mean", "lower", "upper"]] for part in table.parts.values()]
+    low, high = min(overall["lower"].min(), 0), max(overall["upper"].max(), 0)
+    places = ((parts[0].assign(zero=0) - low) / (high - low or 1) * 100).round(2).to_dict("records")
+    texts = [part.map(number_text, decimals=table.bars, percent=bool(table.percent)) for part in parts]
     cells = [[tuple(text.iloc[row]) for text in texts] for row in range(len(places))]
-    bars = _rows(
-        parts[0].index, [(row[0], place) for row, place in zip(cells, places.round(2).to_dict("records"), strict=True)]
-    )
-    return view | {"bars": bars, "headings": list(map(label_text, segments)), "rows": _rows(parts[0].index, cells)}
+    bars = _rows(overall.index, [(row[0], place) for row, place in zip(cells, places, strict=True)])
+    return view | {
+        "bars": bars,
+        "headings": list(table.parts) if parts[1:] else [],
+        "rows": _rows(overall.index, cells),
+    }
 
 
 def _rows(index: pd.Index, cells: list[Any]) -> list[dict[str, Any]]:
@@ -115,11 +85,11 @@ def _cell(table: Table, column: str, row: "pd.Series[Any]") -> str:
     if "median" in row and "sd" in row:  # long tails may have taken the sd far beyond the interval
         sd = min(sd, (row["upper"] - row["lower"]) / 2)
     if column in table.percent or column in _DECIMALS:
-        return _number(value, _DECIMALS.get(column, 1), column in table.percent)
+        return number_text(value, _DECIMALS.get(column, 1), column in table.percent)
     if 1e-8 < sd < 1e12:
-        return _number(value, max(0, 1 - math.floor(math.log10(sd))), False)
-    return "" if np.isnan(value) else f"{value:.3g}".replace("-", "−")
-
-
-def _number(value: float, decimals: int, percent: bool) -> str:
-    return "" if np.isnan(value) else f"{value:z,.{decimals}{'%' if percent else 'f'}}".replace("-", "−")
+        return number_text(value, max(0, 1 - math.floor(math.log10(sd))))
+    return (
+        number_text(value, 0)
+        if not abs(value) < 1000 and abs(value) < 1e12
+        else f"{value:.3g}".replace("-", "−").replace("nan", "")
+    )

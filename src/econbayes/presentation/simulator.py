@@ -1,4 +1,4 @@
-"""The data behind a page's market simulator. `templates/simulator.js` computes from them what `Market.shares` does.
+"""The data behind a page's market simulator. `templates/shares.js` computes from them what `Market.shares` does.
 
 No formula is evaluated in the page. Each group of the design's columns is tabulated over the inputs that it reads, and
 interpolated between a number's grid points.
@@ -8,21 +8,23 @@ import base64
 import itertools
 import math
 import zlib
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from econbayes.analysis.choice.respondents import EVERYONE, Respondents, Segments
+from econbayes.analysis.market.demand import Demand
 from econbayes.analysis.market.products import ProductSet
+from econbayes.analysis.market.rules import OWN_NOISE, RANDOMIZED, even_points
 from econbayes.arrays import Array, Floats
-from econbayes.data.choice.attributes import OTHER, Attribute, dummy_groups
+from econbayes.data.choice.attributes import OTHER, Attribute, dummy_groups, with_dummies_joined
 from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN, as_labels, as_numbers, label_text, positions_of
 from econbayes.data.formulas.coding import read_columns
-from econbayes.errors import ModelError
+from econbayes.errors import DataError, ModelError, suggestion
 from econbayes.models.choice.model import ChoiceModel
 from econbayes.presentation.contents import Contents
+from econbayes.presentation.names import Names, decimals_for
 
 DRAWS = 200
 _STORED_VALUES = 3_000_000  # of two bytes each
@@ -32,55 +34,115 @@ _TABLE_ROWS = 5000
 _MOST_TABLE_VALUES = 2_000_000
 
 
-def simulator_data(contents: Contents, model: ChoiceModel) -> dict[str, Any] | None:
-    """None if the formula needs characteristics of the units, and there are no data to give them."""
-    has_traits = len(model.attributes) < len(model.coding.formula.table_columns)
-    if has_traits and not model.has_data and contents.unit_data is None and contents.products is None:
-        return None
-    product_set = ProductSet(model, contents.products, None, True, contents.unit_data)
-    segments, size = Segments(model, **contents.by_unit), len(model.terms)
-    # For the whole population, a unit appears once for all and once for its segment.
-    n_units = segments.weights.shape[1] * (1 + (contents.population == "whole" and contents.by is not None))
-    count = int(np.clip(_STORED_VALUES // (n_units * size), _FEWEST_DRAWS, DRAWS))
-    respondents = Respondents(contents.fit, segments, count, contents.population, contents.prob)
-    if product_set.kind is None:
-        respondents.merge()
+def simulator_data(contents: Contents) -> dict[str, Any]:
+    model, names = cast(ChoiceModel, contents.fit.model), contents.names
+    count = np.clip(
+        _STORED_VALUES // (len(contents.full_demand.respondents.source) * len(model.terms)), _FEWEST_DRAWS, DRAWS
+    )
+    respondents, product_set = (demand := contents.demand(int(count))).respondents, demand.product_set
+    if demand.states is not None:
+        raise ModelError("A report's market of a model with loyalty is in its steady state. Leave out state=.")
     # The order is random, so that it says nothing of who is who.
-    secret = zlib.crc32(contents.fit.posterior["coef"].values.tobytes())
-    units = np.random.default_rng(secret).permutation(len(respondents.source))[
-        : max(_STORED_VALUES // (respondents.n_draws * size), 1)
-    ]
-    weights = respondents.weights[:, units]
-    present = weights.sum(axis=1) > 0
+    rng = np.random.default_rng(zlib.crc32(contents.fit.posterior["coef"].values.tobytes()))
+    units, weights = _thinned(
+        respondents.weights, max(_STORED_VALUES // (respondents.n_draws * len(model.terms)), 1), rng
+    )
 
-    products = product_set.frame.iloc[product_set.inside]
-    inputs = [_input_of(attribute, products[attribute.name]) for attribute in model.attributes]
-    known = [input["name"] for input in inputs]
-    others = [name for name in model.coding.formula.table_columns if name not in known]
-    traits = [] if not others else _traits(model, others, products, contents, respondents.source[units])
+    products = product_set.frame.iloc[inside := product_set.inside]
+    inputs = [_input_of(one, products[one.name], product_set.is_price(one.name), names) for one in model.attributes]
+    known = [control["name"] for control in inputs]
+    traits = _traits(model, product_set, respondents.source[units])
     state = [{"name": LAST_CHOICE, "levels": [0, 1]}] * product_set.has_state
     for attribute, control in zip(model.attributes, inputs, strict=True):
-        control["shown"] = _shown(attribute, inputs)
-    values = [_values(input, products[input["name"]]) for input in inputs]
+        control |= {"shown": _shown(attribute, inputs), "label": names.of(attribute.name)}
+    values, titles = [_values(control, products[control["name"]]) for control in inputs], contents.product_names(demand)
+    if unknown := [name for name in contents.costs if name not in map(label_text, product_set.index)]:
+        raise DataError(
+            f"costs= names {unknown[0]!r}, which is no product. {suggestion(unknown[0], product_set.index)}"
+        )
+    alternative = known.index(model.roles["alternative"]) if model.roles["alternative"] in known else -1
     return {
         "inputs": inputs + traits + state,
         "editable": len(inputs),
-        "groups": _groups(model, products, known),
+        "groups": _groups(model, products, known, names),
+        "price": next((at for at, name in enumerate(known) if product_set.is_price(name)), -1),
+        "alternative": alternative,
         "hasState": product_set.has_state,
         "tables": _tables(model, inputs + traits + state),
         "products": [
-            {"name": label_text(name), "values": [value[row] for value in values]}
-            for row, name in enumerate(product_set.index[product_set.inside])
+            {
+                "id": int(at),
+                "name": titles[at],
+                "values": [value[row] for value in values],
+                "available": round(100 * product_set.availability[at], 9),
+                "cost": contents.costs.get(label_text(product_set.index[at]), 0),
+                "nest": 0 if demand.nest is None else int(demand.nest[at]),
+            }
+            for row, at in enumerate(inside)
         ],
-        "outside": model.coding.outside_row.tolist() if product_set.is_outside.any() else None,
-        "segments": [label_text(label) for label in np.array(segments.labels or [EVERYONE], object)[present]],
-        "weights": (weights[present] / weights[present].sum(axis=1, keepdims=True)).tolist(),
+        "hasAvailability": bool(product_set.offered.shape[1]),
+        "outside": _outside(demand),
+        "segments": contents.segment_names,
+        "weights": weights.tolist(),
+        **_rule(demand, inputs, alternative),
         **_bootstrap(respondents.factors(units)),
         "sampled": len(np.unique(respondents.source[units])) if len(units) < len(respondents.source) else 0,
         "prob": contents.prob,
         "reach": _reach(respondents.n_draws, contents.prob) if respondents.are_few else 0,
         **_compress(respondents.coef(units[:1] if respondents.are_alike else units)),
     }
+
+
+def _thinned(weights: Floats, most: int, rng: np.random.Generator) -> tuple[Array, Floats]:
+    """At most so many units, in a random order, and their weights. The largest segments give way first."""
+    stratum = np.vstack([np.full(weights.shape[1], 1e-300), weights[1:]]).argmax(axis=0)
+    sizes, order = np.bincount(stratum), rng.permutation(len(stratum))
+    quota = (
+        max((limit for limit in range(1, sizes.max() + 1) if np.minimum(sizes, limit).sum() <= most), default=1)
+        if most < len(order)
+        else most
+    )
+    units = order[pd.Series(order).groupby(stratum[order]).cumcount() < quota]
+    kept = weights[:, units] * np.maximum(sizes / quota, 1)[stratum[units]]
+    return units, kept / kept.sum(axis=1, keepdims=True)
+
+
+def _outside(demand: Demand) -> dict[str, Any] | None:
+    if not (is_outside := demand.product_set.is_outside).any():
+        return None
+    at = int(is_outside.argmax())
+    nest = 0 if demand.nest is None else int(demand.nest[at])
+    return {"id": at, "row": demand.product_set.model.coding.outside_row.tolist(), "nest": nest}
+
+
+def _rule(demand: Demand, inputs: list[dict[str, Any]], alternative: int) -> dict[str, Any]:
+    """How units choose. The features of randomized first choice are in the order of `ProductSet.features_of`."""
+    product_set, model, position = (
+        demand.product_set,
+        demand.product_set.model,
+        {one["name"]: at for at, one in enumerate(inputs)},
+    )
+    result: dict[str, Any] = {"rule": demand.rule.name, "exponent": demand.rule.exponent, "nests": None, "noise": None}
+    result["constants"] = None if demand.constants is None else demand.constants.round(8).tolist()
+    size, n_features = len(product_set.labels), demand.situations.noise.shape[1]
+    n_partial = size * bool(product_set.offered.shape[1])
+    points = even_points(n_features, size * bool(demand.shock_sd), n_partial, len(demand.respondents.source) == 1)
+    result["nSituations"] = len(points.levels)
+    result["points"] = [_pack(one.astype("f4")) for one in points._replace(shocks=demand.shock_sd * points.shocks)]
+    if model.nests:
+        by_level = model.nests.of(inputs[alternative]["levels"], "").tolist() if alternative >= 0 else None
+        result["nests"] = {"ofLevel": by_level, "dissimilarity": demand.respondents.dissimilarity.tolist()}
+    if demand.rule.name == RANDOMIZED:
+        groups, features = dummy_groups(model.attributes), list[dict[str, Any]]()
+        for attribute in with_dummies_joined(model.attributes):
+            if attribute.name in groups:
+                features.append({"dummies": [position[member.name] for member in groups[attribute.name]]})
+            elif attribute.is_number or product_set.is_price(attribute.name):
+                features.append({"input": position[attribute.name], "ends": attribute.tested_range({})})
+            else:
+                features.append({"input": position[attribute.name], "count": len(attribute.levels) + 1})
+        result["noise"] = {"features": features, "own": OWN_NOISE}
+    return result
 
 
 def _bootstrap(factors: Floats) -> dict[str, Any]:
@@ -94,23 +156,31 @@ def _reach(count: int, prob: float) -> float:
     return float(special.stdtrit(count - 1, (1 + prob) / 2) * math.sqrt(1 + 1 / count))
 
 
-def _input_of(attribute: Attribute, column: "pd.Series[Any]") -> dict[str, Any]:
+def _input_of(attribute: Attribute, column: "pd.Series[Any]", is_price: bool, names: Names) -> dict[str, Any]:
     """A list of `levels` to pick from, or a number within a `range`. `absent` is the value for not having it."""
-    name, levels = attribute.name, attribute.levels
-    if attribute.is_number:
-        values = as_numbers(column.infer_objects(), str)
-        if levels == [0, 1] and np.isin(values, levels).all():
-            return {"name": name, "levels": levels, "labels": ["no", "yes"], "absent": 0}
-        ends = [min(levels[0], values.min()), max(levels[-1], values.max())]
-        return {"name": name, "range": ends, "tested": levels, "absent": 0}
+    name, levels, numbers = attribute.name, attribute.levels, attribute.numbers
     may_lack = bool((column == NOT_SHOWN).any()) or any(entry.ends is None for entry in attribute.shown)
-    if name.casefold() == "price" and (numbers := attribute.numbers) is not None:  # as in a market, it is interpolated
-        points, knots = np.sort(numbers).tolist(), [levels[at] for at in np.argsort(numbers)]
-        absent = 2 * points[0] - points[-1]  # a point of the grid, below any that can be typed
-        grid = {"tested": [absent] * may_lack + points, "knots": [NOT_SHOWN] * may_lack + knots}
-        return {"name": name, "range": [points[0], points[-1]], "absent": absent, **grid}
-    options = levels + [NOT_SHOWN] * may_lack
-    return {"name": name, "levels": options, "labels": list(map(label_text, options)), "absent": len(levels)}
+    if numbers is None or not (attribute.is_number or is_price):
+        options = levels + [NOT_SHOWN] * may_lack
+        order = np.r_[np.arange(len(levels)) if numbers is None else np.argsort(numbers), len(levels) : len(options)]
+        return {
+            "name": name,
+            "levels": options,
+            "labels": list(map(names.of, options)),
+            "order": order.tolist(),
+            "absent": len(levels),
+        }
+    values, points = as_numbers(column.mask(column.isin([NOT_SHOWN])).infer_objects(), str), np.sort(numbers).tolist()
+    if attribute.is_number and levels == [0, 1] and np.isin(values, levels).all():
+        return {"name": name, "levels": levels, "labels": ["no", "yes"], "order": [0, 1], "absent": 0}
+    low, high = np.nanmin([*values, *points]), np.nanmax([*values, *points])
+    control = {"name": name, "range": [low, high], "tested": points, "decimals": decimals_for(points[-1] - points[0])}
+    if attribute.is_number:
+        return control | {"absent": 0, "grid": points}
+    # As in a market, it is interpolated. Lacking it is a first point of the grid, below any that can be typed.
+    absent, knots = 2 * low - high, [levels[at] for at in np.argsort(numbers)]
+    control["names"] = list(map(names.of, knots))
+    return control | {"absent": absent, "grid": [absent] * may_lack + points, "knots": [NOT_SHOWN] * may_lack + knots}
 
 
 def _shown(attribute: Attribute, inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -130,14 +200,21 @@ def _shown(attribute: Attribute, inputs: list[dict[str, Any]]) -> list[dict[str,
     ]
 
 
-def _groups(model: ChoiceModel, products: pd.DataFrame, names: list[str]) -> list[dict[str, Any]]:
+def _groups(model: ChoiceModel, products: pd.DataFrame, known: list[str], names: Names) -> list[dict[str, Any]]:
     """The dummies that one list sets. They stay apart where a starting product is at none of its levels."""
     result = []
     for name, members in dummy_groups(model.attributes).items():
         values = np.array([as_numbers(products[member.name].infer_objects(), str) for member in members])
         if np.isin(values, [0, 1]).all() and np.isin(values.sum(axis=0), [1, 1 - members[0].has_other]).all():
-            labels = [member.name for member in members] + [OTHER] * members[0].has_other
-            result.append({"name": name, "inputs": [names.index(member.name) for member in members], "labels": labels})
+            labels = [names.of(member.name) for member in members] + [OTHER] * members[0].has_other
+            result.append(
+                {
+                    "name": name,
+                    "label": names.of(name),
+                    "inputs": [known.index(one.name) for one in members],
+                    "labels": labels,
+                }
+            )
     return result
 
 
@@ -153,24 +230,18 @@ def _values(control: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
     return list(found.tolist())
 
 
-def _traits(
-    model: ChoiceModel, names: list[str], products: pd.DataFrame, contents: Contents, units: Array
-) -> list[dict[str, Any]]:
-    """Inputs that describe the unit, with each unit's value."""
-    given = [name for name in names if name in products]
-    table = (
-        model.unit_columns([name for name in names if name not in given], contents.unit_data).iloc[units]
-        if len(given) < len(names)
-        else pd.DataFrame(index=units)
-    )
+def _traits(model: ChoiceModel, product_set: ProductSet, units: Array) -> list[dict[str, Any]]:
+    """Inputs that describe the unit or the occasion, with each unit's value."""
+    table = product_set.traits.iloc[0 * units if product_set.kind is None else product_set.kind[units]]
+    first = product_set.frame.iloc[product_set.inside[0]].drop([attribute.name for attribute in model.attributes])
     result = []
-    for name, column in table.assign(**{name: products[name].iloc[0] for name in given}).items():
+    for name, column in table.assign(**{str(name): value for name, value in first.items()}).items():
         control: dict[str, Any] = {"name": name}
         if name in model.coding.coding.categorical:
             control["levels"] = as_labels(column).categories.tolist()
         else:
             values = as_numbers(column, str)
-            control |= {"range": [values.min(), values.max()], "tested": []}
+            control |= {"range": [values.min(), values.max()], "grid": []}
         result.append(control | {"values": _values(control, column)})
     return result
 
@@ -207,8 +278,8 @@ def _grid(control: dict[str, Any], points: int) -> list[float]:
     if "levels" in control:
         return list(range(len(control["levels"])))
     if "knots" in control:
-        return list(control["tested"])
-    return list(np.union1d(np.linspace(control["range"][0], control["range"][1], points), control["tested"]).tolist())
+        return list(control["grid"])
+    return list(np.union1d(np.linspace(control["range"][0], control["range"][1], points), control["grid"]).tolist())
 
 
 def _compress(coef: Array) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Anchoring of a MaxDiff: whether each item would be bought, as a choice between it and a threshold."""
 
+import os
+import re
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,12 @@ def with_anchors(choices: ChoiceData, answers: pd.DataFrame, items: pd.Index) ->
     """`answers` has a row for each respondent, and a column for each item, by its name or else in the items' order."""
     if answers.shape[1] != len(items):
         raise DataError(f"There are {len(items)} items, but the columns of anchors are {listing(answers.columns)}.")
-    named = positions_of(items, answers.columns)
+    stem = re.match(r".*[\W_]|", os.path.commonprefix(list(answers.columns)))  # noqa: RUF071 - names, and no paths
+    named = np.maximum(*(positions_of(items, answers.columns.str[start:]) for start in (0, stem.end() if stem else 0)))
     if (named < 0).any() and not pd.api.types.is_numeric_dtype(items) and choices.frame["item"].dtype != "category":
-        raise DataError(f"The design names its items, so the columns of anchors need those names: {listing(items)}.")
+        raise DataError(
+            f"The design names its items, so the columns of anchors must end in those names: {listing(items)}."
+        )
     answers = answers.iloc[positions_of(choices.unit_ids, answers.index), named if (named >= 0).all() else slice(None)]
     would = np.column_stack(
         [

@@ -1,13 +1,16 @@
 """Surveys that come as two tables: the versions of the questionnaire, and each respondent's version and answers."""
 
 import re
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from econbayes.arguments import Missing, check_option
 from econbayes.data.choice.choices import ChoiceData
-from econbayes.data.columns import as_numbers, label_text
+from econbayes.data.columns import as_numbers, label_text, looks_numeric
 from econbayes.data.io.reading import Source, read_table
+from econbayes.data.numerals import amounts
 from econbayes.errors import DataError, listing
 from econbayes.read.anchors import with_anchors
 from econbayes.read.answers import Columns, Survey, stems
@@ -109,6 +112,8 @@ def best_worst(
     source = _without_running_task(read_table(design))
     if source.shape[1] != 4 or not source.iloc[:, :2].duplicated().any():
         source = source.set_axis(["version", "task", *range(1, source.shape[1] - 1)], axis=1)
+        if (is_gap := (source.isna() & source.bfill(axis=1).notna()).any(axis=1)).any():
+            raise DataError(f"Data row {is_gap.argmax() + 1:,} of the design has a blank, or NA, between its items.")
         source = source.melt(["version", "task"]).dropna().infer_objects()
     plan = _read_plan(source.set_axis([*_KEYS, "item"], axis=1), "position")
     if answers is None:
@@ -173,7 +178,17 @@ def _read_plan(source: Source, third: str) -> pd.DataFrame:
             f"The design numbers a {third} 0, but the answer 0 means skipped. Number them, and the answers, from 1."
         )
     attributes = plan.iloc[:, 3:].rename(columns=label_text).reset_index(drop=True)
+    attributes = attributes.apply(_as_levels)
     return pd.concat([table.astype(int), attributes], axis=1).sort_values(_KEYS, ignore_index=True)
+
+
+def _as_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Levels such as 10, 20 and Unlimited are a factor. An apostrophe that kept one from being a formula is dropped."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or not pd.api.types.is_string_dtype(column.dropna()):
+        return column
+    column = column.str.replace(r"^'(?=\s*[=+@-])", "", regex=True)
+    is_factor = looks_numeric(column) and np.isnan(amounts(column.dropna().unique())).any()
+    return column.astype("category") if is_factor and column.value_counts().min() > 1 else column
 
 
 def _find_codes(table: Long, attributes: list[str], stated: Names) -> Names:

@@ -17,6 +17,7 @@ from econbayes.data.formulas.expressions import MOST_COLUMNS
 from econbayes.errors import DataWarning, ModelError, warn
 from econbayes.kernels.math.random import new_streams
 from econbayes.kernels.search.blocks import anneal
+from econbayes.studies.concepts import check_written
 
 _FIRST_STEPS, _LATER_STEPS = 2_000_000, 200  # the latter for each place in a version
 _FIRST_HEAT, _LATER_HEAT = 1.0, 0.3
@@ -49,6 +50,7 @@ def design_best_worst(
     names = list(range(1, whole_number("items", items, 3, MOST_COLUMNS) + 1)) if is_count else as_list(items)
     if not 3 <= len({label_text(name).casefold() for name in names} - {""}) == len(names) <= MOST_COLUMNS:
         raise ModelError(f"items is their number, or a list of 3 to {MOST_COLUMNS} different names.")
+    check_written(names)
     size, rng, is_prohibited = len(names), generator(seed), prohibited_pairs(prohibit, names)
     whole_number("shown", shown, 2, min(size, 20))
     count = -(-3 * size // shown) if questions is None else whole_number("questions", questions, 1, 1000)
@@ -77,7 +79,10 @@ def design_best_worst(
             if _is_allowed(version, penalties) and (not can_connect or _connect(version, penalties, rng)):
                 break
         else:
-            raise ModelError("No version keeps the prohibited items apart and connects all items. Prohibit fewer.")
+            raise ModelError(
+                "No version shows all items equally often, connects them, and keeps the prohibited ones apart. "
+                "Prohibit fewer, or show fewer items a question."
+            )
         found.append(version := _in_positions(rng.permutation(version), positions, rng))
         np.add.at(meetings, (version[:, :, None], version[:, None]), 1)
         np.add.at(positions, (version, np.arange(shown)), 1)

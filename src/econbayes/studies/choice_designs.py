@@ -60,7 +60,7 @@ def design_choices(
         none: Adds a blank last concept to every task, for choosing nothing.
         fixed: Further tasks that everybody sees, as version 0. Give their number, or a table of task and attributes.
         prices: Conditional prices, as in `ChoiceData.with_prices`. The design then has the amounts.
-        prior: A pilot's fit, or for some attributes a list of their levels' utilities. By default all are zero.
+        prior: A pilot's fit, or some attributes' utilities, as a list or by level. By default all are zero.
         seed: Gives the same design every time.
     """
     concepts, rng = Concepts(attributes, prohibit, only or {}), generator(seed)
@@ -114,7 +114,8 @@ def _search(
             "That design would take too long to find. Ask for fewer versions or concepts, or give no prior."
         )
     starts = int(np.clip(_WORK // (versions * work), 1, _MOST_STARTS))
-    ridge = _ALONE if versions == 1 else _AMONG_OTHERS
+    # Under a prior, every version would neglect the same directions if it could lean on the others.
+    ridge = _ALONE if versions == 1 or worths.any() else _AMONG_OTHERS
     overlap = overlap if strict or len(counts) > 2 else 0.0
 
     def version(stream: np.random.Generator) -> Integers:

@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from econbayes.data.choice.price_tables import with_amounts
 from econbayes.data.choice.prohibitions import Levels, Prohibited, Prohibitions, as_list, check_levels
 from econbayes.data.columns import NOT_SHOWN, label_text, positions_of
 from econbayes.data.formulas.expressions import MOST_COLUMNS
-from econbayes.data.io.reading import Source, read_table
+from econbayes.data.io.reading import Source, read_table, table
 from econbayes.errors import ModelError, listing
 from econbayes.inference.fit import Fit
 from econbayes.kernels.search.exchange import Attributes
@@ -27,14 +28,21 @@ _POOL = 20_000
 _PRIOR_DRAWS = 1000
 
 
+def check_written(labels: Iterable[object]) -> None:
+    if "NA" in map(label_text, labels):
+        raise ModelError("In a file, the label NA would be read as a missing value. Spell it out.")
+
+
 def _read_attributes(source: Levels | Source) -> dict[str, list[Any]]:
     if not isinstance(source, Mapping):
-        source = {str(name): column.dropna().convert_dtypes().tolist() for name, column in read_table(source).items()}
+        columns = (table(source, na=[]) if isinstance(source, str | os.PathLike) else read_table(source)).items()
+        source = {str(name): column.dropna().convert_dtypes().tolist() for name, column in columns}
     levels = {label_text(name): as_list(values) for name, values in source.items()}
     for name, values in levels.items():
         texts = {label_text(value).casefold() for value in values if not pd.isna(value)} - {"", NOT_SHOWN}
         if not 1 < len(texts) == len(values):
             raise ModelError(f"The attribute {name!r} needs a list of two or more different levels, not {values!r}.")
+        check_written(values)
         if name.casefold() in (*KEYS, "alternative", ""):
             raise ModelError(f"The attribute {name!r} needs another name.")
     if not 0 < sum(map(len, levels.values())) <= MOST_COLUMNS:
@@ -112,9 +120,9 @@ class Concepts:
         starts, projection = self.for_kernel.starts, self.for_kernel.projection
         if isinstance(prior, Fit):
             shown = self.shown(rng.permutation(self.pool)[: 4 * starts[-1] + 1000])
-            table = self.labelled(shown)
-            table = table if prices is None else with_amounts(table, prices, np.ones(len(table), dtype=bool))
-            rows = choice_model_of(prior).coding.rows(table, lambda _: "the design")
+            frame = self.labelled(shown)
+            frame = frame if prices is None else with_amounts(frame, prices, np.ones(len(frame), dtype=bool))
+            rows = choice_model_of(prior).coding.rows(frame, lambda _: "the design")
             design = projection[np.where(shown < 0, -1, starts[:-1] + shown)].sum(axis=1)
             by_term = np.linalg.lstsq(design - design.mean(axis=0), rows, rcond=1e-9)[0]
             return np.ascontiguousarray(random_tastes(prior, _PRIOR_DRAWS, rng) @ by_term.T)
@@ -122,7 +130,9 @@ class Concepts:
             raise ModelError('prior is a fit, or utilities by level, such as {"price": [0, -0.5, -1]}.')
         worths = np.zeros(starts[-1] + 1)
         for name, given in (prior or {}).items():
-            check_levels(name, [], self.levels, "The prior")
+            by_level = dict(given.items()) if isinstance(given, Mapping | pd.Series) else {}
+            places = check_levels(name, list(by_level), self.levels, "The prior")
+            given = [list(by_level.values())[at] for at in np.argsort(places)] if by_level else given
             values, at = pd.to_numeric(pd.Series(as_list(given)), errors="coerce"), self.names.index(name)
             if len(values) != self.counts[at] or not np.isfinite(values).all():
                 raise ModelError(f"The prior needs a number for each of the {self.counts[at]} levels of {name!r}.")

@@ -19,10 +19,11 @@ from econbayes.arrays import Floats
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.prohibitions import as_list
 from econbayes.data.columns import label_text
-from econbayes.data.io.reading import Source
+from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import ConvergenceWarning, DataError, ModelError, PriorWarning, suggestion
 from econbayes.inference.fit import Fit
 from econbayes.models.hierarchical.logit import HierarchicalLogit
+from econbayes.read.designs import best_worst
 from econbayes.read.designs import design as read_design
 
 _TYPICAL_MEAN, _TYPICAL_SD = 0.4, 0.45  # of a coefficient times its column's sd within tasks
@@ -90,14 +91,15 @@ def plan_sample(
     """Simulate respondents whose tastes differ, fit the hierarchical logit, and give its standard errors.
 
     Args:
-        design: As from `design_choices`, or as a reader gives a design without answers. Fixed tasks are left out.
+        design: As from `design_choices` or `design_best_worst`, or as a reader gives it without answers.
+            Fixed tasks are left out.
         sizes: Numbers of respondents. Over 1,000, the errors are scaled from a study of that size.
         formula: By default the pilot's, or else every attribute.
         truth: A pilot's fit, or `coef` and `coef_sd` as in `simulate`. By default the tastes are of a usual strength.
         products: As in `Market`, for the errors of their shares.
         seed: Of the simulations and the fits.
     """
-    versions, rng = design if isinstance(design, ChoiceData) else read_design(design), generator(seed)
+    versions, rng = design if isinstance(design, ChoiceData) else _read(design), generator(seed)
     if versions.chosen is not None:
         raise DataError("A plan needs the design alone. Read it without the answers.")
     pilot = choice_model_of(truth) if isinstance(truth, Fit) else None
@@ -129,14 +131,19 @@ def plan_sample(
         for category in ConvergenceWarning, PriorWarning:
             warnings.simplefilter("ignore", category)
         for size in sorted({min(size, _MOST_SIMULATED) for size in wanted}):
-            studies = [study(size) for _ in range(min(-(-_FEWEST_IN_ALL // size), 4))]
-            found[size] = size * np.mean([cov for cov, *_ in studies], axis=0)
+            studies = [study(size) for _ in range(min(-(-_FEWEST_IN_ALL // size), 8))]
+            found[size] = size * np.median([cov for cov, *_ in studies], axis=0)
     _, levels, offered = studies[0]
     names = [*map(_name, levels), *map(_name, offered)]
     covariances = {size: pd.DataFrame(found[min(size, _MOST_SIMULATED)] / size, names, names) for size in wanted}
     errors = pd.DataFrame({size: np.sqrt(np.diag(cov)) for size, cov in covariances.items()})
     errors = errors.rename_axis(columns="respondents")
     return SamplePlan(errors[: len(levels)].set_axis(levels), errors[len(levels) :].set_axis(offered), covariances)
+
+
+def _read(design: Source) -> ChoiceData:
+    table = read_table(design)
+    return best_worst(table) if [*map(label_text, table.columns[1:3])] == ["question", "item 1"] else read_design(table)
 
 
 def _respondents(versions: ChoiceData, count: int, rng: np.random.Generator) -> ChoiceData:

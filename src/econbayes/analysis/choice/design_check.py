@@ -13,6 +13,7 @@ from econbayes.data.choice.design import ChoiceCoding, centre_within_tasks, choi
 from econbayes.data.choice.table import DROP_TASKS, is_anchored
 from econbayes.data.columns import MOST_VALUES, NOT_SHOWN, as_labels, label_text, varies_within
 from econbayes.data.formulas.expressions import MOST_COLUMNS
+from econbayes.data.formulas.formula import Formula
 from econbayes.data.scaling import mean_square_root
 from econbayes.errors import listing
 
@@ -59,7 +60,7 @@ class DesignCheck:
 
 def check_design(formula: str, choices: ChoiceData) -> DesignCheck:
     """Count each attribute's levels, and find the terms of the formula that the design cannot estimate."""
-    parsed = choice_formula(formula, choices)
+    parsed = Formula(choice_formula(formula, choices, True).text)
     choices = usable_tasks(parsed, choices, None if choices.missing == "drop" else DROP_TASKS)
     coding, matrix, _ = ChoiceCoding.learn(parsed, choices, check=False)
     # At zero, a task's information is the covariance of its rows.

@@ -16,8 +16,8 @@ _MOST_VALUES = 8  # of a number, beyond which it is cut at its quartiles
 _REPEATS = "none", "up to a quarter", "up to a half", "up to three quarters", "more", "all"
 
 
-def choice_checks(fit: Fit, draws: int | None, seed: int) -> pd.DataFrame:
-    """By check and level: the `observed` share, and the `lower` and `upper` ends of 95% of the replicas' shares."""
+def choice_checks(fit: Fit, draws: int | None, seed: int, prob: float = 0.95) -> pd.DataFrame:
+    """By check and level: the `observed` share, and the `lower` and `upper` ends of the replicas' shares."""
     choices = (model := choice_model_of(fit)).choices
     draws = int(np.clip(_REPLICA_VALUES // len(choices.rows), 40, 200)) if draws is None else draws
     replicas = fit.posterior_predictive(draws=draws, seed=seed).values.T[np.argsort(np.argsort(choices.rows))]
@@ -35,7 +35,7 @@ def choice_checks(fit: Fit, draws: int | None, seed: int) -> pd.DataFrame:
     if choices.alternative and choices.n_tasks > choices.n_units and not (choices.worst or choices.question):
         parts["repeated choices"] = _repeats(choices, answers, model.coding.formula.has_state)
     table = pd.concat(parts, names=["check", "level"])
-    ends = interval(table.to_numpy()[:, 1:], 0.95)
+    ends = interval(table.to_numpy()[:, 1:], prob)
     return pd.DataFrame({"observed": table[0], "lower": ends[0], "upper": ends[1]})
 
 

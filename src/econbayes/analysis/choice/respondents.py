@@ -109,6 +109,7 @@ class Respondents:
         weights: (segment, unit), before the bootstrap.
         are_alike: Whether all have the same coefficients, as in a pooled model.
         dissimilarity: (draw, nest), under a nested logit.
+        shock_sd: Of the utility that the shock of an endogenous attribute adds.
         are_few: Whether memory has left too few draws for the ends of an interval.
     """
 
@@ -118,7 +119,8 @@ class Respondents:
         model, count = cast(ChoiceModel, fit.model), whole_number("draws", draws, 1)
         self.segments, self.prob, n_units = segments, prob, segments.weights.shape[1]
         self.source, self.weights, self._model = np.arange(n_units), segments.weights, model
-        self.are_alike = not model.units
+        self.are_alike, stage = not model.units, model.coding.first_stage
+        self.shock_sd = stage.shock_sd(fit.posterior["coef"].values) if stage else 0.0
         self._bootstrap: Bootstrap | None = None
         self._shifts: dict[int, Shift] = {}  # by appearance
         if model.units and population == "new":

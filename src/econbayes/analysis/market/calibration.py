@@ -37,7 +37,9 @@ def known_shares(demand: Demand, shares: Shares) -> Floats:
     if len(unknown := given.index[positions_of(given.index, names) < 0]) or given.index.has_duplicates:
         name = unknown[0] if len(unknown) else given.index[given.index.duplicated()][0]
         raise DataError(f"The shares name {name!r}, which is no product, or is there twice. {suggestion(name, names)}")
-    values = as_numbers(given.rename("share"), lambda row: f"product {label_text(given.index[row])!r}")
+    values = as_numbers(
+        given.replace(r"\s*%$", "", regex=True).rename("share"), lambda row: f"product {label_text(given.index[row])!r}"
+    )
     targets = np.append(values / (100 if np.nanmax(values) > 1 else 1), np.nan)[positions_of(names, given.index)]
     if (faulty := ~(targets > 0) & (~is_outside | ~np.isnan(targets))).any():
         raise DataError(f"Every product needs a share above zero, and {listing(names[faulty])} have none.")

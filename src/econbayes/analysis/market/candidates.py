@@ -3,8 +3,8 @@
 import itertools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from econbayes.data.columns import NOT_SHOWN, label_text, positions_of
 from econbayes.data.numerals import amounts
 from econbayes.errors import DataWarning, ModelError, warn
 
-_POINTS = 5  # of a number with many values, for each kind of product that has a range of its own
+_POINTS, _PRICES = 5, 21  # of a number with many values, for each kind of product that has a range of its own
 _MOST_LEVELS = 1000
 
 
@@ -26,8 +26,10 @@ def tested_levels(attributes: Sequence[Attribute]) -> dict[str, list[Any]]:
     result = {}
     for attribute in with_dummies_joined(attributes):
         levels, ranges = list(attribute.levels), [entry.ends for entry in attribute.shown if entry.ends]
-        if attribute.is_number and not all(end in levels for ends in ranges for end in ends):
-            levels = np.unique([np.linspace(low, high, _POINTS).round(10) for low, high in ranges]).tolist()
+        if attribute.is_continuous:
+            count = _PRICES if attribute.name.casefold() == "price" else _POINTS
+            spans = ranges or [[levels[0], levels[-1]]]
+            levels = np.unique([np.linspace(low, high, count).round(10) for low, high in spans]).tolist()
         if len(ranges) < len(attribute.shown) and (absent := 0.0 if attribute.is_number else NOT_SHOWN) not in levels:
             levels.append(absent)
         result[attribute.name] = levels
@@ -61,6 +63,14 @@ def cost_of(product: Mapping[Any, Any], costs: Mapping[str, Any]) -> float:
     return total
 
 
+class Part(NamedTuple):
+    """Some of a product's utility, at every combination of the levels of a few attributes."""
+
+    attributes: tuple[int, ...]
+    terms: list[int]
+    rows: Array  # (kind of unit, combination, term)
+
+
 class Candidates:
     """A candidate is a position among each attribute's `levels`.
 
@@ -75,10 +85,11 @@ class Candidates:
         stated: Mapping[str, Any],
         held: Sequence[Sequence[str]],
         prohibitions: Prohibitions,
+        levels: dict[str, list[Any]] | None = None,
     ) -> None:
-        """`held` has for each slot the attributes that stay as they are."""
+        """`held` has for each slot the attributes that stay as they are. The `levels` are by default those tested."""
         self._product_set, self._attributes = product_set, with_dummies_joined(product_set.model.attributes)
-        self.levels = levels = tested_levels(product_set.model.attributes)
+        self.levels = levels = levels or tested_levels(product_set.model.attributes)
         for name in itertools.chain(stated, *held):
             check_levels(name, [], levels, "The search")
         for attribute in self._attributes:
@@ -146,7 +157,26 @@ class Candidates:
             dtype=object,
         )
 
-    def attribute_of(self, column: str) -> int | None:
+    def parts(self) -> Iterator[Part]:
+        """Whose utilities add up to a product's."""
+        terms: dict[tuple[int, ...], list[int]] = {}
+        for names, columns in self._product_set.inputs_of_terms().items():
+            read = {at for name in names if (at := self._attribute_of(name)) is not None}
+            terms.setdefault(tuple(sorted(read)), []).extend(columns)
+        for attributes, columns in terms.items():
+            yield Part(attributes, columns, self._product_set.rows_of(self.combinations(attributes))[..., columns])
+
+    def untested_combinations(self) -> Iterator[tuple[tuple[int, ...], Flags]]:
+        """For each group of attributes that restrict each other, which of its combinations are ruled out."""
+        for names in dict.fromkeys(tuple(name for name in self.levels if name in rule) for rule in self._rules.rules):
+            levels, rules = (
+                {name: self.levels[name] for name in names},
+                [one for one in self._rules.rules if set(one) == set(names)],
+            )
+            codes = np.indices(list(map(len, levels.values()))).reshape(len(names), -1).T
+            yield tuple(map(list(self.levels).index, names)), Prohibitions(rules).broken(codes, levels)
+
+    def _attribute_of(self, column: str) -> int | None:
         """None for a column that describes the unit or the occasion."""
         columns = (self._product_set.settings(name, levels[0]) for name, levels in self.levels.items())
         return next((at for at, own in enumerate(columns) if column in own), None)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -48,19 +47,19 @@ class Piece:
     def probabilities(self, design: Design) -> Floats:
         if self._demand.product_set.has_state:
             return (offer := self.offer(design)).probabilities(self.state(offer))
-        utility, rule, (chances, is_offered, noise) = (
+        utility, rule, (chances, is_offered, noise, shocks) = (
             self.choice_utility(design.plain),
             self._demand.rule,
             self._demand.situations,
         )
         if rule.name == RANDOMIZED:
-            factors = is_offered * np.exp(noise @ design.features[0].T / OWN_NOISE)
+            factors = is_offered * np.exp((noise @ design.features[0].T + shocks) / OWN_NOISE)
             return mixed_logit(utility / OWN_NOISE, factors, chances)
-        if is_offered.all():
+        if len(chances) == 1 and is_offered.all():
             return self._among_all(utility)
         if rule.name == LOGIT and self._demand.nest is None:
-            return mixed_logit(utility, is_offered.astype(float), chances)
-        sets = np.where(is_offered, 0, -1e6)[..., None, None]
+            return mixed_logit(utility, np.where(is_offered, np.exp(shocks), 0.0), chances)
+        sets = np.where(is_offered, shocks, -1e6)[..., None, None]
         return np.asarray(
             sum(chance * self._among_all(utility + absent) for chance, absent in zip(chances, sets, strict=True))
         )
@@ -80,8 +79,10 @@ class Demand:
 
     def __init__(self, respondents: Respondents, product_set: ProductSet, state: object, rule: Rule) -> None:
         self.respondents, self.product_set, self.rule, self._state = respondents, product_set, rule, state
+        self.shock_sd = rule.exponent * respondents.shock_sd * (not product_set.has_state)
         n_features = product_set.design.features.shape[2]
-        self.situations = situations(product_set.availability, n_features, len(respondents.source) == 1)
+        shock_sds = np.where(product_set.is_outside, 0.0, self.shock_sd)
+        self.situations = situations(product_set.availability, n_features, len(respondents.source) == 1, shock_sds)
         self.states = None  # each unit's state as a position among the products, or −1; None for the steady state
         model, count = product_set.model, respondents.segments.weights.shape[1]
         self.nest = model.nests.of(product_set.labels, model.roles["alternative"]) if model.nests else None
@@ -106,16 +107,17 @@ class Demand:
                 known = [*STATES, *product_set.index]
                 raise ModelError(f"state={state!r} is no product. {suggestion(state, known)}") from None
 
-    def among(self, product_set: ProductSet) -> "Demand":
+    def among(self, product_set: ProductSet, respondents: Respondents | None = None) -> "Demand":
         """For other products. Each keeps its constant, and a new one has the products' average, which is zero."""
-        result = Demand(self.respondents, product_set, self._state, self.rule)
+        result = Demand(respondents or self.respondents, product_set, self._state, self.rule)
         if self.constants is not None:
             known = self.product_set.alternatives.get_indexer(product_set.alternatives)
             result.constants = np.vstack([self.constants, 0 * self.constants[0]])[known]
         return result
 
-    def with_changes(self, **changes: Any) -> "Demand":
-        vars(result := copy.copy(self)).update(changes)
+    def with_changes(self, constants: Floats | None = None, rule: Rule | None = None) -> "Demand":
+        result = Demand(self.respondents, self.product_set, self._state, rule) if rule else copy.copy(self)
+        result.constants = constants
         return result
 
     def pieces(self) -> Iterator[Piece]:

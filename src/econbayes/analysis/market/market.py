@@ -33,7 +33,7 @@ from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.prohibitions import Prohibited, Prohibitions, as_list
 from econbayes.data.columns import label_text, positions_of
 from econbayes.data.io.reading import Source
-from econbayes.errors import DataError, DataWarning, ModelError, suggestion, warn
+from econbayes.errors import DataError, DataWarning, ModelError, listing, suggestion, warn
 from econbayes.inference.fit import Fit
 from econbayes.inference.summaries import interval
 from econbayes.kernels.hierarchical.recording import QUANTILES
@@ -74,6 +74,8 @@ class Market:
         prob: What the intervals hold.
     """
 
+    _known_shares: Floats | None = None
+
     def __init__(
         self,
         fit: Fit,
@@ -100,6 +102,7 @@ class Market:
             raise ModelError('New units have no last purchase. Use population="whole", or another state.')
         self._respondents = Respondents(fit, Segments(model, by, weights, unit_data), draws, population, prob)
         self._fit, self._unit_data = fit, unit_data
+        self._whom: dict[str, Any] = {"population": population, "by": by, "weights": weights, "unit_data": unit_data}
         self._new_product_set = partial(
             ProductSet, model, price=price, outside=outside, unit_data=unit_data, is_randomized=rule == RANDOMIZED
         )
@@ -139,6 +142,7 @@ class Market:
         """
         result, targets = copy.copy(self), self._known(shares)
         result._demand = self._demand.with_changes(constants=find_constants(self._demand, targets))
+        result._known_shares = targets
         return result
 
     def tuned(self, target: Shares | ChoiceData) -> Self:
@@ -167,7 +171,10 @@ class Market:
         return known_shares(self._demand, shares)
 
     def sensitivity(self, product: object) -> pd.DataFrame:
-        """The change in a product's share at each level of each attribute, with its others held as they are."""
+        """The change in a product's share at each level of each attribute, with its others held as they are.
+
+        A price that was not tested with the changed product moves to the nearest that was.
+        """
         product_set, at = self._product_set, self._product_set.position(product)
         now, designs = product_set.product(at), {}
         for attribute in with_dummies_joined(product_set.model.attributes):
@@ -175,7 +182,8 @@ class Market:
                 continue
             for level in levels_for(attribute, now):
                 with suppress(DataError):  # that product would need an attribute which this one lacks
-                    if not self._prohibitions.broken_by(product_set.product(at, change := {attribute.name: level})):
+                    change = product_set.within_tested(at, {attribute.name: level})
+                    if not self._prohibitions.broken_by(product_set.product(at, change)):
                         designs[attribute.name, label_text(level)] = product_set.design_with({at: change})
         if not designs:
             raise ModelError(f"The product {product!r} has no attribute that could change.")
@@ -223,7 +231,8 @@ class Market:
                 raise DataError(f"There is no product {name!r}, and it cannot be added. {suggestion(name, old.index)}")
         demand = self._demand.among(product_set := old.with_new(new))
         slots, others = ([product_set.position(name) for name in some] for some in (names, as_list(owned)))
-        if (held := as_list(hold)) and len(new) == len(names):
+        groups = {attribute.name: attribute.group for attribute in model.attributes}
+        if (held := [groups.get(name) or name for name in as_list(hold)]) and len(new) == len(names):
             raise ModelError("A new product has no attributes to hold. Fix them with levels=.")
         tested = tested_levels(model.attributes)
         known = {name: [*values, *as_list((levels or {}).get(name, []))] for name, values in tested.items()}
@@ -231,7 +240,9 @@ class Market:
         held += [name for name in self._identity if name in tested]
         candidates = Candidates(product_set, slots, levels or {}, [held * (name not in new) for name in names], rules)
         worth, others = Objective(objective, product_set, cost, costs or {}, known), sorted(set(others) - set(slots))
-        return best_lines(demand, candidates, worth, slots, others, whole_number("top", top, 1, 100))
+        table = best_lines(demand, candidates, worth, slots, others, whole_number("top", top, 1, 100))
+        table.attrs["method"] += f" Added to the market: {listing(new)}." * bool(new)
+        return table
 
     @property
     def _identity(self) -> list[str]:
@@ -399,6 +410,23 @@ class Market:
             for old, new in zip(before, after, strict=True)
         ]
         return self._respondents.segments.stack(tables)
+
+
+def units_of(market: Market, fit: Fit) -> dict[str, Any]:
+    """The options that say whom its shares stand for."""
+    if market._fit is not fit:
+        raise ModelError("That market was built from another fit.")
+    return dict(market._whom)
+
+
+def demand_among(market: Market, respondents: Respondents) -> Demand:
+    """The market's products, rule and known shares, for other draws, weights or segments of its units."""
+    if market._product_set.kind is None and market._demand.states is None:
+        respondents.merge()
+    demand = market._demand.among(market._product_set, respondents)
+    if market._known_shares is None:
+        return demand
+    return demand.with_changes(constants=find_constants(demand, market._known_shares))
 
 
 def _numbers(name: str, values: Sequence[float]) -> Floats:

@@ -1,14 +1,13 @@
 """The best product, or line of products, for some slots of a market."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from econbayes.analysis.choice.search import Sample, Space, by_lane, halves, in_threads, search
-from econbayes.analysis.market.candidates import Candidates, Objective
+from econbayes.analysis.market.candidates import Candidates, Objective, Part
 from econbayes.analysis.market.demand import Demand
 from econbayes.analysis.market.rules import FIRST_CHOICE, LOGIT, OWN_NOISE, RANDOMIZED
 from econbayes.arrays import Array, Floats, Integers
@@ -21,14 +20,6 @@ _UNITS_IN_SITUATIONS = 1024  # each meets one situation a draw
 _ABSENT = 1e4
 _MOST_SLOW_LINES = 300
 _RESCORED = 5  # further lines that get the market's own arithmetic, where the search had only a sample of it
-
-
-class Part(NamedTuple):
-    """Some of a product's utility, at every combination of the levels of a few attributes."""
-
-    attributes: tuple[int, ...]
-    terms: list[int]
-    rows: Array  # (kind of unit, combination, term)
 
 
 class Contestants:
@@ -49,13 +40,9 @@ class Contestants:
 
     def _find_parts(self) -> Iterator[Part]:
         """The noise of randomized first choice counts as further terms."""
-        product_set, candidates, terms = self._demand.product_set, self._candidates, dict[tuple[int, ...], list[int]]()
-        for names, columns in product_set.inputs_of_terms().items():
-            read = {at for name in names if (at := candidates.attribute_of(name)) is not None}
-            terms.setdefault(tuple(sorted(read)), []).extend(columns)
-        for attributes, columns in terms.items():
-            rows = product_set.rows_of(candidates.combinations(attributes))[..., columns] * self._demand.rule.exponent
-            yield Part(attributes, columns, rows)
+        product_set, candidates = self._demand.product_set, self._candidates
+        for part in candidates.parts():
+            yield part._replace(rows=part.rows * self._demand.rule.exponent)
         first = len(product_set.model.terms)
         for at, name in enumerate(candidates.levels if self._demand.rule.name == RANDOMIZED else []):
             features = product_set.features_of(candidates.combinations([at]))[name]
@@ -95,7 +82,7 @@ class Contestants:
             yield _scores(self._contest(draw, groups), rows, margins)
 
     def _contest(self, draw: int, groups: list[list[int]]) -> Contest:
-        demand, sample, (chances, is_offered, noise) = self._demand, self.sample, self._demand.situations
+        demand, sample, (chances, is_offered, noise, shocks) = self._demand, self.sample, self._demand.situations
         met, sharpness = (
             np.random.default_rng(draw).choice(len(chances), len(sample.units), p=chances),
             _SHARPNESS[demand.rule.name],
@@ -114,7 +101,7 @@ class Contestants:
             )
 
         size = design.plain.shape[2]
-        offsets = np.where(is_offered[met].T, 0, -_ABSENT * sharpness) + sharpness * (
+        offsets = sharpness * np.where(is_offered, shocks, -_ABSENT)[met].T + sharpness * (
             0 if demand.constants is None else demand.constants[:, [draw]]
         )
         rivals = (

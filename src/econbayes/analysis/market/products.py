@@ -23,6 +23,7 @@ from econbayes.data.columns import (
 )
 from econbayes.data.formulas.coding import read_columns
 from econbayes.data.io.reading import Source
+from econbayes.data.numerals import amounts
 from econbayes.errors import DataError, DataWarning, ModelError, listing, suggestion, warn
 from econbayes.models.choice.model import ChoiceModel
 
@@ -125,6 +126,17 @@ class ProductSet:
             values[group] = next((name for name in members if pd.to_numeric(values[name]) == 1), OTHER)
         return values
 
+    def within_tested(self, position: int, change: Mapping[str, Any]) -> dict[str, Any]:
+        """The change, and the nearest tested value of any number that it puts beyond its product's range."""
+        product, result = self.product(position, change), dict(change)
+        for name, attribute in self._attributes.items():
+            is_number = attribute.is_number or self.is_price(name)
+            if not is_number or name in change or not attribute.belongs_to(product):
+                continue
+            if (ends := attribute.tested_range(product)) != attribute.tested_range(self.product(position)):
+                result[name] = float(np.clip(np.nan_to_num(amounts([product[name]])[0]), *ends))
+        return result
+
     def settings(self, name: str, value: object) -> dict[str, Any]:
         """The formula's columns that an attribute's level sets."""
         return self._dummies_of(name, value) if name in self._groups else {name: value}
@@ -140,6 +152,11 @@ class ProductSet:
             return name, None
         levels = self._attributes[name].numbers
         return (None, None) if levels is None else (name, levels)
+
+    @property
+    def traits(self) -> pd.DataFrame:
+        """For each kind of unit, the formula's columns that describe it."""
+        return self._traits
 
     def _locate(self, row: int) -> str:
         return f"product {label_text(self.index[row])!r}"

@@ -34,6 +34,7 @@ class Attribute:
     shown: list[Shown] = field(default_factory=list)  # where what was shown depends on the product
     group: str | None = None  # of 0/1 columns that exclude each other. In `rows`, the group's others are 0
     has_other: bool = False  # whether some rows have none of that group
+    is_continuous: bool = False  # whether its levels only stand for many more
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], alternative: str) -> Self:
@@ -121,13 +122,13 @@ class _Tested:
             ]
             if not is_number and not any(use.text in self._coding.coding.levels for use in uses):
                 values = distinct_levels(values, uses)
-            values = _few_of(values) if is_number else values
+            values, count = _few_of(values) if is_number else values, len(values)
             group = next((group for group, members in self._groups.items() if name in members), None)
             members = self._groups[group] if group else []
             rows = self._rows_at(sample.assign(**dict.fromkeys(members, 0.0)), name, values)
             has_other = bool(members) and not self._columns[members].any(axis=1).all()
             shown = [] if group else self._shown(name, values)
-            yield Attribute(name, values, is_number, rows, average, shown, group, has_other)
+            yield Attribute(name, values, is_number, rows, average, shown, group, has_other, len(values) < count)
 
     def _is_number(self, name: str) -> bool:
         return bool(self._columns[name].dtype == float)

@@ -50,6 +50,7 @@ class FirstStage:
     mean: Floats  # π̂
     root: Floats  # of its covariance
     strength: float  # the instruments' F
+    sd: float  # of η
 
     @classmethod
     def learn(
@@ -78,7 +79,9 @@ class FirstStage:
         labels = [f"shock({term})", *(f"{term}~{names[column]}" for column in kept)]
         # With σ integrated out π is Student's t, which is taken as a normal of the same variance.
         spread = inverse * noise / np.sqrt(df - 2)
-        return cls(instruments, labels, endogenous, kept, inverse @ triangle[:-1, -1], spread, float(strength))
+        return cls(
+            instruments, labels, endogenous, kept, inverse @ triangle[:-1, -1], spread, float(strength), float(noise)
+        )
 
     def columns(self, design: Floats, columns: pd.DataFrame, locate: Locator) -> Floats:
         regressors = np.hstack([design, self.instruments.matrix(columns, locate)[:, 1:]])[:, self.regressors]
@@ -92,6 +95,10 @@ class FirstStage:
             Block(shock, [first], ingredients=frozenset({shock})),
             Block(stage, columns, ingredients=frozenset({stage}), balance=self.root),
         ]
+
+    def shock_sd(self, coef: Floats) -> float:
+        """Of ρ η, at the mean of these draws (…, term)."""
+        return float(abs(coef[..., -len(self.names)].mean()) * self.sd)
 
     def in_utility(self, coef: Floats) -> Floats:
         result, first = np.array(coef, dtype=float), -len(self.mean)

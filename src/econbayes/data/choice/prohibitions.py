@@ -8,6 +8,7 @@ import pandas as pd
 
 from econbayes.arrays import Flags, Integers
 from econbayes.data.columns import label_text, positions_of
+from econbayes.data.numerals import amounts
 from econbayes.errors import DataError, ModelError, suggestion
 
 Prohibited = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -23,7 +24,9 @@ def check_levels(name: object, values: Sequence[Any], known: Levels, what: str) 
     """Their positions among that attribute's levels."""
     if name not in known:
         raise ModelError(f"{what} names {name!r}, which is no attribute. {suggestion(name, known)}")
-    if ((found := positions_of(values, known[str(name)])) < 0).any():
+    if ((found := positions_of(values, known[str(name)])) < 0).any():  # $1,200 is the level 1200
+        found = np.where(found < 0, positions_of(amounts(values).tolist(), known[str(name)]), found)
+    if (found < 0).any():
         absent = values[int(found.argmin())]
         raise ModelError(
             f"{what} names {absent!r}, which is no level of {name!r}. {suggestion(absent, known[str(name)])}"
@@ -41,10 +44,11 @@ class Prohibitions(NamedTuple):
         given = [prohibit] if isinstance(prohibit, Mapping) else as_list(() if prohibit is None else prohibit)
         if not all(isinstance(rule, Mapping) and rule for rule in given):
             raise ModelError('prohibit= is a list of combinations, such as [{"brand": "Acme", "size": ["S", "M"]}].')
-        rules = [{name: as_list(levels) for name, levels in rule.items()} for rule in given]
-        for name, levels in (pair for rule in rules for pair in rule.items()):
-            check_levels(name, levels, known, "A prohibition")
-        return cls(rules)
+
+        def listed(name: str, levels: Any) -> list[Any]:
+            return [known[name][at] for at in check_levels(name, as_list(levels), known, "A prohibition")]
+
+        return cls([{name: listed(name, levels) for name, levels in rule.items()} for rule in given])
 
     def broken(self, codes: Integers, levels: Levels) -> Flags:
         """For products (…, attribute), given as positions among these levels. −1 is no level."""

@@ -352,14 +352,19 @@ class ChoiceModel(Model):
         return self.tasks_of(choices.in_time_order() if has_state and choices.unit else choices)
 
     def predict(self, fit: Fit, data: Source | None, prob: float, unit_data: Source | None) -> pd.DataFrame:
-        model = self
-        if self.coding.first_stage:  # as in a market, so that a changed price has its causal effect
+        model, rng = self, np.random.default_rng(fit.seed)
+        if stage := self.coding.first_stage:  # as in a market, so that a changed price has its causal effect
             (model := copy.copy(self)).coding = self.coding.without_shocks()
             model.__dict__.pop("tasks", None)
         choices = (tasks := model.tasks_to_predict(data)).choices
         # Zero for unavailable rows. NaN remains only in dropped tasks.
         values = np.where(choices.is_unavailable[:, None], 0.0, np.full(3, np.nan))
         for rows, draws in self.probabilities(fit, tasks, unit_data):
+            if stage:  # each draw has shocks of its own
+                starts = np.flatnonzero(np.diff(choices.task_of_row[rows], prepend=-1))
+                sds = stage.shock_sd(fit.posterior["coef"].values) * ~choices.is_outside[rows, None]
+                draws = draws * np.exp(sds * rng.standard_normal(draws.shape))
+                draws /= np.add.reduceat(draws, starts).repeat(np.diff(starts, append=len(rows)), axis=0)
             values[choices.rows[rows]] = np.column_stack([draws.mean(axis=1), *interval(draws, prob)])
         result = pd.DataFrame(values, index=choices.frame.index, columns=["mean", "lower", "upper"])
         return result.assign(**self._row_notes(tasks))
