@@ -152,7 +152,7 @@ def test_a_survey_goes_from_its_export_to_a_report_and_a_market(run, panel):
     assert (code, "linear(price) < 0; size[M] > size[S]" in out) == (0, True)
     segments = ["--by", "half", "--unit-data", "answers.csv"]
     assert run("report", "fit.nc", "--out", "r.xlsx", "--out", "r.csv", "--holdout-tasks", "3,7", *segments)[0] == 0
-    assert pd.read_excel("r.xlsx", "Validation", header=3, engine="openpyxl")["tasks"].tolist() == [120] * 3 + [60] * 6
+    assert pd.read_excel("r.xlsx", "Validation", header=3, engine="openpyxl")["Tasks"].tolist() == [120] * 3 + [60] * 6
     assert run("simulate", "fit.nc", "products.csv", "--out", "shares.csv")[0] == 0
     shares = eb.Market(eb.load("fit.nc"), pd.read_csv("products.csv", index_col=0)).shares()
     np.testing.assert_allclose(pd.read_csv("shares.csv", index_col=0).loc[["ours", "theirs"]], shares)

@@ -171,7 +171,7 @@ def test_the_fitted_data_retold_are_no_continuation(loyal_fit):
 
 def test_a_new_household_starts_in_its_steady_state(loyal_fit):
     rows = next_trips(loyal_fit, 1).drop(columns=["id", "chosen"])
-    market = eb.Market(loyal_fit, rows, population="new")
+    market = eb.Market(loyal_fit, rows[["brand", "price"]], population="new")
     np.testing.assert_allclose(loyal_fit.predict(rows)["mean"], market.shares()["mean"], atol=4.5 * 0.3 / 4000**0.5)
 
 

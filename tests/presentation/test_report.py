@@ -128,7 +128,7 @@ def test_a_sound_study_opens_with_its_findings_and_says_whom_they_are_for(panel,
         "Results are weighted",
         "divided by rich",
         "segments cannot differ",
-        "For Shelf price, the favourite on average is $4",
+        "For Shelf price, people on average prefer lower values",
     )
     assert [part for part in parts if part not in text] == []
     with pytest.raises(eb.DataError, match="would show individuals"):

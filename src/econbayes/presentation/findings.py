@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from econbayes.data.numerals import amounts
 from econbayes.presentation.contents import Contents, Table
 from econbayes.presentation.names import NONE, decimals_for, number_text
 
@@ -121,7 +122,12 @@ def _of_attributes(tables: dict[str, Table]) -> Iterator[str]:
     worths = tables["Part-worths"].overall
     for name in worths.index.unique(0)[:_MOST_NAMED]:
         levels = [row for _, row in pd.DataFrame(worths.xs(name)).sort_values("mean", ascending=False).iterrows()]
-        if levels[1:] and _is_ahead(levels[0], levels[-1]):
+        steps = np.diff(amounts([level.name for level in levels]))
+        if levels[1:] and _is_ahead(levels[0], levels[-1]) and ((steps > 0).all() or (steps < 0).all()):
+            yield f"For {name}, people on average prefer {'lower' if steps[0] > 0 else 'higher'} values."
+        elif len(levels) == 2 and _is_ahead(*levels):
+            yield f"For {name}, people on average prefer “{levels[0].name}” to “{levels[1].name}”."
+        elif levels[1:] and _is_ahead(levels[0], levels[-1]):
             rival = "" if _is_ahead(levels[0], levels[1]) else f", with {levels[1].name} close behind"
             best, worst = levels[0].name, levels[-1].name
             yield f"For {name}, the favourite on average is {best}{rival}, and the least liked is {worst}."

@@ -2,6 +2,7 @@
 
 import io
 import numbers
+import textwrap
 import zipfile
 from typing import Any, BinaryIO
 
@@ -19,7 +20,7 @@ from econbayes.presentation.workbook_simulator import MAIN, STYLES, bar_chart, w
 _MARK = "Written by econbayes"
 _EXCEL_ROWS = 1_048_000
 _TONES = {"good": "#E6F4EC", "wary": "#FDF3DC", "bad": "#FBE9E7"}
-_WIDTH = 110  # of the summary's text, in letters
+_WIDTH = 85  # of the summary's text, in letters
 _FIRST_ROW = 4
 
 
@@ -71,11 +72,12 @@ def workbook(contents: Contents, unit_ids: bool) -> bytes:
 def _write_lines(book: Any, name: str, title: str, lines: list[tuple[str, str]], styles: dict[str, Any]) -> None:
     sheet = book.add_worksheet(name)
     sheet.hide_gridlines(2)
+    sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
     sheet.set_column(0, 0, _WIDTH)
     sheet.write_string(0, 0, title, styles["title"])
     for row, (text, style) in enumerate(lines, 2):
-        sheet.set_row(row, 8 + 15 * (1 + len(text) // _WIDTH))
+        sheet.set_row(row, 8 + 15 * len(textwrap.wrap(text, _WIDTH - 8)))
         sheet.write_string(row, 0, text, styles[style])
 
 
@@ -89,9 +91,8 @@ def _write_table(book: Any, table: Table, styles: dict[str, Any], warning: str) 
     sheet.write_string(1, 0, table.note, styles["line"])
     names, is_raw = [*(name or "" for name in frame.index.names), *frame.columns], table.title == "Respondents"
     for column, name in enumerate(names):
-        sheet.write_string(
-            _FIRST_ROW - 1, column, text := label_text(name) if is_raw else heading(name), styles["heading"]
-        )
+        text = label_text(name) if is_raw else heading(name)
+        sheet.write_string(_FIRST_ROW - 1, column, text, styles["heading" if column < depth else "column"])
         labels = map(label_text, frame.index.get_level_values(column)[:500] if column < depth else [])
         sheet.set_column(column, column, min(max(*map(len, labels), len(text), 9) + 2, 60))
     for row, (key, *values) in enumerate(frame.itertuples(name=None), _FIRST_ROW):
@@ -103,8 +104,9 @@ def _write_table(book: Any, table: Table, styles: dict[str, Any], warning: str) 
                 and np.isfinite(float(value))
                 and (column >= depth or abs(float(value)) < 1e15)
             ):
-                style = "share" if names[column] in table.percent else "score" if table.bars is not None else None
-                sheet.write_number(row, column, value, styles.get(style or ""))
+                style = "figure" if column >= depth and abs(float(value)) > 0.01 and float(value) % 1 else ""
+                style = "share" if names[column] in table.percent else style if table.bars is None else "score"
+                sheet.write_number(row, column, value, styles.get(style))
             elif not pd.isna(value):
                 sheet.write_string(row, column, label_text(value))
     sheet.freeze_panes(_FIRST_ROW, 0)
@@ -114,6 +116,5 @@ def _write_table(book: Any, table: Table, styles: dict[str, Any], warning: str) 
             "categories": [table.title, _FIRST_ROW, first, last, depth - 1],
             "values": [table.title, _FIRST_ROW, depth, last, depth],
         }
-        sheet.insert_chart(
-            _FIRST_ROW, len(names) + 1, bar_chart(book, [series | {"fill": {"color": MAIN}}], len(table.overall))
-        )
+        chart = bar_chart(book, [series | {"fill": {"color": MAIN}}], len(table.overall), bool(table.percent))
+        sheet.insert_chart(_FIRST_ROW, len(names) + 1, chart)

@@ -1,5 +1,6 @@
 """The workbook's simulator: drop-downs for the products, and formulas that give their shares in each segment."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "line": {"font_color": "#5A6777"},
     "share": {"num_format": "0.0%"},
     "change": {"num_format": "+0.0%;-0.0%;0.0%"},
+    "figure": {"num_format": "#,##0.000"},
     "score": {"num_format": "#,##0.0"},
     "fault": {"font_color": "#B3261E", "bold": True, "align": "right"},
     "input": {
@@ -39,6 +41,7 @@ STYLES: dict[str, dict[str, Any]] = {
 _MOST_PRODUCTS = 40
 _LEVELS, _UNITS, _SHEET = "Levels", "Draws", "Simulator"
 _NAMES_ROW = 3
+_WIDTH = 18  # of a product's column, in letters
 
 
 def why_no_simulator(demand: Demand) -> str:
@@ -49,12 +52,13 @@ def why_no_simulator(demand: Demand) -> str:
     return ""
 
 
-def bar_chart(book: Any, series: list[dict[str, Any]], count: int) -> Any:
+def bar_chart(book: Any, series: list[dict[str, Any]], count: int, is_share: bool) -> Any:
     chart = book.add_chart({"type": "bar"})
     for one in series:
         chart.add_series(one | {"gap": 50})
     chart.set_y_axis({"reverse": True, "label_position": "low"})
-    chart.set_x_axis({"major_gridlines": {"visible": True, "line": {"color": "#DFE4EA"}}})
+    grid = {"visible": True, "line": {"color": "#DFE4EA"}}
+    chart.set_x_axis({"major_gridlines": grid, "num_format": "0%" if is_share else "General"})
     chart.set_legend({"position": "bottom"} if series[1:] else {"none": True})
     chart.set_title({"none": True})
     chart.set_size({"width": 620, "height": 100 + (12 + 12 * len(series)) * count})
@@ -118,6 +122,10 @@ class _Simulator:
                 )
         return [_cells(_SHEET, row, 1 + at) for at in range(len(values))]
 
+    def _make_room(self, texts: list[str]) -> None:
+        """In the next row, for the longest of them."""
+        self.sheet.set_row(self._row, 15 * max(len(textwrap.wrap(text or " ", _WIDTH - 2)) or 1 for text in texts))
+
     def _menu(self, label: str, options: list[str], codes: Integers) -> list[str]:
         """A row of drop-downs. Returns cells with each one's position in the list, from 0."""
         listed, places = (
@@ -125,6 +133,7 @@ class _Simulator:
             self._tables.add(np.arange(len(options))[:, None] + 1),
         )
         self.sheet.data_validation(self._row, 1, self._row, len(codes), {"validate": "list", "source": f"={listed}"})
+        self._make_room(options)
         cells = self._line(label, [options[code] for code in codes], "input")
         found = (f"SUMPRODUCT(EXACT({listed},{cell})*{places})" for cell in cells)
         self._tables.add(codes[None], [[f"IF({place}>0,{place}-1,NA())" for place in found]])
@@ -142,10 +151,9 @@ class _Simulator:
         names += [f"New product {at + 1}" for at in range(len(shelf.codes) - shelf.n_base)] + [NONE] * (
             size - len(shelf.codes)
         )
-        titles, is_on = (
-            self._line("Product", names, "input"),
-            self._menu("In the market", ["no", "yes"], self._is_on.astype(int)),
-        )
+        self._make_room(names)
+        titles = self._line("Product", names, "input")
+        is_on = self._menu("In the market", ["no", "yes"], self._is_on.astype(int))
         menus = [
             self._menu(contents.names.of(one.name), self._options(one), codes)
             for one, codes in zip(shelf.attributes, shelf.codes.T, strict=True)
@@ -187,7 +195,8 @@ class _Simulator:
 
     def _check_tested(self, menus: list[list[str]], is_on: list[str]) -> None:
         """A warning under a product whose attributes were not shown together."""
-        shelf, tests = self._shelf, list(self._shelf.candidates.untested_combinations())
+        shelf = self._shelf
+        tests = [(some, table) for some, table in shelf.candidates.untested_combinations() if table.any()]
         if tests:
             flags, slots = (
                 [(attributes, self._tables.add(1 * table[:, None])) for attributes, table in tests],
@@ -236,6 +245,7 @@ class _Simulator:
 
         def block(title: str, style: str, values: Floats, formulas: list[list[str]] | None) -> list[list[str]]:
             self._row += 1
+            self._make_room(names)
             self._line(title, names[: values.shape[1]], "column", titles)
             rows[title] = self._row
             return [
@@ -271,9 +281,9 @@ class _Simulator:
                 ("Scenario", rows["Share"], MAIN),
             )
         ]
-        self.sheet.set_column(0, 0, 28)
-        self.sheet.set_column(1, size, 17)
-        self.sheet.insert_chart(_NAMES_ROW, size + 2, bar_chart(self._book, series, size))
+        self.sheet.set_column(0, 0, 34)
+        self.sheet.set_column(1, size, _WIDTH)
+        self.sheet.insert_chart(_NAMES_ROW, size + 2, bar_chart(self._book, series, size, is_share=True))
 
 
 def write_simulator(book: Any, contents: Contents, styles: dict[str, Any], warning: str) -> None:
