@@ -79,6 +79,15 @@ def test_shares_of_buyers_leave_choosing_nothing_as_it_was(study, products):
     np.testing.assert_allclose(after, np.c_[np.outer(1 - before["none"], [0.2, 0.3, 0.5]), before["none"]], atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "text", ["share,name,note\n20,ours,a\n30,cheap,b\n30,dear,c", "a,b,\nours,20,\ncheap,30,\ndear,30,"]
+)
+def test_a_file_of_shares_may_have_further_columns(study, products, tmp_path, text):
+    (path := tmp_path / "shares.csv").write_text(text)
+    shares = eb.Market(study, products, draws=20).calibrated(path).shares()["mean"]
+    np.testing.assert_allclose(shares[["ours", "cheap", "dear"]], [0.2, 0.3, 0.3], atol=1e-6)
+
+
 def test_a_clone_gains_little_under_randomized_first_choice(study, products):
     cloned = pd.concat([products, products.loc[["ours"]].set_axis(["clone"])])
     markets = {rule: eb.Market(study, products, rule=rule, draws=100) for rule in RULES}

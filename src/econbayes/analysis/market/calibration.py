@@ -30,13 +30,17 @@ def known_shares(demand: Demand, shares: Shares) -> Floats:
     """Of every alternative. That of the outside one is NaN if they are shares of the buyers alone."""
     if isinstance(shares, str | os.PathLike | pd.DataFrame):
         table = read_table(shares)
+        if (is_share := table.columns.astype(str).str.casefold() == "share").sum() == 1:
+            table = table[[*table.columns[~is_share][:1], *table.columns[is_share]]]
         if table.shape[1] > 2:
-            raise DataError("A table of shares has two columns: the product, and its share.")
+            raise DataError("A table of shares has the product and then its share, or else a column named share.")
         shares = table.iloc[:, -1].set_axis(table.iloc[:, 0] if table.shape[1] == 2 else table.index)
     names, is_outside, given = demand.product_set.alternatives, demand.product_set.is_outside, pd.Series(shares)
     if len(unknown := given.index[positions_of(given.index, names) < 0]) or given.index.has_duplicates:
         name = unknown[0] if len(unknown) else given.index[given.index.duplicated()][0]
-        raise DataError(f"The shares name {name!r}, which is no product, or is there twice. {suggestion(name, names)}")
+        raise DataError(
+            f"The shares name {label_text(name)!r}, which is no product, or is there twice. {suggestion(name, names)}"
+        )
     values = as_numbers(
         given.replace(r"\s*%$", "", regex=True).rename("share"), lambda row: f"product {label_text(given.index[row])!r}"
     )

@@ -12,6 +12,10 @@ from econbayes.errors import DataError
 def with_amounts(frame: pd.DataFrame, prices: Source, is_product: Flags) -> pd.DataFrame:
     """The table has the attributes that decide the amount, then the price's own level, and last the amount."""
     table = read_table(prices)
+    if "amount" in table and "price" in table:  # their names then tell them apart, and further columns are notes
+        table = table[
+            [*(name for name in table if name in frame and name not in ("price", "amount")), "price", "amount"]
+        ]
     if table.shape[1] < 2:
         raise DataError("A table of prices has columns such as brand, price and amount, with the amount last.")
     names = [label_text(name) for name in table.columns[:-1]]

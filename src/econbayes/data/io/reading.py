@@ -134,6 +134,8 @@ def _read_file(path: Path, stated: Conventions) -> pd.DataFrame:
     else:
         row = None if isinstance(header, str) else header  # a command's other file may be a workbook
         cells, mark = read_delimited(path, stated.encoding, stated.separator, row)
+    while cells.shape[1] > 1 and not cells.columns[-1].strip() and cells.iloc[:, -1].fillna("").eq("").all():
+        cells = cells.iloc[:, :-1]  # a separator ends each line
     cells.columns = pd.Index([name.strip() or f"column{at}" for at, name in enumerate(cells.columns)])
     frame = stated.settled(without_wording(cells), False, mark).dropna(how="all").reset_index(drop=True)
     refuse_totals(frame, path.name)
