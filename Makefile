@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow test-lowest lint site calibration bench bench-scale figures pins
+.PHONY: demo test test-slow test-lowest lint site calibration bench bench-waits bench-scale figures pins
 
 demo: $(VENV)/.base
 	$(BIN)/econbayes demo --seed 1 --report report.html
@@ -44,6 +44,9 @@ bench: $(VENV)/.base bench/peers/.done
 	$(BIN)/python benchmarks/waits.py
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/studies.py
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/metropolis.py
+
+bench-waits: $(VENV)/.base
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/calls.py
 
 bench-scale: $(VENV)/.dev
 	$(BIN)/python benchmarks/scale.py bench/panels

@@ -46,6 +46,14 @@ _REPLICAS = 50
 _MAIN, _OTHER = "#1f5fa8", "#c8551b"
 
 
+class _Figure(Figure):
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        """A notebook shows a cell's last value, and then every open figure. So one that it has shown is closed."""
+        if "inline" in pyplot.get_backend():
+            pyplot.close(self)
+        return {}
+
+
 def _text(label: object) -> str:
     """Between two dollar signs Matplotlib would read mathematics."""
     return str(label).replace("$", r"\$")
@@ -61,7 +69,9 @@ def _pick(fit: Fit, of: Target, first: int, most: int = _MOST_PANELS) -> list[Qu
 
 
 def _figure(fit: Fit | None, rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, Any]:
-    figure, axes = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
+    figure, axes = pyplot.subplots(
+        rows, columns, figsize=size, layout="constrained", squeeze=False, FigureClass=_Figure
+    )
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=8)

@@ -100,3 +100,18 @@ def test_a_compared_column_of_many_labels_has_an_effect_only_for_those_named(pan
     frame = panel.assign(city=(panel.index % 900).map("city {}".format))
     fit = eb.Regression("x ~ I(city == 'city 7')", frame).fit(seed=1)
     assert eb.margins(fit).index.tolist() == ["city: city 7 vs city 0"]
+
+
+@pytest.mark.parametrize(("formula", "spread"), [("x + g", 0.5), ("x + g", 3), ("x * g", 0.5)])
+def test_the_effects_of_many_levels_are_those_of_changing_each_in_turn(formula, spread):
+    rng = np.random.default_rng(0)
+    codes, x = np.arange(3000) % 40, rng.normal(size=3000)
+    counts = rng.poisson(np.exp(3 + 0.3 * x + rng.uniform(-spread, spread, 40)[codes]))
+    frame = pd.DataFrame({"y": counts, "x": x, "g": [f"g{code:02}" for code in codes]})
+    fit = eb.Poisson(f"y ~ {formula}", frame).fit(seed=1)
+    coef = fit.posterior["coef"].stack(sample=["chain", "draw"]).mean("sample").to_series()
+    shifts = np.r_[0, coef.filter(regex="^g")]
+    slopes = coef["x"] + np.r_[0, coef.filter(regex="^x:")] * np.ones(40)
+    means = np.exp(coef["Intercept"] + shifts + np.outer(x, slopes)).mean(axis=0)
+    found = eb.margins(fit, "g", parameters={"coef": coef.to_numpy()})["mean"]
+    np.testing.assert_allclose(found, means[1:] - means[0], rtol=1e-4)

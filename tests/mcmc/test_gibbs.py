@@ -225,3 +225,13 @@ def test_with_many_rows_the_approximation_is_the_posterior(panel, name):
     approximate, exact = eb.normal_approximation(model).summary(), model.fit(ess=5000, seed=1).summary()
     assert (abs(approximate["mode"] - exact["mean"]) < 0.2 * exact["sd"]).all()
     np.testing.assert_allclose(approximate["sd"], exact["sd"], rtol=0.05)
+
+
+@pytest.mark.parametrize("step", [0.8, 6])
+def test_a_stated_step_gives_the_textbook_walk(step):
+    walk = eb.mcmc.RandomWalk("x", lambda x: -(x**2) / 2, step=step)
+    draws = eb.mcmc.Gibbs({"x": 0.0}, walk).fit(draws=20_000, seed=1).posterior["x"].values
+    assert (np.diff(draws) != 0).mean() == pytest.approx(2 / np.pi * np.arctan(2 / step), abs=4 * 0.5 / 40_000**0.5)
+    assert draws.var() == pytest.approx(1, abs=4 * (2 / 6000) ** 0.5)
+    with pytest.raises(eb.ModelError, match="step must be a positive"):
+        eb.mcmc.RandomWalk("x", lambda x: -(x**2), step=-step)

@@ -1,16 +1,18 @@
 """Marginal effects: how the expected outcome changes with a column, through every term that uses it."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial import chebyshev
 
 from econbayes.analysis.fits import model_of, summary_of
 from econbayes.arguments import check_share
 from econbayes.arrays import Floats
 from econbayes.data.columns import as_labels, as_numbers, label_text
+from econbayes.data.formulas.coding import read_columns
 from econbayes.data.formulas.expressions import distinct_levels
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
@@ -25,6 +27,8 @@ _STEP = 1e-4
 _DRAWS = 200, 4000  # the fewest, for many rows, and the most
 _EVALUATIONS = 20_000_000
 _MOST_POINTS = 1000
+_NODES = 12, 32, 96  # of Chebyshev series, tried in turn
+_TOLERANCE = 1e-4  # of the last terms of a series, beside the mean effect of a level
 _CENTRES = "mean", "means", "median"
 
 
@@ -82,7 +86,7 @@ def margins(
     tables, quantities = {}, []
     for key, rows in points:
         rows.incomplete(model.index_codings, "Fill in those values.")
-        labels, values = zip(*(effect for name in names for effect in effects.of(name, rows)), strict=True)
+        labels, values = zip(*effects.of(names, rows), strict=True)
         index = pd.Index(labels, name="effect of")
         if categories := model.response_labels:
             index = pd.MultiIndex.from_product([index, categories], names=[index.name, "category"])
@@ -122,6 +126,14 @@ def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[lis
     return levels, points
 
 
+class _Step(NamedTuple):
+    """A slope that is still to be computed, between these values of a column."""
+
+    name: str
+    upper: Floats
+    lower: Floats
+
+
 class _Effects:
     """Each effect is (output, draw)."""
 
@@ -130,7 +142,13 @@ class _Effects:
         self._codings, self._coef = model.index_codings, model.index_coefficients(draws)
         self._weights = weights  # of the rows to average over
 
-    def of(self, name: str, rows: Rows) -> Iterator[tuple[str, Floats]]:
+    def of(self, names: list[str], rows: Rows) -> list[tuple[str, Floats]]:
+        effects = [effect for name in names for effect in self._of_column(name, rows)]
+        steps = [effect for _, effect in effects if isinstance(effect, _Step)]
+        slopes = iter(self._slopes(rows, steps) if steps else np.zeros(0))
+        return [(label, next(slopes) if isinstance(effect, _Step) else effect) for label, effect in effects]
+
+    def _of_column(self, name: str, rows: Rows) -> Iterator[tuple[str, Floats | _Step]]:
         fitted, coding = self._model.rows, self._codings[0]
         uses = {
             text: expression for text, expression in coding.formula.expressions.items() if name in expression.columns
@@ -143,10 +161,10 @@ class _Effects:
                 levels = distinct_levels(as_labels(fitted.frame[name]).categories.tolist(), uses.values())
             base = getattr(getattr(uses[factors[0]], "contrasts", None), "base", None) if factors else None
             base = next((level for level in levels if level == base), levels[0])
-            before = self._mean(rows, name, base)
-            for level in levels:
-                if level != base:
-                    yield f"{name}: {label_text(level)} vs {label_text(base)}", self._mean(rows, name, level) - before
+            others = [level for level in levels if level != base]
+            before, *means = self._means_by_level(rows, name, [base, *others])
+            for level, mean in zip(others, means, strict=True):
+                yield f"{name}: {label_text(level)} vs {label_text(base)}", mean - before
             return
         seen, values = (as_numbers(source.frame[name], source.locate) for source in (fitted, rows))
         if np.isin(seen, (0, 1)).all():
@@ -154,7 +172,7 @@ class _Effects:
         elif any(expression.has_jumps for expression in uses.values()) or not self._is_smooth(rows, name, values, seen):
             yield f"{name}: +1", self._mean(rows, name, values + 1) - self._mean(rows, name, values)
         else:
-            yield name, self._slope(rows, name, *_neighbours(values, seen, _STEP))
+            yield name, _Step(name, *_neighbours(values, seen, _STEP))
 
     def _is_smooth(self, rows: Rows, name: str, values: Floats, seen: Floats) -> bool:
         """A root is infinitely steep at zero, where its slope then depends on the step."""
@@ -177,22 +195,74 @@ class _Effects:
         return rows.pieces(len(self._coef) * max(len(self._model.response_labels), 1))
 
     def _mean(self, rows: Rows, name: str, values: Any) -> Floats:
-        rows = self._changed(rows, name, values)
+        return np.asarray(self._shifted_means(self._changed(rows, name, values), np.zeros((1, 1)))[0])
+
+    def _shifted_means(self, rows: Rows, shifts: Floats) -> Floats:
+        """(shift, output, draw), with each of the `shifts` (shift, draw) added to every row's index."""
         total = np.zeros(1)
         for at in self._pieces(rows):
-            matrix = rows.matrix(self._codings, at)
-            total = total + self._weights[at] @ self._response(matrix @ self._coef.T, matrix, rows, at)
+            index = (matrix := rows.matrix(self._codings, at)) @ self._coef.T
+            total = total + [self._weights[at] @ self._response(index + shift, matrix, rows, at) for shift in shifts]
         return total / len(rows)
 
-    def _slope(self, rows: Rows, name: str, upper: Floats, lower: Floats) -> Floats:
-        ends, total = [self._changed(rows, name, end) for end in (upper, lower)], np.zeros(1)
+    def _only_shifts(self, rows: Rows, name: str) -> bool:
+        """Whether a change of the column adds the same to every row's index, and does nothing else."""
+        groups = (
+            coding.columns_by_inputs(read_columns(coding.formula, rows.frame[:1], str, known=coding))
+            for coding in self._codings
+        )
+        interacts = any(name in inputs and len(inputs) > 1 for inputs in itertools.chain(*groups))
+        family = self._model.family
+        return not (interacts or self._model.hierarchy or (family and name in family.columns))
+
+    def _means_by_level(self, rows: Rows, name: str, levels: list[Any]) -> Floats:
+        """The mean is a smooth function of a level's shift. For many levels, we interpolate it within each draw."""
+        if len(levels) > 2 * _NODES[0] and self._only_shifts(rows, name):
+            one_row = Rows(rows.frame.iloc[[0] * len(levels)], rows.frame.columns)
+            matrix = self._changed(one_row, name, levels).matrix(self._codings)
+            shifts = (matrix - matrix[0]) @ self._coef.T
+            middle, half = (shifts.max(axis=0) + shifts.min(axis=0)) / 2, np.ptp(shifts, axis=0) / 2 + 1e-300
+            for count in (count for count in _NODES if count < len(levels)):
+                nodes = chebyshev.chebpts1(count)
+                means = self._shifted_means(self._changed(rows, name, levels[0]), middle + half * nodes[:, None])
+                series = np.tensordot(np.linalg.inv(chebyshev.chebvander(nodes, count - 1)), means, 1)
+                result = chebyshev.chebval(((shifts - middle) / half)[:, None], series, tensor=False)
+                if (np.abs(series[-2:]).max(axis=0) <= _TOLERANCE * np.abs(result - result[0]).mean(axis=0)).all():
+                    return np.asarray(result)
+        return np.array([self._mean(rows, name, level) for level in levels])
+
+    def _slopes(self, rows: Rows, steps: list[_Step]) -> Floats:
+        """(step, output, draw)."""
+        ends = [[self._changed(rows, name, end) for end in (upper, lower)] for name, upper, lower in steps]
+        total = np.zeros(1)
         for at in self._pieces(rows):
-            above, below = (end.matrix(self._codings, at) for end in ends)
+            matrices = ([end.matrix(self._codings, at) for end in pair] for pair in ends)
+            weights = [self._weights[at] / (upper - lower)[at] for _, upper, lower in steps]
+            total = total + (self._each_change if self._model.hierarchy else self._chained)(matrices, weights, rows, at)
+        return total / len(rows)
+
+    def _each_change(self, ends: Iterable[list[Floats]], weights: list[Floats], rows: Rows, at: slice) -> list[Floats]:
+        """Where the terms also set the spread of the index across units."""
+        sums = []
+        for (above, below), weight in zip(ends, weights, strict=True):
             # The index is split, so that a large level does not round away a small change.
             middle, half = (above + below) / 2 @ self._coef.T, (above - below) / 2 @ self._coef.T
             change = self._response(middle + half, above, rows, at) - self._response(middle - half, below, rows, at)
-            total = total + (self._weights[at] / (upper - lower)[at]) @ change
-        return total / len(rows)
+            sums.append(weight @ change)
+        return sums
+
+    def _chained(self, ends: Iterable[list[Floats]], weights: list[Floats], rows: Rows, at: slice) -> list[Floats]:
+        """By the chain rule, so that one derivative of the response by the index serves every column."""
+        moves = [
+            (gaps[:, (moved := gaps.any(axis=0))], self._coef.T[moved]) for gaps in itertools.starmap(np.subtract, ends)
+        ]
+        half = np.max([np.abs(gaps).max(axis=0) @ np.abs(coef) for gaps, coef in moves], axis=0) / 2 + 1e-300
+        index = (matrix := rows.matrix(self._codings, at)) @ self._coef.T
+        above, below = (self._response(index + step, matrix, rows, at) for step in (half, -half))
+        rate = (above - below) / (2 * half)
+        return [
+            ((gaps.T * weight) @ rate * coef).sum(axis=1) for (gaps, coef), weight in zip(moves, weights, strict=True)
+        ]
 
 
 def _neighbours(values: Floats, seen: Floats, share: float) -> tuple[Floats, Floats]:

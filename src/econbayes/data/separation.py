@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from econbayes.arrays import Floats
 from econbayes.data.scaling import triangular_root
@@ -10,6 +11,8 @@ from econbayes.errors import DataWarning, ModelError, listing, warn
 
 _ROWS_AT_ONCE = 500
 _TOLERANCE = 1e-6
+_MANY_TERMS = 30  # beyond which the linear program is slow
+_NEWTON_STEPS = 8
 
 
 def find_separation(margins: Floats) -> Floats | None:
@@ -18,6 +21,8 @@ def find_separation(margins: Floats) -> Floats | None:
     A row of `margins`, in standard coordinates, is what favours an observed outcome over one rival. The linear
     program starts from a few rows and adds those that its answer violates, so it stays small on any data.
     """
+    if margins.shape[1] > _MANY_TERMS and _is_balanced(margins[:: max(1, len(margins) // (100 * margins.shape[1]))]):
+        return None
     from scipy.optimize import linprog
 
     objective = -margins.sum(axis=0)
@@ -33,6 +38,25 @@ def find_separation(margins: Floats) -> Floats | None:
         if not len(violated):
             return direction if slack.max() > 1000 * _TOLERANCE else None
         rows = np.concatenate([rows, violated[np.argsort(slack[violated])[:_ROWS_AT_ONCE]]])
+
+
+def _is_balanced(margins: Floats) -> bool:
+    """Whether we find positive weights under which the rows, of full rank, add up to zero. That rules out separation.
+
+    A Newton step for a logit gives weights under which they do, and near its maximum those are positive.
+    """
+    index = np.zeros(len(margins))
+    for _ in range(_NEWTON_STEPS):
+        misses = np.clip(expit(-index), 1e-4, 1 - 1e-4)
+        scaled = margins * np.sqrt(misses * (1 - misses))[:, None]
+        sizes, axes = np.linalg.eigh(scaled.T @ scaled)
+        if not sizes[0] > 1e-9 * sizes[-1]:
+            return False
+        step = margins @ (axes @ (misses @ margins @ axes / sizes))
+        if ((1 - misses) * step).max() < 0.9:
+            return True
+        index += step
+    return False
 
 
 def find_separation_in_pieces(sample: Floats, pieces: Callable[[], Iterable[Floats]]) -> Floats | None:

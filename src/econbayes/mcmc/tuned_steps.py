@@ -84,6 +84,7 @@ class _FreeStep(Step):
     """A Metropolis step in coordinates without bounds. The Jacobian is added here, and not by the user."""
 
     _df = 0.0  # of an independence proposal; zero for a random walk
+    _is_tuned = True
 
     def __init__(self, blocks: str | Sequence[str], log_density: Function) -> None:
         super().__init__(blocks, log_density)
@@ -150,6 +151,7 @@ class _FreeStep(Step):
     def build(self, blocks: Blocks, jit: Compiler, alone: bool) -> Function:
         density, at, df = jit(blocks.bind(self.functions[0], random=False)), blocks.positions(self.blocks), self._df
         lower, upper, size = blocks.lower[at], blocks.upper[at], len(at)
+        is_tuned = self._is_tuned
         target_rate = 0.234 + 0.206 / size  # the best for a normal: 0.44 in one dimension, and 0.234 in many
 
         def attempt(
@@ -195,11 +197,11 @@ class _FreeStep(Step):
             else:
                 new, log_ratio = _add_normal(rng, old, tuning.root, tuning.numbers[0]), 0.0
             rate: float = decide(rng, state, data, other, tuning, old, new, log_ratio)
-            if alone and not df and rate >= 0:
+            if is_tuned and alone and not df and rate >= 0:
                 new, log_ratio = _walk_on_stand_in(rng, old, tuning.centre, tuning.root)
                 if decide(rng, state, data, other, tuning, old, new, log_ratio) < 0:
                     return BAD_DENSITY
-            if sweep < warmup and rate >= 0 and not (df and alone):
+            if is_tuned and sweep < warmup and rate >= 0 and not (df and alone):
                 tuning.numbers[0] *= math.exp((rate - target_rate) / (sweep + 1.0) ** 0.5)
                 _learn_shape(tuning, old, sweep)
             return rate
@@ -216,7 +218,26 @@ class RandomWalk(_FreeStep):
     Where it is the only step, each sweep also walks many steps on a cheap Student t fitted in warm-up, and then
     accepts or rejects that whole walk by the true density. The posterior is the same, and the mixing is many times
     faster unless the t fits badly, when at worst half the evaluations are wasted.
+
+    With `step`, it is the textbook walk: one proposal a sweep, from independent normals with that sd, and no tuning.
+    Give one number, or one for each value. A value with bounds steps on its log or logit scale.
     """
+
+    def __init__(
+        self, blocks: str | Sequence[str], log_density: Function, step: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(blocks, log_density)
+        self._step, self._is_tuned = np.ravel(1.0 if step is None else step), step is None
+        if self._step.dtype.kind not in "iuf" or not ((self._step > 0) & (self._step < math.inf)).all():
+            raise ModelError(f"step must be a positive number, or one for each value; it is {step!r}.")
+
+    def tune(self, blocks: Blocks, state: Floats, data: tuple[Any, ...]) -> Tuning:
+        if len(self._step) not in (1, size := len(blocks.positions(self.blocks))):
+            raise ModelError(f"{self} moves {size} values, but step has {len(self._step)}.")
+        if self._is_tuned:
+            return super().tune(blocks, state, data)
+        root = np.eye(size) * self._step
+        return Tuning(self.free_density(blocks, state, data)[0], root**2, root, np.array([1.0, np.nan]))
 
 
 class Independence(_FreeStep):

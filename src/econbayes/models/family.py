@@ -170,7 +170,11 @@ class BinaryFamily(Family):
         return np.asarray(self.log_cdf((2 * outcome - 1) * index))
 
     def draw(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> Floats:
-        return np.asarray(rng.random(index.shape) < self.cdf(index), dtype=float)
+        return self.predicted(index, draws, rng)[1][:, 0]
+
+    def predicted(self, index: Floats, draws: Arrays, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        chances = self.cdf(index)[:, None]
+        return chances, (rng.random(chances.shape) < chances).astype(float)
 
     def with_numbers(self, outcome: Formula, frame: pd.DataFrame) -> pd.DataFrame:
         return with_flags(outcome, frame)

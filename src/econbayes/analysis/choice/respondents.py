@@ -193,9 +193,9 @@ class Respondents:
         """What the bootstrap does to their weights, (unit, draw)."""
         return self._bootstrap.factors(units) if self._bootstrap else np.ones((len(units), self.n_draws))
 
-    def pieces(self, width: int) -> Iterator[Units]:
+    def pieces(self, width: int, fewest: int = 1) -> Iterator[Units]:
         """Runs few enough to stay in the processor's cache, with `width` values for each unit and draw."""
-        step = max(1, _VALUES_AT_ONCE // (width * self.n_draws))
+        step = max(fewest, _VALUES_AT_ONCE // (width * self.n_draws))
         for start in range(0, len(self.source), step):
             units = np.arange(start, min(start + step, len(self.source)))
             coef = np.ascontiguousarray(self.coef(units).transpose(1, 2, 0))

@@ -20,6 +20,8 @@ from econbayes.models.model import Model
 Fits = Mapping[Any, Fit] | Sequence[Fit] | Fit
 _PARETO_LIMIT = 0.7
 _MOST_VALUES = 2**24
+_FEWEST_DRAWS = 1000  # for very many rows, of which each moves the posterior little
+_ALWAYS_SMOOTHED = 32  # of the cases in a piece, those with the most unequal weights
 
 
 def compare(fits: Fits, method: str = "loo") -> pd.DataFrame:
@@ -132,7 +134,8 @@ def units_to_leave_out(models: Mapping[Any, Model], orders: Mapping[Any, Integer
 def _leave_out_rows(fit: Fit, model: Model) -> Floats:
     """The results of `_importance_sample` for each row of `observed`. NaN in rejected alternatives."""
     result = np.full((4, len(model.observed())), np.nan)
-    for rows, pointwise in model.log_likelihoods(model.conditional_draws(fit, model.pointwise_draws)):
+    count = min(model.pointwise_draws, max(_MOST_VALUES // result.shape[1], _FEWEST_DRAWS))
+    for rows, pointwise in model.log_likelihoods(model.conditional_draws(fit, count)):
         result[:, rows] = _importance_sample(pointwise)
     return result
 
@@ -168,9 +171,12 @@ def _importance_sample(logs: Floats) -> Floats:
 
     if logs.shape[1] < FEW_DRAWS:
         raise ModelError(f"Leave-one-out needs at least {FEW_DRAWS} stored draws. Fit with more, or use eb.holdout.")
-    log_weights, shapes = np.full(logs.shape, -np.log(logs.shape[1])), np.zeros(len(logs))
-    if (varies := np.ptp(logs, axis=1) > 1e-6).any():
-        with np.errstate(all="ignore"):
-            log_weights[varies], shapes[varies] = array_stats.psislw(logs[varies])  # it takes the log likelihood
-    elpd, shapes = logsumexp(logs + log_weights, axis=1), np.nan_to_num(shapes)
-    return np.array([elpd, logsumexp(logs, axis=1) - np.log(logs.shape[1]) - elpd, shapes, shapes > _PARETO_LIMIT])
+    tops, shapes = logs.max(axis=1), np.zeros(len(logs))
+    with np.errstate(all="ignore"):
+        ranges, ratios = tops - logs.min(axis=1), np.exp(logs - tops[:, None])
+        elpd, fitted = tops - np.log((1 / ratios).mean(axis=1)), tops + np.log(ratios.mean(axis=1))
+        # Where no weight is e times another, smoothing has nothing to mend.
+        if (varies := ranges > np.clip(0.999 * np.sort(ranges)[-_ALWAYS_SMOOTHED:][0], 1e-6, 1)).any():
+            log_weights, shapes[varies] = array_stats.psislw(logs[varies])  # it takes the log likelihood
+            elpd[varies] = logsumexp(logs[varies] + log_weights, axis=1)
+    return np.array([elpd, fitted - elpd, shapes := np.nan_to_num(shapes), shapes > _PARETO_LIMIT])

@@ -120,8 +120,8 @@ class Demand:
         result.constants = constants
         return result
 
-    def pieces(self) -> Iterator[Piece]:
-        return (Piece(self, units) for units in self.respondents.pieces(len(self.product_set.labels)))
+    def pieces(self, fewest: int = 1) -> Iterator[Piece]:
+        return (Piece(self, units) for units in self.respondents.pieces(len(self.product_set.labels), fewest))
 
     def average(self, values: Callable[[Piece], Sequence[Floats]]) -> Floats:
         """Of several arrays (…, unit, draw) over units, as (segment, array, …, draw)."""
@@ -164,11 +164,13 @@ class Demand:
         """The mean of bₖ Pⱼ (1{j = k} − Pₖ), with bₖ the derivative of k's utility by its price."""
         size, n_draws = len(self.product_set.labels), self.respondents.n_draws
         total = np.zeros((len(self.respondents.weights), n_draws, size, size))
-        for piece in self.pieces():
+        for piece in self.pieces(size // 3 + 1):  # fewer units would not repay a pass over the total
             chances = piece.probabilities(self.product_set.design)
             pulls = np.ascontiguousarray((chances * piece.utility(slope) * piece.units.factors).T)
+            by_draw, step = np.ascontiguousarray(chances.transpose(2, 0, 1)), max(2**16 // size**2, 1)
             for segment_total, weights in zip(total, piece.units.weights, strict=True):
-                segment_total -= np.ascontiguousarray(chances.transpose(2, 0, 1) * weights) @ pulls
+                for at in (slice(first, first + step) for first in range(0, n_draws * weights.any(), step)):
+                    segment_total[at] -= (by_draw[at] * weights) @ pulls[at]
         # Shares add up to 1, which gives each own effect without the cancellation in 1 − P.
         diagonal = np.arange(size)
         total[..., diagonal, diagonal] = 0
