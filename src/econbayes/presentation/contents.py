@@ -309,18 +309,18 @@ class Contents:
 
     @cached_property
     def validation(self) -> Table | None:
-        found = (
-            validation(self.fit, self.holdout, self.has_rows, self.by_unit | {"by": None})
-            if self.choice_model
-            else None
-        )
+        found = validation(self.fit, self.holdout, self.has_rows, self.by_unit) if self.choice_model else None
         if not found:
             return None
         note = (
             f"{found[0]} The hit rate is how often the likeliest alternative was the chosen one. The log score is the "
             "mean log probability of the choice, and higher is better."
         )
-        return Table("appendix", "Validation", note, found[1].rename(str.capitalize), ["hit_rate", "hit_rate_se"])
+        frame = found[1].rename(str.capitalize, level=-1)
+        if frame.index.nlevels > 1:
+            first, *others = frame.index.unique(0)
+            frame = frame.rename({first: self.segment_names[0]} | {one: self.names.of(one) for one in others}, level=0)
+        return Table("appendix", "Validation", note, frame, ["hit_rate", "hit_rate_se"])
 
     @cached_property
     def answer_quality(self) -> Table | None:

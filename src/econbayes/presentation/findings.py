@@ -31,7 +31,7 @@ def trust(contents: Contents) -> Trust:
         return Trust("bad", "Do not rely on these results.", reason)
     reasons, doubts, is_noise = ["The estimation converged."], list(fit.cautions), False
     if contents.validation:
-        model, chance = (contents.validation.frame.loc[name] for name in ("Model", "Chance"))
+        model, chance = (contents.validation.overall.loc[name] for name in ("Model", "Chance"))
         gain = float(model["log_score"] - chance["log_score"])  # type: ignore[arg-type]
         is_noise = not gain > np.fmin(2 * model["log_score_se"], _SLIGHT_GAIN)
         reasons.append(

@@ -30,12 +30,15 @@ def validation(
     if not isinstance(holdout, int | list | tuple | set):
         return "The tasks are ones that the model was not fitted to.", validate(fit, cast(Source, holdout), **options)
     what, (kept, held) = _split(model, holdout)
-    weights = options["weights"] if held.unit_ids.isin(kept.unit_ids).all() else None
-    weights = model.unit_columns([weights], options["unit_data"])[weights] if isinstance(weights, str) else weights
+    by_id = {
+        name: model.unit_columns([column], options["unit_data"])[column] if isinstance(column, str) else column
+        for name, column in ((name, options[name]) for name in ("by", "weights"))
+        if held.unit_ids.isin(kept.unit_ids).all()
+    }
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # only means are used
         warnings.simplefilter("ignore", PriorWarning)
         again = model.with_choices(kept).fit(draws=min(fit.sweeps, _REFIT_SWEEPS), seed=fit.seed)
-        return what, validate(again, held, weights=weights, unit_data=model.unit_table)
+        return what, validate(again, held, unit_data=model.unit_table, **by_id)
 
 
 def _split(model: ChoiceModel, holdout: Any) -> tuple[str, tuple[ChoiceData, ChoiceData]]:
