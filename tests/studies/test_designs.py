@@ -183,6 +183,10 @@ def test_conditional_and_piecewise_prices_go_through_the_fit_the_market_and_the_
         PRICES.iloc[:, ::-1].assign(note="x")
     )
     pd.testing.assert_frame_equal(shuffled.frame, frame)
+    capitalised = eb.read.design(eb.design_choices(TRAVEL, versions=150, seed=1)).with_prices(
+        PRICES.rename(columns={"mode": "Mode"})
+    )
+    pd.testing.assert_frame_equal(capitalised.frame, frame)
     frame = frame.rename(columns={"version": "id", "alternative": "brand"})
     frame = support.choose(frame, -0.1 * frame["price"] - 0.5 * (frame["price"] - 7).clip(0) + (frame["mode"] == "car"))
     fit = eb.MultinomialLogit("mode + piecewise(price, [7, 10])", support.choices(frame), signs={"price": "-"}).fit(

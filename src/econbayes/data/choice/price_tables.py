@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from econbayes.arrays import Flags
-from econbayes.data.columns import NOT_SHOWN, as_labels, as_numbers, find_column, label_text, replaced
+from econbayes.data.columns import NOT_SHOWN, as_labels, as_numbers, find_column, has_column, label_text, replaced
 from econbayes.data.io.reading import Source, read_table
 from econbayes.errors import DataError
 
@@ -13,9 +13,8 @@ def with_amounts(frame: pd.DataFrame, prices: Source, is_product: Flags) -> pd.D
     """The table has the attributes that decide the amount, then the price's own level, and last the amount."""
     table = read_table(prices)
     if "amount" in table and "price" in table:  # their names then tell them apart, and further columns are notes
-        table = table[
-            [*(name for name in table if name in frame and name not in ("price", "amount")), "price", "amount"]
-        ]
+        deciding = [name for name in table if name not in ("price", "amount") and has_column(frame, label_text(name))]
+        table = table[[*deciding, "price", "amount"]]
     if table.shape[1] < 2:
         raise DataError("A table of prices has columns such as brand, price and amount, with the amount last.")
     names = [label_text(name) for name in table.columns[:-1]]
