@@ -199,6 +199,11 @@ def looks_numeric(column: "pd.Series[Any]") -> bool:
     )
 
 
+def shown_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
+    """As `as_numbers`, with NaN where the attribute is not shown."""
+    return as_numbers(column.mask(column.isin([NOT_SHOWN])).infer_objects(), locate)
+
+
 def as_numbers(column: "pd.Series[Any]", locate: Locator) -> Floats:
     """Numbers, NaN where missing. Text is read only where it can mean one thing."""
     if types.is_numeric_dtype(column) and not types.is_complex_dtype(column):

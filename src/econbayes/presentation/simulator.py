@@ -19,8 +19,15 @@ from econbayes.analysis.market.products import ProductSet
 from econbayes.analysis.market.rules import OWN_NOISE, RANDOMIZED, even_points
 from econbayes.arrays import Array, Floats
 from econbayes.data.choice.attributes import OTHER, Attribute, dummy_groups, with_dummies_joined
-from econbayes.data.columns import LAST_CHOICE, NOT_SHOWN, as_labels, as_numbers, label_text, positions_of
-from econbayes.data.formulas.coding import read_columns
+from econbayes.data.columns import (
+    LAST_CHOICE,
+    NOT_SHOWN,
+    as_labels,
+    as_numbers,
+    label_text,
+    positions_of,
+    shown_numbers,
+)
 from econbayes.errors import DataError, ModelError, suggestion
 from econbayes.models.choice.model import ChoiceModel
 from econbayes.presentation.contents import Contents
@@ -68,7 +75,7 @@ def simulator_data(contents: Contents) -> dict[str, Any]:
         "price": next((at for at, name in enumerate(known) if product_set.is_price(name)), -1),
         "alternative": alternative,
         "hasState": product_set.has_state,
-        "tables": _tables(model, inputs + traits + state),
+        "tables": _tables(product_set, inputs + traits + state),
         "products": [
             {
                 "id": int(at),
@@ -170,7 +177,7 @@ def _input_of(attribute: Attribute, column: "pd.Series[Any]", is_price: bool, na
             "order": order.tolist(),
             "absent": len(levels),
         }
-    values, points = as_numbers(column.mask(column.isin([NOT_SHOWN])).infer_objects(), str), np.sort(numbers).tolist()
+    values, points = shown_numbers(column, str), np.sort(numbers).tolist()
     if attribute.is_number and levels == [0, 1] and np.isin(values, levels).all():
         return {"name": name, "levels": levels, "labels": ["no", "yes"], "order": [0, 1], "absent": 0}
     low, high = np.nanmin([*values, *points]), np.nanmax([*values, *points])
@@ -221,7 +228,7 @@ def _groups(model: ChoiceModel, products: pd.DataFrame, known: list[str], names:
 def _values(control: dict[str, Any], column: "pd.Series[Any]") -> list[Any]:
     """Numbers, or positions among the levels."""
     if "levels" not in control:
-        numbers = as_numbers(column.mask(column.isin([NOT_SHOWN])).infer_objects(), str)
+        numbers = shown_numbers(column, str)
         return list(np.nan_to_num(numbers, nan=control.get("absent", 0)).tolist())
     if ((found := positions_of(column, control["levels"])) < 0).any():
         raise ModelError(
@@ -246,26 +253,22 @@ def _traits(model: ChoiceModel, product_set: ProductSet, units: Array) -> list[d
     return result
 
 
-def _tables(model: ChoiceModel, inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    coding, position = model.coding, {control["name"]: at for at, control in enumerate(inputs)}
+def _tables(product_set: ProductSet, inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    coding, position = product_set.model.coding, {control["name"]: at for at, control in enumerate(inputs)}
     base = {input["name"]: (input.get("levels") or input.get("knots") or input["range"])[0] for input in inputs}
-    columns = read_columns(coding.formula, pd.DataFrame([base]), str, known=coding.coding)
     tables, stored = [], 0
-    for names, positions in coding.coding.columns_by_inputs(columns).items():
-        if not names:
-            continue
+    for names, at in product_set.inputs_of_terms().items():
         read = [inputs[position[name]] for name in names]
         fixed = [len(one.get("levels") or one.get("knots") or ()) for one in read]
         points = int((_TABLE_ROWS / math.prod(filter(None, fixed))) ** (1 / max(fixed.count(0), 1)))
         grids = [_grid(one, int(np.clip(points, 2, _GRID))) for one in read]
-        if (stored := stored + math.prod(map(len, grids)) * len(positions)) > _MOST_TABLE_VALUES:
+        if (stored := stored + math.prod(map(len, grids)) * len(at)) > _MOST_TABLE_VALUES:
             raise ModelError(f"The interaction of {', '.join(names)} has too many levels for a page's simulator.")
         cells = itertools.product(
             *(one.get("levels") or one.get("knots") or grid for one, grid in zip(read, grids, strict=True))
         )
         frame = pd.DataFrame(list(cells), columns=names)
         frame = frame.assign(**{name: value for name, value in base.items() if name not in names})
-        at = [column - (not coding.outside_constant) for column in positions]
         is_state = frame[LAST_CHOICE].to_numpy() if LAST_CHOICE in frame else False
         values = np.nan_to_num(coding.rows(frame, str, is_state, finite=False)[:, at])
         tables.append(

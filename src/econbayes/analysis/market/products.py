@@ -20,6 +20,7 @@ from econbayes.data.columns import (
     has_column,
     label_text,
     positions_of,
+    shown_numbers,
 )
 from econbayes.data.formulas.coding import read_columns
 from econbayes.data.io.reading import Source
@@ -213,8 +214,7 @@ class ProductSet:
 
     def _numbers(self, frame: pd.DataFrame, name: str) -> Floats:
         """NaN for the outside alternative, and where the attribute is not shown."""
-        absent = self.is_outside[: len(frame)] | frame[name].isin([NOT_SHOWN])
-        return as_numbers(frame[name].mask(absent).infer_objects(), self._locate)
+        return shown_numbers(frame[name].mask(self.is_outside[: len(frame)]), self._locate)
 
     def _beyond(self, attribute: Attribute, position: int, value: float) -> tuple[float, float] | None:
         """The range tested with this product, if the value lies beyond it."""
@@ -319,10 +319,7 @@ class ProductSet:
         if self._price_levels is None:
             return self._coded(frame, locate, is_state)
         absent = frame[self.price_name].isin([NOT_SHOWN]).to_numpy()
-        order, prices = (
-            np.argsort(self._price_levels),
-            as_numbers(frame[self.price_name].mask(absent).infer_objects(), locate),
-        )
+        order, prices = np.argsort(self._price_levels), shown_numbers(frame[self.price_name], locate)
         if (np.isnan(prices) & ~absent).any():
             return self._coded(frame, locate, is_state)  # which names the blank
         levels, names = self._price_levels[order], np.array(self._attributes[self.price_name].levels, object)[order]
@@ -348,7 +345,7 @@ class ProductSet:
                 features = np.column_stack([dummies, 1 - dummies.sum(axis=1)])
             elif attribute.is_number or name == self._price_name:
                 low, high = attribute.tested_range({})
-                values = as_numbers(frame[name].mask(frame[name].isin([NOT_SHOWN])).infer_objects(), str)
+                values = shown_numbers(frame[name], str)
                 angles = np.pi / 2 * np.nan_to_num((values - low) / (high - low))
                 features = np.column_stack([np.cos(angles), np.sin(angles)])
             else:
