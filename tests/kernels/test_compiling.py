@@ -53,7 +53,7 @@ def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "names"),
     [
-        (codegen.JITCodeLibrary, ["_optimize_functions", "_get_module_for_linking", "finalize"]),
+        (codegen.JITCodeLibrary, ["add_ir_module", "_optimize_functions", "_get_module_for_linking", "finalize"]),
         (base.BaseContext, ["get_executable", "get_preferred_array_alignment", "subtarget"]),
         (arrayobj, ["_empty_nd_impl"]),
         (LIBRARY, ["_finalized", "_final_module", "_linking_libraries", "_codegen"]),

@@ -1,7 +1,10 @@
 import numba
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros, exp, exponent, lanes, log, mantissa, maximum, total, where
+from econbayes.kernels.math import linalg
 
 
 @numba.njit
@@ -49,3 +52,31 @@ def test_operations_match_numpy_in_the_wider_precision():
 
 def test_aligned_arrays_start_on_a_cache_line():
     assert {aligned_zeros((n, 3), np.float32).ctypes.data % 64 for n in range(1, 20)} == {0}
+
+
+@numba.njit
+def products(left, right):
+    return linalg.product(left, right), linalg.cross_product(linalg.transpose(left), right)
+
+
+@given(st.tuples(*[st.integers(0, 40)] * 3))
+def test_matrix_products_of_any_shape_match_numpy(sizes):
+    rng = np.random.default_rng(sizes)
+    left, right = rng.normal(size=sizes[:2]), rng.normal(size=sizes[1:])
+    for result in products(left, right):
+        np.testing.assert_allclose(result, left @ right, atol=1e-12)
+
+
+@numba.njit(error_model="numpy")
+def root_and_inverse(matrix):
+    root = linalg.cholesky(matrix)
+    return root, linalg.invert_lower(root)
+
+
+@given(st.integers(1, 50))
+def test_a_cholesky_factor_reads_only_the_lower_triangle_and_is_inverted(size):
+    matrix = np.cov(np.random.default_rng(size).normal(size=(size, 3 * size + 9))).reshape(size, size)
+    root, inverse = root_and_inverse(np.where(np.tri(size), matrix, np.nan))
+    np.testing.assert_allclose(root, np.linalg.cholesky(matrix), atol=1e-12)
+    np.testing.assert_allclose(inverse @ root, np.eye(size), atol=1e-12)
+    assert np.isnan(root_and_inverse(-matrix)[0][-1, -1])

@@ -26,10 +26,12 @@ def evaluate_blocks(panel, coef, work):
     return value, gradient, rough, information
 
 
-def both_ways(seed, n_units, most_tasks, n_terms, size, levels=1):
+def both_ways(seed, n_units, most_tasks, n_terms, size, levels=1, n_long=0):
     """The kernels' results and NumPy's, on a ragged panel that has tasks of one row too."""
     rng = np.random.default_rng(seed)
-    unit_of_task = np.repeat(np.arange(n_units), rng.integers(1, most_tasks + 1, n_units))
+    counts = rng.integers(1, most_tasks + 1, n_units)
+    counts[:n_long] = rng.integers(20, 90, len(counts[:n_long]))
+    unit_of_task = np.repeat(np.arange(n_units), counts)
     n_rejected = rng.integers(0, 6, len(unit_of_task))
     differences = rng.normal(size=(n_rejected.sum(), n_terms)).astype(np.float32).astype(float)
     shown = np.eye(levels)[:, 1:][rng.integers(levels, size=(2, len(differences)))]
@@ -54,6 +56,21 @@ def test_likelihood_force_and_information_match_numpy(seed, n_units, most_tasks,
         *both_ways(seed, n_units, most_tasks, n_terms, 1, levels), [1e-12, 1e-4, 2e-3, 1e-4], strict=True
     ):
         np.testing.assert_allclose(ours, exact, atol=tolerance, rtol=1e-13)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 35), st.integers(1, 4), st.sampled_from([1, 20]), st.sampled_from([1, 40]))
+def test_the_same_holds_where_long_units_spill_into_other_lanes(seed, n_units, n_long, levels, size):
+    ours, exact = both_ways(seed, n_units, 4, 2, size, levels, n_long)
+    np.testing.assert_allclose(ours[0], exact[0], atol=1e-12, rtol=1e-12)
+    for at, tolerance in {1: 1e-4, 2: 2e-3, 3: 1e-4}.items() if size == 1 else []:
+        np.testing.assert_allclose(ours[at], exact[at], atol=tolerance, rtol=1e-5)
+
+
+def test_one_very_long_unit_costs_only_its_own_rows():
+    unit_of_task = np.repeat(np.arange(1000), [2000] + [10] * 999)
+    n_rejected = np.full(len(unit_of_task), 4)
+    panel, _ = pack_choices(np.ones((n_rejected.sum(), 1)), np.eye(1), n_rejected, unit_of_task)
+    assert panel.offset.size < 1.02 * n_rejected.sum()
 
 
 def test_a_long_list_of_items_is_packed_in_bytes_without_most_of_its_zeros():

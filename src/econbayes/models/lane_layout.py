@@ -16,6 +16,7 @@ from econbayes.models.row_packing import pack_rows, sparse_matrix
 _RUN = 4096
 _CACHE = 2**23  # bytes
 _MOST_AHEAD = 256  # entries
+_LEAST_SPILL = 24  # rows that spilling must save, since it costs about so many
 
 
 class LaneLayout:
@@ -62,26 +63,45 @@ def pack_choices(
     # A unit's largest task takes its block's first slot, and so on down.
     order = np.lexsort([-n_rejected, unit_of_task])
     rank = np.argsort(order) - (np.cumsum(n_tasks) - n_tasks)[unit_of_task]
-    n_slots = np.zeros(lane_layout.n_blocks, np.int64)
-    np.maximum.at(n_slots, lane_layout.block, n_tasks)
-    block_slots = np.r_[0, np.cumsum(n_slots)]
-    slot = block_slots[lane_layout.block[unit_of_task]] + rank
-    n_rows = np.zeros(block_slots[-1], np.int64)
+    counts = lane_layout.to_lanes(n_tasks[:, None])[:, 0].astype(np.int64)
+    kept, spilled, shares = _spills(counts, _LEAST_SPILL / max(n_rejected.mean(), 1))
+    edges = np.r_[0, np.cumsum(np.column_stack([kept, spilled]))]
+    block_slots = np.column_stack([edges[:-1:2], edges[1::2], edges[2::2]])
+    block, lane = lane_layout.block[unit_of_task], lane_layout.lane[unit_of_task]
+    depth, place = np.divmod(rank - kept[block], np.maximum(shares[block, lane], 1))
+    slot = np.where(depth < 0, block_slots[block, 0] + rank, block_slots[block, 1] + depth)
+    lane = np.where(depth < 0, lane, (shares.cumsum(axis=1) - shares)[block, lane] + place)
+    owners = (np.arange(WIDTH)[:, None] >= shares.cumsum(axis=1)[:, None, :-1]).sum(axis=2)
+    n_rows, edges = np.zeros(edges[-1], np.int64), np.unique(edges)
     np.maximum.at(n_rows, slot, n_rejected)
-    n_rows[block_slots[1:] - 1] += -np.add.reduceat(n_rows, block_slots[:-1]) % ROW_GROUP
+    n_rows[edges[1:] - 1] += -np.add.reduceat(n_rows, edges[:-1]) % ROW_GROUP
     slot_rows = np.r_[0, np.cumsum(n_rows)]
 
     row = np.arange(len(differences)) + np.repeat(slot_rows[slot] - (np.cumsum(n_rejected) - n_rejected), n_rejected)
-    lane = np.repeat(lane_layout.lane[unit_of_task], n_rejected)
+    lane = np.repeat(lane, n_rejected)
     offset = aligned_zeros((slot_rows[-1],), np.float32)
     offset[...] = -np.inf
     offset[row, lane] = 0
     packed, weights = pack_rows(differences, transform, row, lane, len(offset))
-    n_entries, most_rows = sum(len(rows.columns) for rows in packed), int(np.diff(slot_rows[block_slots]).max())
+    n_entries, most_rows = sum(len(rows.columns) for rows in packed), int(np.ptp(slot_rows[block_slots], axis=1).max())
     is_cached = sum(rows.values.nbytes for rows in packed) < _CACHE
     ahead = 0 if is_cached else min(n_entries // lane_layout.n_blocks, _MOST_AHEAD)
     maps = sparse_matrix(weights.T), sparse_matrix(weights)
-    return Panel(*packed, *maps, offset, slot_rows, block_slots, most_rows, len(weights), ahead), lane_layout
+    return Panel(*packed, *maps, offset, slot_rows, block_slots, owners, most_rows, len(weights), ahead), lane_layout
+
+
+def _spills(counts: Integers, least_gain: float) -> tuple[Integers, Integers, Integers]:
+    """For the tasks' counts (block, lane): each block's own slots and spilled ones, and each unit's spilled lanes."""
+    kept, spilled = counts.max(axis=1), np.zeros(len(counts), np.int64)
+    for block in np.flatnonzero(kept - counts.mean(axis=1) > least_gain):
+        cuts = np.unique(np.r_[0, counts[block]])
+        rest = np.maximum(counts[block] - cuts[:, None], 0)
+        # A unit needs a further lane for each of these quotients that is above the number of slots.
+        quotients = np.c_[np.where(rest, np.inf, 0), (rest[..., None] / np.arange(1, WIDTH + 1)).reshape(len(cuts), -1)]
+        needed = np.ceil(np.sort(quotients)[:, -WIDTH - 1])
+        if kept[block] - (cuts + needed).min() > least_gain:
+            kept[block], spilled[block] = cuts[best := (cuts + needed).argmin()], needed[best]
+    return kept, spilled, -(-np.maximum(counts - kept[:, None], 0) // np.maximum(spilled, 1)[:, None])
 
 
 class InitialRows(NamedTuple):

@@ -61,7 +61,7 @@ from econbayes.kernels.math.random import draw_uniform, fill_normal
 
 # Half a turn. The move then overshoots, as in over-relaxation, which doubles the mixing of a quarter turn.
 _TRAJECTORY = 3.1
-_COMPONENT_TRAJECTORY = 3.9  # half a turn of the slower directions, in which the metric is too heavy
+_COMPONENT_TRAJECTORY = 4.2  # half a turn of the slower directions, in which the metric is too heavy
 _MOST_LEAPFROGS = 12.0
 _LONGEST_STEP = QUARTER_TURN / 2
 
@@ -136,7 +136,9 @@ def interweave_components(
 
     shape = (n_components, size + 1, size)
     start, shift, momentum = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    metrics = np.zeros((n_components, 2, size, size))  # the inverse root for F's columns, and the root for μ
+    metrics = np.zeros(
+        (n_components, 3, size, size)
+    )  # the inverse root for F's columns, the root for μ, and the first′
     lengths, log_ratio = np.zeros((n_components, 2)), np.zeros(n_components)
     for c in range(n_components):
         copy_matrix(start[c], invert_lower(roots[c]))
@@ -148,20 +150,21 @@ def interweave_components(
             add_matrix(metrics[c, part], summed[c], 1.0)
             copy_matrix(metrics[c, part], cholesky(metrics[c, part]))
         copy_matrix(metrics[c, 0], invert_lower(metrics[c, 0]))
+        copy_matrix(metrics[c, 2], transpose(metrics[c, 0]))
         fill_normal(stream, momentum[c])
         lengths[c, 0], lengths[c, 1] = leapfrog_lengths(jitter(stream, tuning.steps[0]))
         log_ratio[c] = inner(momentum[c], momentum[c]) / 2
 
     n_leapfrogs = count_leapfrogs(_COMPONENT_TRAJECTORY, tuning.steps[0], _MOST_LEAPFROGS)
-    precision = population.precision.copy()
+    precision, position = population.precision.copy(), np.zeros((size + 1, size))
     for leapfrog in range(n_leapfrogs + 1):
         gradient = shift_units(shards, shift, boolean(True), stage_of(leapfrog, n_leapfrogs))
         for c in range(n_components):
-            position = start[c].copy()
+            copy_matrix(position, start[c])
             add_matrix(position, shift[c], 1.0)
             density = _add_component_prior(gradient[c], position, population, prior, prior_scale, precision[c])
             kick_length, drift_length = kick_share(leapfrog, n_leapfrogs) * lengths[c, 0], lengths[c, 1]
-            add_matrix(momentum[c], product(gradient[c, :size], transpose(metrics[c, 0])), kick_length)
+            add_matrix(momentum[c], product(gradient[c, :size], metrics[c, 2]), kick_length)
             kick(momentum[c, size], metrics[c, 1], gradient[c, size], kick_length)
             if leapfrog < n_leapfrogs:
                 add_matrix(shift[c], product(momentum[c, :size], metrics[c, 0]), drift_length)

@@ -23,7 +23,7 @@ from econbayes.kernels.hierarchical.units import (
     standardise,
     total_by_lane,
 )
-from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel
+from econbayes.kernels.jit.compiling import boolean, inline_kernel, leaf_kernel
 from econbayes.kernels.jit.simd import (
     Lanes,
     Mask,
@@ -37,7 +37,7 @@ from econbayes.kernels.jit.simd import (
     where,
 )
 from econbayes.kernels.likelihoods.panels import log_likelihood, rough_gradient
-from econbayes.kernels.math.lane_products import add_outer_products, multiply, nonzero_spans
+from econbayes.kernels.math.lane_products import add_outer_products, count_bands, multiply, nonzero_spans
 from econbayes.kernels.math.linalg import copy_matrix
 
 # How far a trajectory has come.
@@ -80,7 +80,7 @@ def hold_deviations(shard: Shard, population: Population) -> Floats:
     return sum_information(shard, len(roots))
 
 
-@kernel
+@leaf_kernel
 def _shift_block(
     coef: Floats, label: Lanes, features: Array, shift: Array, spans: Integers, change: Array, out: Floats
 ) -> None:
@@ -105,17 +105,14 @@ def shift_units(shard: Shard, shift: Floats, by_deviations: bool, stage: int) ->
     units, trial, (n_groups, n_features, size) = shard.units, shard.trial, shift.shape
     label, old_value, new_value = lanes(units.label), lanes(shard.likelihood.value), lanes(trial.likelihood.value)
     gradients = shard.likelihood.gradient if stage == START else trial.likelihood.gradient
-    rough_shift, spans = (
-        np.zeros(shift.shape, np.float32),
-        np.zeros((n_groups, *nonzero_spans(shift[0]).shape), np.int64),
-    )
-    for group in range(n_groups):
+    rough_shift, spans = np.zeros(shift.shape, np.float32), np.zeros((n_groups, count_bands(size), 2), np.int64)
+    for group in range(0 if stage == START else n_groups):
         copy_matrix(rough_shift[group], shift[group])
         for band, span in enumerate(nonzero_spans(shift[group])):
             spans[group, band, 0], spans[group, band, 1] = span[0], span[1]
     at_once, result = min(len(units.coef), BLOCKS_AT_ONCE), np.zeros((n_groups, n_features + 1, size))
     rough_features, pulls = blank_singles((at_once, n_features)), blank_singles((at_once * (n_groups > 1), size))
-    passing, change, rough_change = blank(units.coef.shape[1]), blank(size), blank_singles(size)
+    passing, rough_change = blank(units.coef.shape[1]), blank_singles(size)
     for first in range(0, len(units.coef), at_once):
         count = min(at_once, len(units.coef) - first)
         for block in range(first, first + count):
@@ -126,7 +123,7 @@ def shift_units(shard: Shard, shift: Floats, by_deviations: bool, stage: int) ->
                 _shift_block(coef, label[block], rough, rough_shift, spans, rough_change, passing)
                 rough_gradient(shard.panel, block, passing, shard.work, gradients[block])
             elif stage == END:
-                _shift_block(coef, label[block], features[block], shift, spans, change, trial.coef[block])
+                _shift_block(coef, label[block], features[block], shift, spans, passing, trial.coef[block])
                 new_value[block] = log_likelihood(shard.panel, block, trial.coef[block], shard.work, gradients[block])
                 for group in range(n_groups):
                     gain = where(_in_group(label[block], group, n_groups), new_value[block] - old_value[block], 0.0)

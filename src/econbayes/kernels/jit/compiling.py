@@ -28,6 +28,17 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Holds one kernel's code and the list of its callees, until a function with machine code needs them all."""
 
+    def add_ir_module(self, module: Any) -> None:
+        """Our loops are short, and unrolling one for an unknown count costs more to enter than it saves."""
+        hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        loop = module.add_metadata([hint, hint])
+        loop.operands = (loop, hint)  # LLVM knows a loop's hints by their naming themselves
+        for function in module.functions:
+            for block in function.blocks:
+                if block.terminator.opname == "br":
+                    block.terminator.set_metadata("llvm.loop", loop)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -86,6 +97,11 @@ def kernel(function: Function) -> Function:
 def inline_kernel(function: Function) -> Function:
     """A kernel so short that a call would cost more than its work."""
     return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS, forceinline=True)(function))
+
+
+def leaf_kernel(function: Function) -> Function:
+    """A kernel that, like those it calls, makes no array and returns none. It is spared the counting of references."""
+    return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS, _nrt=False)(function))
 
 
 def kernel_by_type(kernels: Mapping[type, Any]) -> Callable[..., Any]:

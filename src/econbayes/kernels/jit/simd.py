@@ -174,8 +174,11 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def _load_four(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address, kind = _address(context, builder, signature, values), signature.return_type.dtype
-    if signature.args[0].array.dtype == types.float32:
+    are_singles, kind = signature.args[0].array.dtype == types.float32, signature.return_type.dtype
+    address = _address(
+        context, builder, signature, [values[0], builder.shl(values[1], values[1].type(2 * are_singles))]
+    )
+    if are_singles:
         singles = (builder.load(builder.gep(address, [ir.IntType(64)(at)]), align=4) for at in range(4))
         parts = [_convert(context, builder, part, _SINGLE, kind) for part in singles]
     else:
@@ -191,6 +194,48 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     value = _convert(context, builder, values[2], signature.args[2], _VectorType(signature.args[0].array.dtype))
     builder.store(value, _address(context, builder, signature, values), align=4)
     return context.get_dummy_value()
+
+
+def _part_of_row(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
+    """The address of a matrix's entry, and which of the `WIDTH` entries from there on are in its row."""
+    matrix = context.make_array(kind := signature.args[0])(context, builder, values[0])
+    row, start = (context.cast(builder, values[at], signature.args[at], types.intp) for at in (1, 2))
+    address = cgutils.get_item_pointer(context, builder, kind, matrix, [row, start])
+    rest = builder.sub(builder.extract_value(matrix.shape, 1), start)
+    rests = _convert(context, builder, rest, types.intp, _SINGLE)
+    return address, builder.fcmp_ordered("<", rests.type(list(map(float, range(WIDTH)))), rests)
+
+
+def _masked(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{WIDTH}f64.p0"), operands
+    )
+
+
+def _read_row(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    (address, mask), vector = _part_of_row(context, builder, signature, values), context.get_value_type(_DOUBLE)
+    return _masked(
+        builder, "load", vector, builder.bitcast(address, vector.as_pointer()), ir.IntType(32)(8), mask, vector(None)
+    )
+
+
+def _write_row(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, mask = _part_of_row(context, builder, signature, values)
+    _masked(
+        builder,
+        "store",
+        ir.VoidType(),
+        values[3],
+        builder.bitcast(address, values[3].type.as_pointer()),
+        ir.IntType(32)(8),
+        mask,
+    )
+    return context.get_dummy_value()
+
+
+def _has_rows(matrix: Any) -> bool:
+    return bool(matrix.dtype == types.float64 and matrix.layout == "C")
 
 
 def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -271,11 +316,12 @@ def _exp(builder: Any, x: Any) -> Any:
     )
     vector, whole = x.type, ir.VectorType(ir.IntType(bits), WIDTH)
     x = _maximum(builder, _constant(vector, -limit), _minimum(builder, _constant(vector, limit), x))
-    power = builder.fmul(x, _constant(vector, 1 / math.log(2)))
+    # Each of the two sums then fuses with a product of its own.
+    power, negated = (builder.fmul(x, _constant(vector, sign / math.log(2)), flags=_CONTRACT) for sign in (1, -1))
     # Adding this number rounds to a whole number, and leaves n + bias in the lowest bits.
     rounder = _constant(vector, 1.5 * 2**fraction + bias)
-    rounded = builder.fadd(power, rounder)
-    rest = builder.fsub(power, builder.fsub(rounded, rounder))
+    rounded = builder.fsub(rounder, negated, flags=_CONTRACT)
+    rest = builder.fadd(power, builder.fsub(rounder, rounded), flags=_CONTRACT)
     terms = [_constant(vector, term) for term in _power_series(degree)]
     series = terms.pop()
     while terms:
@@ -325,10 +371,17 @@ blank: Callable[[int | tuple[int, ...]], Floats] = _function("blank", _blank_of(
 blank_singles: Callable[[int | tuple[int, ...]], Singles] = _function("blank_singles", _blank_of(types.float32), _blank)
 # Asks for an entry that will soon be read. One beyond the array's end does no harm.
 prefetch: Callable[[LaneArray, int | tuple[int, ...]], None] = _function("prefetch", lambda a, i: types.none, _prefetch)
-# Four entries from an index on, in the precision of the last argument. Of 32-bit words it reads just one, and each of
+# The nth four entries, in the precision of the last argument. Of 32-bit words it reads just the nth, and each of
 # its bytes, from the highest, becomes a number's highest: 0x40 is then 2, and 0xC0 is −2.
 load_four: Callable[[LaneArray, int, Lanes], tuple[Lanes, Lanes, Lanes, Lanes]] = _function(
     "load_four", lambda a, i, like: types.UniTuple(like, 4), _load_four
+)
+# The entries of a matrix's row from a column on, and zeros past its end; and the same written back.
+read_row: Callable[[Floats, int, int], Lanes] = _function(
+    "read_row", lambda matrix, row, start: _DOUBLE if _has_rows(matrix) else None, _read_row
+)
+write_row: Callable[[Floats, int, int, Lanes], None] = _function(
+    "write_row", lambda matrix, row, start, x: types.none if _has_rows(matrix) and x == _DOUBLE else None, _write_row
 )
 single: Callable[[Lanes | float], Lanes] = _function("single", lambda x: _SINGLE, _cast)
 double: Callable[[Lanes | float], Lanes] = _function("double", lambda x: _DOUBLE, _cast)

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Array, Floats, Integers, Singles
-from econbayes.kernels.jit.compiling import inline_kernel, kernel, unsigned
+from econbayes.kernels.jit.compiling import inline_kernel, integer, kernel, unsigned
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.jit.simd import (
+    WIDTH,
     LaneArray,
     Lanes,
     aligned_zeros,
@@ -23,10 +24,12 @@ from econbayes.kernels.jit.simd import (
     double,
     exp,
     exponent,
+    is_single,
     lanes,
     mantissa,
     maximum,
     single,
+    total,
     zero_like,
 )
 from econbayes.kernels.likelihoods.packed_rows import (
@@ -41,13 +44,17 @@ from econbayes.kernels.likelihoods.packed_rows import (
 )
 from econbayes.kernels.math.special import quick_log
 
+_HUGE = 60.0  # beside such a utility the 1 in the odds is lost to rounding, so it need not be scaled with the rest
+
 
 @by_reference
 class Panel(NamedTuple):
-    """Choices in blocks of `WIDTH` units. A slot holds one task of each unit in the block.
+    """Choices in blocks of `WIDTH` units. A slot holds one task in each lane.
 
-    A block's rows are padded to whole groups. Its columns are the codes and the numbers, and their coefficients are
-    the terms' times `to_columns`.
+    A block's first slots hold each unit's tasks in its own lane. Where some units have many more than the others, the
+    rest of theirs are dealt over all lanes, in *spilled* slots. The rows of each kind are padded to whole groups.
+
+    The columns are the codes and the numbers, and their coefficients are the terms' times `to_columns`.
     """
 
     codes: PackedRows
@@ -56,7 +63,8 @@ class Panel(NamedTuple):
     to_terms: SparseMatrix  # its transpose
     offset: Singles  # (row, lane): added to the utility; −∞ where the lane has no such row
     slot_rows: Integers  # slot s has the rows from slot_rows[s] up to slot_rows[s + 1]
-    block_slots: Integers  # likewise, the slots of each block
+    block_slots: Integers  # (block, 3): its first slot, its first spilled one, and their end
+    owners: Integers  # (block, lane): the lane of the unit whose tasks are spilled there
     most_rows: int  # in any one block
     n_columns: int
     ahead: int  # how many entries ahead memory is asked for; none where the rows fit in the cache
@@ -64,17 +72,18 @@ class Panel(NamedTuple):
 
 @by_reference
 class Workspace(NamedTuple):
-    coef: Floats  # (column, lane)
+    coef: Floats  # (column, lane), and then the same for the spilled slots
     rough_coef: Singles
     gradient: Singles
     probability: Singles  # (row of the block, lane)
     utility: Floats  # (row of the block, lane)
+    values: Floats  # (2, lane): the log likelihood of the units' own slots, and of the spilled ones
 
 
 def new_workspace(panel: Panel) -> Workspace:
-    columns, rows = (panel.n_columns,), (panel.most_rows,)
+    columns, rows = (2 * panel.n_columns,), (panel.most_rows,)
     coef, gradient, probability = (aligned_zeros(shape, np.float32) for shape in (columns, columns, rows))
-    return Workspace(aligned_zeros(columns), coef, gradient, probability, aligned_zeros(rows))
+    return Workspace(aligned_zeros(columns), coef, gradient, probability, aligned_zeros(rows), aligned_zeros((2,)))
 
 
 @inline_kernel
@@ -82,83 +91,128 @@ def _group_at(values: LaneArray, at: int) -> Group:
     return values[at], values[at + 1], values[at + 2], values[at + 3]
 
 
+@inline_kernel
+def _rows_of(panel: Panel, block: int) -> tuple[int, int, int]:
+    """As `block_slots`."""
+    slots, rows, at = panel.block_slots, panel.slot_rows, unsigned(block)
+    return rows[unsigned(slots[at, 0])], rows[unsigned(slots[at, 1])], rows[unsigned(slots[at, 2])]
+
+
+@inline_kernel
+def _gather(panel: Panel, block: int, values: Array, count: int) -> None:
+    """Add the `count` entries of the spilled slots to their owners' entries, which stand before them."""
+    for lane in range(WIDTH):
+        owner = unsigned(panel.owners[block, lane])
+        for k in range(count):
+            values[unsigned(k), owner] += values[unsigned(count + k), lane]
+
+
 @kernel
-def _fill_utilities(panel: Panel, first: int, end: int, coef: Array, out: Array) -> None:
-    """In the precision of `coef`."""
+def _fill_utilities(panel: Panel, block: int, terms: Floats, coef: Array, out: Array) -> None:
+    """In the precision of `coef`, which is scratch. Single precision gives their exponentials."""
     codes, numbers, beta, offset, utility = panel.codes, panel.numbers, lanes(coef), lanes(panel.offset), lanes(out)
-    zero = zero_like(beta[0])
-    for row in range(first, end, ROW_GROUP):
-        a, b, c, d = _group_at(offset, row)
-        sums = add_products(codes, row >> 2, beta, (zero + a, zero + b, zero + c, zero + d))
-        at = row - first
-        utility[at], utility[at + 1], utility[at + 2], utility[at + 3] = add_products(numbers, row >> 2, beta, sums)
+    (first, spill, end), count = _rows_of(panel, block), panel.n_columns
+    multiply_sparse(terms, panel.to_columns, coef)
+    for lane in range(WIDTH if spill < end else 0):
+        owner = unsigned(panel.owners[block, lane])
+        for k in range(count):
+            coef[unsigned(count + k), lane] = coef[unsigned(k), owner]
+    zero, row = zero_like(beta[0]), first
+    while row < end:
+        (a, b, c, d), at, base = _group_at(offset, row), row - first, count * (row >= spill)
+        sums = add_products(codes, row >> 2, beta, base, (zero + a, zero + b, zero + c, zero + d))
+        a, b, c, d = add_products(numbers, row >> 2, beta, base, sums)
+        if is_single(zero):
+            a, b, c, d = exp(a), exp(b), exp(c), exp(d)
+        utility[at], utility[at + 1], utility[at + 2], utility[at + 3] = a, b, c, d
+        row += ROW_GROUP
 
 
 @kernel
-def _fill_gradient(panel: Panel, first: int, end: int, work: Workspace, out: Singles) -> None:
+def _fill_gradient(panel: Panel, block: int, work: Workspace, out: Singles) -> None:
     """Minus the sum of the rows, each times its probability."""
     codes, numbers, gradient, probability = panel.codes, panel.numbers, lanes(work.gradient), lanes(work.probability)
-    for k in range(panel.n_columns):
+    (first, spill, end), count, ahead = _rows_of(panel, block), panel.n_columns, panel.ahead
+    for k in range(2 * count if spill < end else count):
         gradient[k] = 0.0
-    for row in range(first, end, ROW_GROUP):
-        weights = _group_at(probability, row - first)
-        subtract_rows(codes, row >> 2, weights, gradient, panel.ahead)
-        subtract_rows(numbers, row >> 2, weights, gradient, panel.ahead)
+    row = first
+    while row < end:
+        weights, base = _group_at(probability, row - first), count * (row >= spill)
+        subtract_rows(codes, row >> 2, weights, gradient, base, ahead)
+        subtract_rows(numbers, row >> 2, weights, gradient, base, ahead)
+        row += ROW_GROUP
+    if spill < end:
+        _gather(panel, block, work.gradient, count)
     multiply_sparse(work.gradient, panel.to_terms, out)
 
 
 @kernel
 def rough_gradient(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> None:
     """Write the gradient at `coef` to `out`, in single precision."""
-    probability, slot_rows = lanes(work.probability), panel.slot_rows
-    first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
-    first, end = slot_rows[first_slot], slot_rows[end_slot]
-    multiply_sparse(coef, panel.to_columns, work.rough_coef)
-    _fill_utilities(panel, first, end, work.rough_coef, work.probability)
-    for at in range(end - first):
-        probability[at] = exp(probability[at])
+    probability, slot_rows, first = lanes(work.probability), panel.slot_rows, _rows_of(panel, block)[0]
+    _fill_utilities(panel, block, coef, work.rough_coef, work.probability)
     low = 0
-    for slot in range(first_slot, end_slot):
+    for slot in range(panel.block_slots[block, 0], panel.block_slots[block, 2]):
         odds, at, high = single(1.0), low, slot_rows[unsigned(slot + 1)] - first
         while at < high:
             odds, at = odds + probability[at], at + 1
         share = 1.0 / odds
         while low < high:
             probability[low], low = probability[low] * share, low + 1
-    _fill_gradient(panel, first, end, work, out)
+    _fill_gradient(panel, block, work, out)
 
 
 @kernel
 def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> Lanes:
     """The log likelihood at `coef`. Writes its gradient to `out`, and the rejected rows' probabilities to `work`."""
-    utility, probability, slot_rows = lanes(work.utility), lanes(work.probability), panel.slot_rows
-    first_slot, end_slot = panel.block_slots[block], panel.block_slots[block + 1]
-    first, end = slot_rows[first_slot], slot_rows[end_slot]
-    multiply_sparse(coef, panel.to_columns, work.coef)
-    _fill_utilities(panel, first, end, work.coef, work.utility)
-    # The product of the tasks' odds is kept as fraction · exp(logarithm), so that one log serves them all.
-    fraction, logarithm = double(1.0), double(0.0)
+    slots, (first, spill, end) = panel.block_slots, _rows_of(panel, block)
+    _fill_utilities(panel, block, coef, work.coef, work.utility)
+    for part in range(2 if spill < end else 1):
+        lanes(work.values)[part] = _sum_slots(panel, slots[block, part], slots[block, part + 1], first, work)
+    if spill < end:
+        _gather(panel, block, work.values, integer(1))
+    _fill_gradient(panel, block, work, out)
+    return lanes(work.values)[0]
+
+
+@kernel
+def _remove_excess(panel: Panel, first_slot: int, end_slot: int, first: int, work: Workspace) -> Lanes:
+    """Lower each task's utilities until none is huge, and return the sum of those amounts."""
+    utility, removed = lanes(work.utility), double(0.0)
     for slot in range(first_slot, end_slot):
-        low, high = slot_rows[slot] - first, slot_rows[slot + 1] - first
-        largest = double(0.0)
+        low, high, excess = panel.slot_rows[slot] - first, panel.slot_rows[slot + 1] - first, double(0.0)
         for at in range(low, high):
-            largest = maximum(largest, utility[at])
-        # Once a utility passes 60, the 1 in the odds is lost to rounding, so it need not be scaled with the rest.
-        excess = maximum(0.0, largest - 60.0)
-        odds = double(1.0)
+            excess = maximum(excess, utility[at] - _HUGE)
         for at in range(low, high):
-            weight = exp(utility[at] - excess)
-            probability[at] = weight
-            odds += weight
+            utility[at] -= excess
+        removed += excess
+    return removed
+
+
+@kernel
+def _sum_slots(panel: Panel, first_slot: int, end_slot: int, first: int, work: Workspace) -> Lanes:
+    """Their log likelihood, from the utilities, which start at the row `first`."""
+    utility, probability, slot_rows = lanes(work.utility), lanes(work.probability), panel.slot_rows
+    start, end, largest = slot_rows[first_slot] - first, slot_rows[end_slot] - first, double(0.0)
+    for at in range(start, end):
+        largest = maximum(largest, utility[at])
+    is_huge = total(maximum(0.0, largest - _HUGE)) != 0
+    logarithm = _remove_excess(panel, first_slot, end_slot, first, work) if is_huge else double(0.0)
+    for at in range(start, end):
+        utility[at] = exp(utility[at])
+    # The product of the tasks' odds is kept as fraction · 2^power, so that one log serves them all.
+    fraction, power, low = double(1.0), double(0.0), start
+    for slot in range(first_slot, end_slot):
+        odds, at, high = double(1.0), low, slot_rows[unsigned(slot + 1)] - first
+        while at < high:
+            odds, at = odds + utility[at], at + 1
         share = 1.0 / single(odds)
-        for at in range(low, high):
-            probability[at] *= share
+        while low < high:
+            probability[low], low = single(utility[low]) * share, low + 1
         odds *= fraction
-        # Zero times the odds keeps a NaN, which splitting them would lose.
-        logarithm += excess + exponent(odds) * math.log(2.0) + 0.0 * odds
+        power += exponent(odds) + 0.0 * odds  # which keeps a NaN that splitting the odds would lose
         fraction = mantissa(odds)
-    _fill_gradient(panel, first, end, work, out)
-    return 0.0 - logarithm - quick_log(fraction)
+    return 0.0 - logarithm - power * math.log(2.0) - quick_log(fraction)
 
 
 @kernel
@@ -168,33 +222,36 @@ def compute_information(panel: Panel, block: int, work: Workspace, out: Floats) 
     It is the covariance of the attributes under the choice probabilities, summed over tasks. Summing
     squared deviations keeps it positive semi-definite however rough the probabilities are.
     """
-    n_terms, probability, information = len(out), lanes(work.probability), lanes(out)
+    n_terms, probability, (first, spill, end) = len(out), lanes(work.probability), _rows_of(panel, block)
     mean, deviation = lanes(blank(n_terms)), lanes(blank(n_terms))
-    first, end = panel.slot_rows[panel.block_slots[block]], panel.slot_rows[panel.block_slots[block + 1]]
-    rows = blank_singles((end - first, n_terms))
+    rows, sums = blank_singles((end - first, n_terms)), blank(2 * n_terms**2 if spill < end else n_terms**2)
     for at in range(end - first):
         for k in range(panel.n_columns):
             lanes(work.gradient)[k] = 0.0
         copy_row(panel.codes, first + at, lanes(work.gradient))
         copy_row(panel.numbers, first + at, lanes(work.gradient))
         multiply_sparse(work.gradient, panel.to_terms, rows[at])
-    x = lanes(rows)
-    for i in range(n_terms):
-        for j in range(i + 1):
-            information[i, j] = 0.0
-    for slot in range(panel.block_slots[block], panel.block_slots[block + 1]):
+    x, information = lanes(rows), lanes(sums)
+    for slot in range(panel.block_slots[block, 0], panel.block_slots[block, 2]):
         low, high = panel.slot_rows[slot] - first, panel.slot_rows[slot + 1] - first
         for k in range(n_terms):
             average = single(0.0)
             for row in range(low, high):
                 average += x[row, k] * probability[row]
             mean[k] = average
-        remaining = double(1.0)
-        for row in range(low, high + 1):  # the last pass is the chosen row, whose differences are zero
+        remaining, base = double(1.0), n_terms**2 * (slot >= panel.block_slots[block, 1])
+        for row in range(
+            low, high + 1 if low < high else low
+        ):  # the last is the chosen row, whose differences are zero
             weight = double(probability[row]) if row < high else maximum(remaining, 0.0)
             remaining -= weight
             for i in range(n_terms):
                 deviation[i] = (double(x[row, i]) if row < high else double(0.0)) - mean[i]
                 weighted = weight * deviation[i]
                 for j in range(i + 1):
-                    information[i, j] += weighted * deviation[j]
+                    information[base + i * n_terms + j] += weighted * deviation[j]
+    if spill < end:
+        _gather(panel, block, sums, n_terms**2)
+    for i in range(n_terms):
+        for j in range(i + 1):
+            lanes(out)[i, j] = information[i * n_terms + j]

@@ -33,18 +33,18 @@ class SparseMatrix(NamedTuple):
 
 
 @inline_kernel
-def add_products(rows: PackedRows, group: int, coef: LaneArray, sums: Group) -> Group:
-    """Add each row of a group times the coefficients, in their precision."""
-    values, columns, stride, (a, b, c, d) = lanes(rows.values), rows.columns, rows.stride, sums
+def add_products(rows: PackedRows, group: int, coef: LaneArray, base: int, sums: Group) -> Group:
+    """Add each row of a group times the coefficients from `base` on, in their precision."""
+    values, columns, (a, b, c, d) = lanes(rows.values), rows.columns, sums
     entry, end = rows.starts[unsigned(group)], rows.starts[unsigned(group + 1)]
     while entry < end:  # Numba's `range` would cost as much as the arithmetic
-        x, value = load_four(values, entry * stride, a), coef[columns[unsigned(entry)]]
+        x, value = load_four(values, entry, a), coef[base + columns[unsigned(entry)]]
         a, b, c, d, entry = a + x[0] * value, b + x[1] * value, c + x[2] * value, d + x[3] * value, entry + 1
     return a, b, c, d
 
 
 @inline_kernel
-def subtract_rows(rows: PackedRows, group: int, weights: Group, gradient: LaneArray, ahead: int) -> None:
+def subtract_rows(rows: PackedRows, group: int, weights: Group, gradient: LaneArray, base: int, ahead: int) -> None:
     """Subtract each row of a group times its weight. Meanwhile memory sends the entries that are so far `ahead`."""
     values, columns, stride, (a, b, c, d) = lanes(rows.values), rows.columns, rows.stride, weights
     entry, end = rows.starts[unsigned(group)], rows.starts[unsigned(group + 1)]
@@ -53,15 +53,15 @@ def subtract_rows(rows: PackedRows, group: int, weights: Group, gradient: LaneAr
         prefetch(values, line)
         line += 1
     while entry < end:
-        x, k = load_four(values, entry * stride, a), columns[unsigned(entry)]
-        gradient[k], entry = gradient[k] - x[0] * a - x[1] * b - x[2] * c - x[3] * d, entry + 1
+        x, k = load_four(values, entry, a), base + columns[unsigned(entry)]
+        gradient[k], entry = gradient[k] - (x[0] * a + x[1] * b + x[2] * c + x[3] * d), entry + 1
 
 
 @inline_kernel
 def copy_row(rows: PackedRows, row: int, out: LaneArray) -> None:
     """Its entries, and none of its zeros."""
     for entry in range(rows.starts[row // ROW_GROUP], rows.starts[row // ROW_GROUP + 1]):
-        out[rows.columns[entry]] = load_four(lanes(rows.values), entry * rows.stride, out[0])[row % ROW_GROUP]
+        out[rows.columns[entry]] = load_four(lanes(rows.values), entry, out[0])[row % ROW_GROUP]
 
 
 @kernel
@@ -69,8 +69,8 @@ def multiply_sparse(row: Array, matrix: SparseMatrix, out: Array) -> None:
     """out ← row · matrix in each lane, in the precision of `row`."""
     x, result, values, rows, starts = lanes(row), lanes(out), matrix.values, matrix.rows, matrix.starts
     entry = 0
-    for column in range(len(out)):
-        value, end = zero_like(x[0]), starts[column + 1]
+    for column in range(len(starts) - 1):
+        value, end = zero_like(x[0]), starts[unsigned(column + 1)]
         while entry < end:
             value, entry = value + x[rows[unsigned(entry)]] * values[unsigned(entry)], entry + 1
         result[column] = value

@@ -7,7 +7,7 @@ may then multiply some by another: money values by the price's coefficient, or a
 from typing import Any, NamedTuple
 
 from econbayes.arrays import Array, Floats, Integers, Singles
-from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel, kernel_by_type
+from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel, kernel_by_type, leaf_kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.jit.simd import Lanes, aligned_zeros, exp, lanes
 from econbayes.kernels.likelihoods import callback, choices, normal, rows
@@ -66,7 +66,7 @@ def chain_to_latent(panel: ConstrainedPanel, work: Workspace, slopes: Array) -> 
         gradient[panel.constrained[at]] *= LOG_SCALE * factors[panel.constrained[at]]
 
 
-@inline_kernel
+@leaf_kernel
 def _evaluate(panel: ConstrainedPanel, block: int, coef: Floats, work: Workspace, out: Singles, exactly: bool) -> Lanes:
     fill_natural(panel, coef, work)
     value: Lanes = _evaluate_data(panel.data, block, work.natural, work.data, out, exactly)

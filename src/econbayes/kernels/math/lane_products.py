@@ -3,18 +3,23 @@
 import numpy as np
 
 from econbayes.arrays import Array, Floats, Integers
-from econbayes.kernels.jit.compiling import inline_kernel, kernel, unsigned
+from econbayes.kernels.jit.compiling import inline_kernel, kernel, leaf_kernel, unsigned
 from econbayes.kernels.jit.simd import LaneArray, Lanes, lanes, total, zero_like
 
 _BAND = 6  # columns that share one load of a vector
 _Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
+@inline_kernel
+def count_bands(n_columns: int) -> int:
+    return (n_columns + _BAND - 1) // _BAND
+
+
 @kernel
 def nonzero_spans(matrix: Array) -> Integers:
     """For each band of columns, its first row that is not all zeros and the end of its last."""
     n_rows, n_columns = matrix.shape
-    spans = np.zeros(((n_columns + _BAND - 1) // _BAND, 2), np.int64)
+    spans = np.zeros((count_bands(n_columns), 2), np.int64)
     for band in range(len(spans)):
         start, low, high = max(min(band * _BAND, n_columns - _BAND), 0), 0, n_rows
         while low < high and _is_blank(matrix, low, start):
@@ -33,7 +38,7 @@ def _is_blank(matrix: Array, row: int, start: int) -> bool:
     return is_blank
 
 
-@kernel
+@leaf_kernel
 def multiply(row: Array, matrix: Array, spans: Integers, out: Array) -> None:
     """out ← row · matrix in each lane, in the precision of `row`. The two must be different arrays."""
     x, result, n_columns = lanes(row), lanes(out), matrix.shape[1]
@@ -94,7 +99,7 @@ def _add_totals(out: Floats, row: int, start: int, sums: _Four) -> None:
             out[row, start + at] += total(sums[at])
 
 
-@kernel
+@leaf_kernel
 def add_outer_products(left: Array, right: Array, n_blocks: int, out: Floats, lower_only: bool) -> None:
     """out[i, j] += Σ left[block, i] · right[block, j], over the lanes of the first `n_blocks` blocks."""
     x, y, (n_rows, n_columns) = lanes(left), lanes(right), out.shape

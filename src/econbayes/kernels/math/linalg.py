@@ -9,32 +9,33 @@ import math
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.kernels.jit.compiling import kernel, unsigned
-from econbayes.kernels.jit.simd import WIDTH, blank
+from econbayes.kernels.jit.compiling import boolean, kernel, leaf_kernel, unsigned
+from econbayes.kernels.jit.simd import WIDTH, blank, double, lanes, read_row, write_row
 from econbayes.kernels.math.lane_products import multiply, nonzero_spans
 
-_FEWEST_FOR_LANES = 12  # terms; with fewer, copying to and from the lanes costs more than they save
+_MOST_FOR_ROWS = 14  # terms; with more, a product is worth copying into lanes
 
 
 @kernel
 def cholesky(matrix: Floats) -> Floats:
     """The lower-triangular L with L L′ = matrix, read from the lower triangle."""
-    size = len(matrix)
-    upper = np.zeros((size, size))  # L′, whose rows are contiguous
+    size, upper = len(matrix), transpose(matrix)  # it becomes L′, whose rows are contiguous, above the diagonal
     for j in range(size):
-        for i in range(j, size):
-            upper[j, i] = matrix[i, j]
-        for k in range(j):
-            weight = upper[k, j]
-            for at in range(unsigned(j), unsigned(size)):
-                upper[j, at] -= weight * upper[k, at]
-        upper[j, j] = pivot = math.sqrt(upper[j, j])
-        for at in range(unsigned(j + 1), unsigned(size)):
-            upper[j, at] /= pivot
-    return transpose(upper)
+        for start in range(j // WIDTH * WIDTH, size, WIDTH):
+            row = read_row(upper, j, start)
+            for k in range(unsigned(j)):
+                row -= upper[k, unsigned(j)] * read_row(upper, k, start)
+            write_row(upper, j, start, row)
+        weight = 1 / math.sqrt(upper[unsigned(j), unsigned(j)])
+        for start in range(j // WIDTH * WIDTH, size, WIDTH):
+            write_row(upper, j, start, weight * read_row(upper, j, start))
+    for i in range(unsigned(size)):
+        for j in range(i):
+            upper[i, j], upper[j, i] = upper[j, i], 0.0
+    return upper
 
 
-@kernel
+@leaf_kernel
 def solve_lower(root: Floats, vector: Floats) -> None:
     """vector ← L⁻¹ vector."""
     for i in range(len(vector)):
@@ -44,7 +45,7 @@ def solve_lower(root: Floats, vector: Floats) -> None:
         vector[i] = rest / root[i, i]
 
 
-@kernel
+@leaf_kernel
 def solve_upper(root: Floats, vector: Floats) -> None:
     """vector ← L′⁻¹ vector."""
     for i in range(len(vector) - 1, -1, -1):
@@ -59,18 +60,17 @@ def invert_lower(root: Floats) -> Floats:
     size = len(root)
     result = np.zeros((size, size))
     for i in range(size):
-        result[i, i] = 1.0
-        for k in range(i):
-            weight = root[i, k]
-            for j in range(k + 1):
-                result[i, j] -= weight * result[k, j]
         weight = 1 / root[i, i]
-        for j in range(i + 1):
-            result[i, j] *= weight
+        for start in range(0, i, WIDTH):
+            row = double(0.0)
+            for k in range(unsigned(start), unsigned(i)):
+                row -= root[unsigned(i), k] * read_row(result, k, start)
+            write_row(result, i, start, weight * row)
+        result[i, i] = weight
     return result
 
 
-@kernel
+@leaf_kernel
 def log_determinant(root: Floats) -> float:
     """Of a triangular matrix with a positive diagonal."""
     result = 0.0
@@ -83,35 +83,41 @@ def log_determinant(root: Floats) -> float:
 def cross_product(left: Floats, right: Floats) -> Floats:
     """left′ right. Zeros at the ends of the left's columns cost nothing."""
     (size, n_rows), n_columns = left.shape, right.shape[1]
-    result = np.zeros((n_rows, n_columns))
-    if min(size, n_rows) < _FEWEST_FOR_LANES:
-        for k in range(size):
-            for i in range(n_rows):
-                weight = left[k, i]
-                for j in range(n_columns):
-                    result[i, j] += weight * right[k, j]
-        return result
-    spans, columns, out = nonzero_spans(left), blank(size), blank(n_rows)
+    if min(size, n_rows) <= _MOST_FOR_ROWS:
+        return _by_rows(left, right, boolean(True))
+    result, spans, columns, out = np.empty((n_rows, n_columns)), nonzero_spans(left), blank(size), blank(n_rows)
     for start in range(0, n_columns, WIDTH):
-        width = min(WIDTH, n_columns - start)
         for k in range(size):
-            for lane in range(width):
-                columns[k, lane] = right[k, unsigned(start + lane)]
+            lanes(columns)[k] = read_row(right, k, start)
         multiply(columns, left, spans, out)
         for i in range(n_rows):
-            for lane in range(width):
-                result[i, unsigned(start + lane)] = out[i, lane]
+            write_row(result, i, start, lanes(out)[i])
+    return result
+
+
+@kernel
+def _by_rows(left: Floats, right: Floats, is_transposed: bool) -> Floats:
+    n_rows, size = (left.shape[1], left.shape[0]) if is_transposed else left.shape
+    result = np.empty((n_rows, right.shape[1]))
+    for start in range(0, right.shape[1], WIDTH):
+        for i in range(unsigned(n_rows)):
+            row = double(0.0)
+            for k in range(unsigned(size)):
+                row += (left[k, i] if is_transposed else left[i, k]) * read_row(right, k, start)
+            write_row(result, i, start, row)
     return result
 
 
 @kernel
 def product(left: Floats, right: Floats) -> Floats:
+    if min(left.shape) <= _MOST_FOR_ROWS:
+        return _by_rows(left, right, boolean(False))
     return cross_product(transpose(left), right)
 
 
 @kernel
 def transpose(matrix: Floats) -> Floats:
-    result = np.zeros((matrix.shape[1], matrix.shape[0]))
+    result = np.empty((matrix.shape[1], matrix.shape[0]))
     for i in range(matrix.shape[0]):
         for j in range(matrix.shape[1]):
             result[j, i] = matrix[i, j]
@@ -124,7 +130,7 @@ def gram(matrix: Floats) -> Floats:
     return cross_product(matrix, matrix)
 
 
-@kernel
+@leaf_kernel
 def add_matrix(target: Floats, source: Floats, weight: float) -> None:
     """target += weight · source, over the leading rows and columns that both have."""
     for i in range(min(target.shape[0], source.shape[0])):
@@ -132,14 +138,14 @@ def add_matrix(target: Floats, source: Floats, weight: float) -> None:
             target[i, j] += weight * source[i, j]
 
 
-@kernel
+@leaf_kernel
 def copy_matrix(target: Floats, source: Floats) -> None:
     for i in range(source.shape[0]):
         for j in range(source.shape[1]):
             target[i, j] = source[i, j]
 
 
-@kernel
+@leaf_kernel
 def inner(left: Floats, right: Floats) -> float:
     """The sum of the elementwise products of two matrices."""
     result = 0.0
@@ -149,7 +155,7 @@ def inner(left: Floats, right: Floats) -> float:
     return result
 
 
-@kernel
+@leaf_kernel
 def add_normal_gradient(gradient: Floats, precision: Floats, mean: Floats, point: Floats) -> float:
     """Add the gradient of a normal log density at `point` to `gradient`, and return that log density."""
     density = 0.0

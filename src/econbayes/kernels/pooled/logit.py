@@ -29,7 +29,7 @@ def evaluate(target: PooledTarget, coef: Floats, gradient: Floats, exactly: bool
     fill_natural(target.panel, sums, work)
     for k in range(len(coef)):
         lanes(sums)[k] = 0.0
-    n_blocks = len(tasks.block_slots) - 1
+    n_blocks = len(tasks.block_slots)
     for block in range(n_blocks + len(initial.layout)):
         weight = lanes(target.weight)[block]
         if block >= n_blocks:

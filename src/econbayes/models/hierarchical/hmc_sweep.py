@@ -38,7 +38,10 @@ def run_sweeps(
             out.rates[0] = jump_units(shards, population, boolean(False))
         out.rates[1] = move_units(shards, population, np.zeros((1, 0, 0)), tuning_gain(sweep, warmup))
         move_population(shards, population, prior, tuning, sweep, warmup, OVERSHOOT, out.rates)
-        if has_shared_move(population, prior):
+        # Covariates' effects have Gibbs steps too, and mix sooner than the spreads, so every other sweep serves them.
+        if sweep % 2 and population.shared.shape[1] == len(population.centre) and not prior.is_independent:
+            out.rates[4] = np.nan
+        elif has_shared_move(population, prior):
             out.rates[4] = interweave_shared(shards, population, prior, tuning, tuning_gain(sweep, warmup))
         if sweep >= warmup:
             record_sweep(shards, population, out, sweep - first)
