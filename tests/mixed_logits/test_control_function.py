@@ -135,6 +135,10 @@ def test_a_covariate_acts_only_on_its_terms(signs, tmp_path):
     assert len(fit.summary().filter(like="covariate_effect", axis=0)) == 2
     fit.save(tmp_path / "fit.nc")
     support.assert_same_draws(eb.load(tmp_path / "fit.nc").extend(ess=500), fit.extend(ess=500))
+    model = eb.load(tmp_path / "fit.nc").model
+    wider = model.with_terms("x + price + x:price", model.choices, ["x:price"]).hierarchy.population
+    assert (wider.covariates, wider.acts.tolist()) == (["income", "age"], [[False, True, False], [True, False, False]])
+    assert model.with_terms("price", model.choices, []).hierarchy.population.covariates == ["income"]
 
 
 def few_offers():

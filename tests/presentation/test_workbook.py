@@ -53,6 +53,8 @@ def test_a_changed_product_gets_the_markets_shares_in_every_segment(awkward_fit,
     market = eb.Market(awkward_fit, base.assign(distribution=[0.6, 1]), by="region", exponent=0.9).calibrated(
         {"ours": 0.3, "theirs": 0.4}
     )
+    with pytest.raises(eb.DataError, match="'our', which is no product"):
+        eb.report(awkward_fit, tmp_path / "report.xlsx", products=market, costs={"our": 1})
     eb.report(awkward_fit, path := tmp_path / "report.xlsx", products=market, holdout=False, costs={"ours": 1})
     np.testing.assert_allclose(values_of(path)["Share", "Everyone"], [0.3, 0.4, 0, 0, 0.3], atol=0.002)
     assert len(openpyxl.load_workbook(path)["Simulator"]._charts) == 1

@@ -237,3 +237,21 @@ def test_labels_that_look_like_numbers_formulas_or_blanks(tmp_path, capsys):
     (tmp_path / "levels.csv").write_text("region,size\nEU,S\nNA,L\n")
     assert main(["design", str(tmp_path / "levels.csv"), f"--out={tmp_path / 'other.csv'}"]) == 1
     assert "label NA" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("row", [",EUR,per box", "name,(euros),count", "name,price,kg"])
+def test_a_row_of_units_is_no_level(row, tmp_path):
+    (path := tmp_path / "attributes.csv").write_text(f"brand,price,size\n{row}\nAcme,10,5\nBest,20,8\n")
+    with pytest.raises(eb.DataError, match="looks like their units"):
+        eb.design_choices(path, versions=2)
+    path.write_text("brand,price,size\nAcme,Free,5\nBest,10,8\n,20,\n")
+    assert set(eb.design_choices(path, versions=2, seed=1)["price"]) == {"Free", "10", "20"}
+
+
+def test_amounts_that_a_reader_would_take_for_codes_are_refused():
+    attributes = {"brand": ["Acme", "Best"], "price": ["low", "high"], "seats": [1, 2, 3]}
+    prices = pd.DataFrame({"brand": ["Acme", "Best"] * 2, "price": ["low"] * 2 + ["high"] * 2, "amount": [1, 2, 3, 4]})
+    with pytest.raises(eb.ModelError, match="amounts 1 to 4 of 'price'"):
+        eb.design_choices(attributes, versions=5, prices=prices, seed=1)
+    design = eb.design_choices(attributes, versions=5, prices=prices.assign(amount=100 * prices["amount"]), seed=1)
+    assert set(eb.read.design(design).frame["price"]) == {100, 200, 300, 400}

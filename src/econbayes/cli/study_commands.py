@@ -161,9 +161,12 @@ def preferences(
         prob: The probability that each interval holds.
         out: Also write the table to this CSV file.
     """
+    from econbayes.analysis.choice.maxdiff import is_maxdiff
+    from econbayes.analysis.fits import choice_model_of
+
     saved, options = eb.load(file), asdict(respondents)
     options.update(method=method, units=units, prob=prob)
-    show = show or ("scores" if getattr(saved.model, "roles", {}).get("alternative") == "item" else "importances")
+    show = show or ("scores" if is_maxdiff(choice_model_of(saved)) else "importances")
     if show.endswith("scores"):
         return show_table(eb.item_scores(saved, anchored=show != "scores", **options), saved, out=out)
     table = eb.importances(saved, **options) if show == "importances" else eb.part_worths(saved, scale, **options)

@@ -10,9 +10,9 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from econbayes.analysis.choice.answer_quality import respondent_fit
+from econbayes.analysis.choice.answer_quality import by_segment, respondent_fit
 from econbayes.analysis.choice.conjoint import importances, part_worths
-from econbayes.analysis.choice.maxdiff import has_items, item_scores, turf
+from econbayes.analysis.choice.maxdiff import is_maxdiff, item_scores, turf
 from econbayes.analysis.choice.respondents import EVERYONE, ByUnit, Respondents, Segments
 from econbayes.analysis.choice.search import MOST_LINES
 from econbayes.analysis.effects import margins
@@ -23,7 +23,7 @@ from econbayes.data.choice.attributes import with_dummies_joined
 from econbayes.data.choice.table import is_anchored
 from econbayes.data.columns import label_text
 from econbayes.data.io.reading import Source
-from econbayes.errors import DataError, ModelError, listing
+from econbayes.errors import DataError, ModelError, listing, suggestion
 from econbayes.inference.fit import Fit
 from econbayes.models.choice.model import ChoiceModel
 from econbayes.models.model import Model
@@ -109,8 +109,7 @@ class Contents:
 
     @property
     def is_maxdiff(self) -> bool:
-        model = self.choice_model
-        return bool(model and has_items(model) and (model.roles["worst"] or model.roles["alternative"] == "item"))
+        return bool(self.choice_model and is_maxdiff(self.choice_model))
 
     @property
     def by_unit(self) -> dict[str, Any]:
@@ -170,6 +169,11 @@ class Contents:
             spreads = {one.name: decimals_for(np.ptp(one.levels)) for one in model.attributes if one.is_number}
             products = model.typical_products().round(spreads)
         return Market(self.fit, products, unit_data=self.unit_data, draws=2)
+
+    def check_costs(self) -> None:
+        known = [label_text(name) for name in self.demand(2).product_set.index] if self.market else []
+        if unknown := [name for name in self.costs if name not in known]:
+            raise DataError(f"costs= names {unknown[0]!r}, which is no product. {suggestion(unknown[0], known)}")
 
     def demand(self, draws: int) -> Demand:
         """Of that market, in each of `segment_names`."""
@@ -323,6 +327,10 @@ class Contents:
         return Table("appendix", "Validation", note, frame, ["hit_rate", "hit_rate_se"])
 
     @cached_property
+    def _respondent_fit(self) -> pd.DataFrame:
+        return respondent_fit(self.fit)
+
+    @cached_property
     def answer_quality(self) -> Table | None:
         if not (self.choice_model and self._model.hierarchy and self.has_rows):
             return None
@@ -330,7 +338,7 @@ class Contents:
             "RLH is the typical probability that the model gives to a respondent's own choices. Random is the "
             "estimated share who answer at random. A respondent is flagged if more likely one of those than not."
         )
-        means = respondent_fit(self.fit, units=False, **self.by_unit).set_axis(self.segment_names)
+        means = by_segment(self._respondent_fit, self.segments).set_axis(self.segment_names)
         return Table("appendix", "Respondent fit", note, means, ["p_random", "flagged"])
 
     @cached_property
@@ -353,10 +361,11 @@ class Contents:
     @cached_property
     def tables(self) -> list[Table]:
         """Those of the sections that were asked for, in their order."""
-        checks = [table for table in (self.validation, self.answer_quality) if table]
+        asks = set(self.sections).intersection
+        checks = filter(None, (self.validation, self.answer_quality)) if asks(["appendix"]) else []
         tables = [
-            *self.preferences,
-            *self.effects,
+            *(self.preferences if asks(["importances", "part_worths", "scores", "reach"]) else []),
+            *(self.effects if asks(["effects"]) else []),
             *filter(None, [self.shares]),
             *self.segment_sizes,
             *checks,
@@ -375,4 +384,4 @@ class Contents:
             raise ModelError("Part-worths for each respondent need the fit of a HierarchicalLogit.")
         table = part_worths(self.fit, units=True)
         table.columns = pd.Index(["{}[{}]".format(*map(label_text, labels)) for labels in table.columns])
-        return table.join(respondent_fit(self.fit)[["rlh", "flagged"]]) if self.has_rows else table
+        return table.join(self._respondent_fit[["rlh", "flagged"]]) if self.has_rows else table

@@ -90,6 +90,8 @@ def report(
         raise ModelError("products=, by=, weights= and unit_data= apply only to the report of a choice model.")
     if contents.choice_model and set(suffixes) != {".csv"}:
         _ = contents.segments  # one that is too small is refused before any work
+    if costs:
+        contents.check_costs()
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it has been given once
         for path, suffix in zip(paths, suffixes, strict=True):
             if suffix == ".csv":

@@ -28,7 +28,7 @@ from econbayes.data.columns import (
     positions_of,
     shown_numbers,
 )
-from econbayes.errors import DataError, ModelError, suggestion
+from econbayes.errors import ModelError
 from econbayes.models.choice.model import ChoiceModel
 from econbayes.presentation.contents import Contents
 from econbayes.presentation.names import Names, decimals_for
@@ -63,10 +63,6 @@ def simulator_data(contents: Contents) -> dict[str, Any]:
     for attribute, control in zip(model.attributes, inputs, strict=True):
         control |= {"shown": _shown(attribute, inputs), "label": names.of(attribute.name)}
     values, titles = [_values(control, products[control["name"]]) for control in inputs], contents.product_names(demand)
-    if unknown := [name for name in contents.costs if name not in map(label_text, product_set.index)]:
-        raise DataError(
-            f"costs= names {unknown[0]!r}, which is no product. {suggestion(unknown[0], product_set.index)}"
-        )
     alternative = known.index(model.roles["alternative"]) if model.roles["alternative"] in known else -1
     return {
         "inputs": inputs + traits + state,

@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,13 +20,15 @@ from econbayes.data.choice.prohibitions import Levels, Prohibited, Prohibitions,
 from econbayes.data.columns import NOT_SHOWN, label_text, positions_of
 from econbayes.data.formulas.expressions import MOST_COLUMNS
 from econbayes.data.io.reading import Source, read_table, table
-from econbayes.errors import ModelError, listing
+from econbayes.data.numerals import NUMBER_LIKE
+from econbayes.errors import DataError, ModelError, listing
 from econbayes.inference.fit import Fit
 from econbayes.kernels.search.exchange import Attributes
 
 KEYS = ["version", "task", "concept"]
 _POOL = 20_000
 _PRIOR_DRAWS = 1000
+_UNIT = re.compile(r"[(\[].*[)\]]|in .+|\W+|[A-Z]{3}|[kmc]?[gml]|[GMT]B|(min(ute)?|h(ou)?r|day|week|month|year)s?")
 
 
 def check_written(labels: Iterable[object]) -> None:
@@ -33,10 +36,25 @@ def check_written(labels: Iterable[object]) -> None:
         raise ModelError("In a file, the label NA would be read as a missing value. Spell it out.")
 
 
+def _refuse_units(frame: pd.DataFrame) -> None:
+    """Text above a column of numbers may be a level, such as Unlimited, or their unit. The rest of its row tells."""
+    first, heads = frame.iloc[:1].to_numpy(object).ravel(), []
+    for head, (_, column) in zip(first, frame.items(), strict=False):
+        is_number = [bool(NUMBER_LIKE.fullmatch(label_text(cell))) for cell in column.dropna()]
+        if not pd.isna(head) and len(is_number) > 2 and not is_number[0] and all(is_number[1:]):
+            heads.append(label_text(head))
+    if heads and (pd.isna(first).any() or len(heads) == len(first) or any(map(_UNIT.fullmatch, heads))):
+        raise DataError(
+            f"The attributes' first row has {listing(heads)} above numbers, and looks like their units. Remove that "
+            "row. If those are levels, put them below the numbers."
+        )
+
+
 def _read_attributes(source: Levels | Source) -> dict[str, list[Any]]:
     if not isinstance(source, Mapping):
-        columns = (table(source, na=[]) if isinstance(source, str | os.PathLike) else read_table(source)).items()
-        source = {str(name): column.dropna().convert_dtypes().tolist() for name, column in columns}
+        frame = table(source, na=[]) if isinstance(source, str | os.PathLike) else read_table(source)
+        _refuse_units(frame)
+        source = {str(name): column.dropna().convert_dtypes().tolist() for name, column in frame.items()}
     levels = {label_text(name): as_list(values) for name, values in source.items()}
     for name, values in levels.items():
         texts = {label_text(value).casefold() for value in values if not pd.isna(value)} - {"", NOT_SHOWN}

@@ -35,8 +35,10 @@ def respondent_fit(
     p_random = chances_of_random(fit, model, scored.rows)
     columns = {"rlh": rlh, "chance": scored.chance, "p_random": p_random, "flagged": p_random > 0.5}
     table = pd.DataFrame(columns, index=pd.Index(model.unit_ids, name=choices.unit or choices.task))
-    if units and by is None:
-        return table
+    return table if units and by is None else by_segment(table, segments)
+
+
+def by_segment(table: pd.DataFrame, segments: Segments) -> pd.DataFrame:
     means = pd.DataFrame(segments.weights @ table.to_numpy(float), segments.labels or [EVERYONE], table.columns)
     return means.assign(units=np.count_nonzero(segments.weights, axis=1)).rename_axis("segment")
 

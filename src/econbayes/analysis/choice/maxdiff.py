@@ -32,6 +32,10 @@ def has_items(model: ChoiceModel) -> bool:
     return is_plain and [attribute.name for attribute in model.attributes] == [model.roles["alternative"]]
 
 
+def is_maxdiff(model: ChoiceModel) -> bool:
+    return has_items(model) and bool(model.roles["worst"] or model.roles["alternative"] == "item")
+
+
 class Items:
     """Each method takes coefficients (…, term, draw), and gives (…, item, draw)."""
 

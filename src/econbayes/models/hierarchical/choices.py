@@ -173,8 +173,8 @@ class HierarchicalChoiceModel(ChoiceModel):
             signs[self.terms[price]] = "-"
         exempt = [term for text in common for term in Formula(text).terms]
         result._learn_roles(parsed, choices, None, self.first_trip if parsed.has_state else FIRST_TRIPS[0])
-        covariates = hierarchy.covariates.coding.formula.text if hierarchy.covariates else None
-        root = result._learn_table(parsed, choices, covariates, self.unit_table)
+        covariates = hierarchy.covariates_for(parsed, blocks)
+        root = result._learn_table(parsed, choices, covariates, self.unit_table if covariates else None)
         components, is_independent = hierarchy.population.components, hierarchy.population.is_independent
         structure = Structure(components, [*kept, *common], signs, hierarchy.order, exempt, is_independent)
         result._learn_population(structure, {}, root)

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +12,8 @@ import xarray as xr
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import label_text
-from econbayes.data.formulas.coding import term_keys
+from econbayes.data.formulas.coding import Block, term_keys
+from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.parquet import divide_units
 from econbayes.data.scaling import standardise
 from econbayes.data.stored_panel import StoredPanel
@@ -130,6 +131,19 @@ class Hierarchy(Parameters, UnitTable):
                 columns = find_terms(terms, design.blocks, design.names, "covariate's term")
                 masks[np.array(block.columns) - 1] = np.isin(np.arange(len(design.names)), columns)
         return masks
+
+    def covariates_for(self, formula: Formula, blocks: Sequence[Block]) -> str | None:
+        """As `covariates=` would state them in a model of that formula. `blocks` are this model's."""
+        if not self.covariates or (acts := self.population.acts) is None:
+            return self.covariates.coding.formula.text if self.covariates else None
+        coding, stated = self.covariates.coding, []
+        quoted = dict(zip(formula.terms, formula.quoted_terms, strict=True))
+        first_columns = {block.term: block.columns[0] - 1 for block in coding.blocks}
+        for term, covariate in zip(coding.formula.terms, coding.formula.quoted_terms, strict=True):
+            row = acts[first_columns[term]]
+            terms = {quoted[block.term]: 0 for block in blocks if row[block.columns[0]] and block.term in quoted}
+            stated += [covariate] if row.all() else [f"({covariate} | {' + '.join(terms)})"] * bool(terms)
+        return " + ".join(stated) or None
 
     def move_origin(self, terms: Integers, latent: Floats, is_stated: bool) -> None:
         """Centre the sampler's coordinates of these terms there, and their prior too unless it `is_stated`."""
