@@ -75,7 +75,8 @@ def test_held_out_units_prefer_the_mixture_where_there_are_segments(two_segments
     models = {count: eb.HierarchicalLogit("x + price", two_segments, count) for count in (1, 5)}
     table = eb.holdout(models, units=0.5, **SHORT)
     assert table.index[0] == 5
-    assert table.loc[1, "difference"] < -2 * table.loc[1, "se"]
+    scores = [eb.holdout(models, units=0.5, seed=seed, **SHORT).loc[1] for seed in (1, 2)] + [table.loc[1]]
+    assert np.mean([score["difference"] / score["se"] for score in scores]) < -2.5  # one split alone is noisy
 
 
 def test_held_out_trips_prefer_loyalty_where_there_is_some():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import econbayes as eb
 from econbayes.data.formulas.coding import Coding, read_columns
 from econbayes.data.formulas.formula import Formula
+from econbayes.data.rows import Rows
 
 import support
 
@@ -189,3 +190,25 @@ def test_the_outside_constant_is_left_out_where_the_formula_spans_it():
 def test_comparisons_that_python_would_join_otherwise_than_r_need_brackets(text):
     with pytest.raises(eb.ModelError, match="in brackets of its own"):
         eb.Regression(f"y ~ I({text})", support.outcomes())
+
+
+TERMS = "a", "C(b, contr.poly)", "C(c, contr.helmert)", "x", "poly(y, 2)", "bs(z, df=4, include_intercept=True)"
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(TERMS), min_size=1, max_size=3, unique=True), min_size=1, max_size=3),
+    st.booleans(),
+)
+def test_the_design_is_the_one_that_formulaic_would_make(terms, intercept):
+    rng, text = np.random.default_rng(0), " + ".join(map(":".join, terms))
+    frame = pd.DataFrame(
+        {name: rng.choice(list("pqrs"), 60) for name in "abc"} | dict(zip("xyz", rng.random((3, 60)), strict=True))
+    )
+    rows = Rows(frame, frame.columns)
+    coding = rows.learn(Formula(text := f"{intercept:d} + {text}"))
+    expected = formulaic.model_matrix(text, frame)
+    np.testing.assert_allclose(rows.matrix([coding]), expected[coding.names], atol=1e-12)
+    part, reads = coding.part_reading(name := coding.formula.columns[-1], read_columns(coding.formula, frame, str))
+    moved = Rows(frame.assign(**{name: np.roll(frame[name], 1)}), frame.columns).matrix([coding])
+    np.testing.assert_array_equal(moved[:, ~reads], rows.matrix([coding])[:, ~reads])
+    np.testing.assert_array_equal(rows.matrix([part]), rows.matrix([coding])[:, reads])

@@ -1,7 +1,7 @@
 """Marginal effects: how the expected outcome changes with a column, through every term that uses it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ from numpy.polynomial import chebyshev
 
 from econbayes.analysis.fits import model_of, summary_of
 from econbayes.arguments import check_share
-from econbayes.arrays import Floats
+from econbayes.arrays import Flags, Floats
 from econbayes.data.columns import as_labels, as_numbers, label_text
-from econbayes.data.formulas.coding import read_columns
+from econbayes.data.formulas.coding import Coding, read_columns
 from econbayes.data.formulas.expressions import distinct_levels
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
@@ -134,6 +134,14 @@ class _Step(NamedTuple):
     lower: Floats
 
 
+class _Move(NamedTuple):
+    """What a step does to the design."""
+
+    gaps: Floats  # (row, column that it moves)
+    columns: Flags
+    weights: Floats  # of the rows, over the step's length
+
+
 class _Effects:
     """Each effect is (output, draw)."""
 
@@ -233,36 +241,39 @@ class _Effects:
 
     def _slopes(self, rows: Rows, steps: list[_Step]) -> Floats:
         """(step, output, draw)."""
-        ends = [[self._changed(rows, name, end) for end in (upper, lower)] for name, upper, lower in steps]
-        total = np.zeros(1)
+        moves, total = [self._move(rows, step) for step in steps], np.zeros(1)
         for at in self._pieces(rows):
-            matrices = ([end.matrix(self._codings, at) for end in pair] for pair in ends)
-            weights = [self._weights[at] / (upper - lower)[at] for _, upper, lower in steps]
-            total = total + (self._each_change if self._model.hierarchy else self._chained)(matrices, weights, rows, at)
+            parts = [_Move(move.gaps[at], move.columns, move.weights[at]) for move in moves]
+            slopes = self._each_change if self._model.hierarchy else self._chained
+            total = total + slopes(parts, rows.matrix(self._codings, at), rows, at)
         return total / len(rows)
 
-    def _each_change(self, ends: Iterable[list[Floats]], weights: list[Floats], rows: Rows, at: slice) -> list[Floats]:
+    def _move(self, rows: Rows, step: _Step) -> _Move:
+        firsts = (read_columns(coding.formula, rows.frame[:1], str, known=coding) for coding in self._codings)
+        parts, reads = zip(*map(Coding.part_reading, self._codings, itertools.repeat(step.name), firsts), strict=True)
+        above, below = (self._changed(rows, step.name, end).matrix(parts) for end in (step.upper, step.lower))
+        return _Move(above - below, np.concatenate(reads), self._weights / (step.upper - step.lower))
+
+    def _each_change(self, moves: list[_Move], matrix: Floats, rows: Rows, at: slice) -> list[Floats]:
         """Where the terms also set the spread of the index across units."""
-        sums = []
-        for (above, below), weight in zip(ends, weights, strict=True):
+        index, sums = matrix @ self._coef.T, []
+        for gaps, columns, weights in moves:
+            half = np.zeros(matrix.shape)
+            half[:, columns] = gaps / 2
             # The index is split, so that a large level does not round away a small change.
-            middle, half = (above + below) / 2 @ self._coef.T, (above - below) / 2 @ self._coef.T
-            change = self._response(middle + half, above, rows, at) - self._response(middle - half, below, rows, at)
-            sums.append(weight @ change)
+            above, below = (
+                self._response(index + step @ self._coef.T, matrix + step, rows, at) for step in (half, -half)
+            )
+            sums.append(weights @ (above - below))
         return sums
 
-    def _chained(self, ends: Iterable[list[Floats]], weights: list[Floats], rows: Rows, at: slice) -> list[Floats]:
+    def _chained(self, moves: list[_Move], matrix: Floats, rows: Rows, at: slice) -> list[Floats]:
         """By the chain rule, so that one derivative of the response by the index serves every column."""
-        moves = [
-            (gaps[:, (moved := gaps.any(axis=0))], self._coef.T[moved]) for gaps in itertools.starmap(np.subtract, ends)
-        ]
-        half = np.max([np.abs(gaps).max(axis=0) @ np.abs(coef) for gaps, coef in moves], axis=0) / 2 + 1e-300
-        index = (matrix := rows.matrix(self._codings, at)) @ self._coef.T
+        coef, index = self._coef.T, matrix @ self._coef.T
+        half = np.max([np.abs(gaps).max(axis=0) @ np.abs(coef[columns]) for gaps, columns, _ in moves], axis=0) / 2
         above, below = (self._response(index + step, matrix, rows, at) for step in (half, -half))
-        rate = (above - below) / (2 * half)
-        return [
-            ((gaps.T * weight) @ rate * coef).sum(axis=1) for (gaps, coef), weight in zip(moves, weights, strict=True)
-        ]
+        rate = (above - below) / (2 * half + 1e-300)
+        return [((gaps.T * weights) @ rate * coef[columns]).sum(axis=1) for gaps, columns, weights in moves]
 
 
 def _neighbours(values: Floats, seen: Floats, share: float) -> tuple[Floats, Floats]:

@@ -54,7 +54,7 @@ def named(fits: Any) -> dict[Any, Any]:
 def summary_of(draws: Floats, index: pd.Index, prob: float, ratio: bool = False) -> pd.DataFrame:
     if ratio:
         levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
-        ends = np.quantile(draws, levels, axis=-1, method="nearest")
+        ends = np.quantile(np.ascontiguousarray(draws), levels, axis=-1, method="nearest")
         return pd.DataFrame(ends.T, index, ["median", "lower", "upper"])
     columns = [draws.mean(axis=-1), draws.std(axis=-1), *interval(draws, prob)]
     return pd.DataFrame(np.column_stack(columns), index, ["mean", "sd", "lower", "upper"])

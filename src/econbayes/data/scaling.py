@@ -18,6 +18,7 @@ _ROWS_AT_ONCE = 1024
 _FAR = 20.0  # typical distances from the median
 _INFLATION = 2.0  # by which far values must multiply their column's sd, as a merely skewed column's do not
 _SCREENED_ROWS = 512
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def without_far_values(matrix: Floats) -> Floats:
@@ -26,7 +27,9 @@ def without_far_values(matrix: Floats) -> Floats:
     Those, such as a price of 999 for what is not on sale, are replaced by the column's median. A zero is never far,
     since interactions and the outside alternative are full of them.
     """
-    result, sample = matrix, matrix[:: max(1, len(matrix) // _SCREENED_ROWS)]
+    # Evenly spaced rows could keep missing a product that stands in the same place in every task.
+    scattered = (np.arange(_SCREENED_ROWS) * _GOLDEN % 1 * len(matrix)).astype(int)
+    result, sample = matrix, matrix[scattered] if len(matrix) > 2 * _SCREENED_ROWS else matrix
     for at, reach in enumerate(np.ptp(matrix, axis=0) if len(matrix) else []):
         if reach <= _FAR / 2 * _typical_distance(sample[:, at]):
             continue

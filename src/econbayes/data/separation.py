@@ -11,7 +11,7 @@ from econbayes.errors import DataWarning, ModelError, listing, warn
 
 _ROWS_AT_ONCE = 500
 _TOLERANCE = 1e-6
-_MANY_TERMS = 30  # beyond which the linear program is slow
+_ROWS_A_TERM = 100
 _NEWTON_STEPS = 8
 
 
@@ -19,9 +19,11 @@ def find_separation(margins: Floats) -> Floats | None:
     """A direction d with margins · d ≥ 0 in every row and > 0 in some, or None if there is none.
 
     A row of `margins`, in standard coordinates, is what favours an observed outcome over one rival. The linear
-    program starts from a few rows and adds those that its answer violates, so it stays small on any data.
+    program starts from a few rows and adds those that its answer violates, so it stays small on any data. Even so
+    it is slow, as is its import, and a sample of the rows mostly settles the matter without it.
     """
-    if margins.shape[1] > _MANY_TERMS and _is_balanced(margins[:: max(1, len(margins) // (100 * margins.shape[1]))]):
+    step = max(1, len(margins) // (_ROWS_A_TERM * margins.shape[1]))
+    if any(_is_balanced(margins[::stride]) for stride in dict.fromkeys([step, max(1, step // 8)])):
         return None
     from scipy.optimize import linprog
 

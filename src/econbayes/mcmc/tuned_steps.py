@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numba.extending import overload
 
 from econbayes.arrays import Floats
 from econbayes.errors import ModelError
-from econbayes.kernels.jit.compiling import entry_point, kernel
+from econbayes.kernels.jit.compiling import KERNEL_OPTIONS, entry_point, kernel
 from econbayes.kernels.math.hmc import acceptance
 from econbayes.kernels.math.linalg import cholesky, copy_matrix, solve_lower
 from econbayes.mcmc.blocks import Blocks
@@ -17,6 +18,14 @@ from econbayes.mcmc.mode import find_mode, rescale
 from econbayes.mcmc.steps import BAD_DENSITY, Compiler, Function, Step, Tuning
 
 _MOST_FOR_A_MODE = 50  # dimensions; the curvature costs twice their square in evaluations
+
+
+def _root(cov: Floats) -> Floats:
+    """The kernel that compiled code takes in its place has vector instructions, which Python lacks."""
+    return np.asarray(np.linalg.cholesky(cov))
+
+
+overload(_root, KERNEL_OPTIONS, strict=False)(lambda cov: cholesky)
 
 
 @kernel
@@ -28,7 +37,7 @@ def _learn_shape(tuning: Tuning, free: Floats, sweep: int) -> None:
         for j in range(len(free)):
             tuning.cov[i, j] = (1 - share) * (tuning.cov[i, j] + share * gap[i] * gap[j])
     if sweep % 20 == 19:
-        copy_matrix(tuning.root, cholesky(tuning.cov))
+        copy_matrix(tuning.root, _root(tuning.cov))
 
 
 @kernel

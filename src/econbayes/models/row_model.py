@@ -42,6 +42,7 @@ NO_UNIT_TERMS = (
     "{} takes no (terms | unit). Regression, Tobit, Probit, Logit, OrderedProbit, Poisson and NegativeBinomial do. "
     "Here, clustered= allows for the units."
 )
+_PREDICTED_VALUES = 20_000_000  # beyond which each row gets fewer draws
 _LARGEST_OFFSET = 50.0  # in its range
 _CHECKED_VALUES = 2**20  # of a design, in the check on whether intervals are too narrow
 
@@ -414,9 +415,9 @@ class RowModel(Model):
 
     def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:
         """(row, statistic, outcome)."""
-        predictor = self._predictor(fit, rows, unit_data, PREDICTIVE_DRAWS, np.random.default_rng(fit.seed))
-        parts = []
-        for piece in rows.pieces(PREDICTIVE_DRAWS * len(self.response_labels or self.outcomes)):
+        count = int(np.clip(_PREDICTED_VALUES // len(rows), PREDICTIVE_DRAWS // 4, PREDICTIVE_DRAWS))
+        predictor, parts = self._predictor(fit, rows, unit_data, count, np.random.default_rng(fit.seed)), []
+        for piece in rows.pieces(count * len(self.response_labels or self.outcomes)):
             expected, outcome = predictor(piece)
             lower, upper = interval(outcome, prob)
             ends = (np.floor(lower), np.ceil(upper)) if self.is_discrete else (lower, upper)

@@ -6,7 +6,7 @@ import pandas as pd
 from econbayes.analysis.choice.random_answers import chances_of_random
 from econbayes.analysis.choice.respondents import EVERYONE, ByUnit, Segments
 from econbayes.analysis.fits import model_of
-from econbayes.arrays import Floats
+from econbayes.arrays import Floats, over_runs
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.io.reading import Source
 from econbayes.inference.fit import Fit
@@ -57,10 +57,11 @@ class _Scored:
     def root_likelihoods(self, tasks: Tasks, coef: Floats) -> Floats:
         """For draws (draw, unit, term)."""
         choices, sums = self._choices, np.zeros(coef.shape[1::-1])
-        is_chosen = tasks.choices.is_chosen
-        for rows, chances in tasks.probabilities(lambda unit: coef[:, unit].astype(float)):
-            starts = np.flatnonzero(np.diff(task := choices.task_of_row[rows], prepend=-1))
-            among = np.add.reduceat(chances * ~self._ignored[rows, None], starts) + 1e-300
-            logs = np.log(chances[is_chosen[rows]] / among + 1e-300) * self._counted[task[starts], None]
-            np.add.at(sums, choices.unit_of_task[task[starts]], logs)
+        is_chosen, by_unit = tasks.choices.is_chosen, coef.swapaxes(0, 1)
+        for rows, chances in tasks.probabilities(lambda unit: by_unit[unit]):
+            task, sizes = np.unique(choices.task_of_row[rows], return_counts=True)
+            among = over_runs(np.add, chances * ~self._ignored[rows, None], sizes) if self._ignored.any() else 1
+            logs = np.log(chances[is_chosen[rows]] / np.maximum(among, 1e-300) + 1e-300) * self._counted[task, None]
+            units, counts = np.unique(choices.unit_of_task[task], return_counts=True)
+            sums[units] += over_runs(np.add, logs, counts)
         return np.asarray(np.exp(sums / self.counts[:, None]).mean(axis=1))

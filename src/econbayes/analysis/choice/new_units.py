@@ -5,7 +5,7 @@ history is likely, so we sample by importance, from a mixture of the population 
 """
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.special import logsumexp, softmax
 
 from econbayes.arrays import Floats
@@ -48,7 +48,7 @@ def score_new_units(fit: Fit, model: HierarchicalChoiceModel, tasks: Tasks, unit
                 log_weights *= 0.7
             weights, points = softmax(log_weights), latent[:, varying] / scale
             cov = np.atleast_2d(np.cov(points.T, aweights=weights))
-            proposal = stats.multivariate_t(weights @ points, cov + 1e-6 * np.trace(cov) * np.eye(len(cov)), df=6)
+            proposal = scipy.stats.multivariate_t(weights @ points, cov + 1e-6 * np.trace(cov) * np.eye(len(cov)), df=6)
     return scores
 
 

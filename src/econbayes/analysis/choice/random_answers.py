@@ -10,12 +10,15 @@ Random answerers were in the fit, and have drawn its population towards zero, wh
 EM take them out again.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.inference.fit import Fit
@@ -23,130 +26,177 @@ from econbayes.inference.sampler import spread_draws
 from econbayes.models.hierarchical.choices import HierarchicalChoiceModel
 
 _SHARES = special.betaincinv(1, 4, (np.arange(400) + 0.5) / 400)  # equally likely values of π
+_NEWTON_STEPS = 2
+_NUDGE = 1e-5
 _EM_STEPS = 25
+_MANY_TERMS = 40  # each so many make an expansion serve for one more step of EM
+_NEGLIGIBLE = 0.0003  # of the share of random answerers
 _EM_UNITS = 2000
 _POPULATION_DRAWS = 200
 _LEFT_OUT_DRAWS = 24
+_STARTING_DRAWS = 32
 _IMPORTANCE_DRAWS = 64
-_VALUES_AT_ONCE = 2**21
+_VALUES_AT_ONCE = 2**19
 
 
-class Population(NamedTuple):
+@dataclass
+class Population:
     """Of the varying latent coefficients."""
 
     effects: Floats  # (1 + covariate, term): the mean, and what each covariate adds
     cov: Floats
+
+    @cached_property
+    def precision(self) -> Floats:
+        return np.asarray(np.linalg.inv(self.cov))
+
+    @cached_property
+    def log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.cov)[1])
 
 
 class Posteriors(NamedTuple):
     """Each unit's, by Laplace's approximation."""
 
     modes: Floats
-    covs: Floats
+    roots: Floats  # R′R is the covariance
     evidence: Floats  # log(L₁ / L₀)
 
 
 @dataclass
 class Panel:
-    """The counted choices of some units. Its points (unit, term, point) are their varying latent coefficients."""
+    """The counted choices of some units. Its points (unit, term, point) are their varying latent coefficients.
+
+    It holds a quadratic expansion of each unit's log likelihood, which serves for populations near the last one.
+    """
 
     model: HierarchicalChoiceModel
-    matrix: Floats  # (unit, row, term), padded with zeros
-    is_real: Flags  # (unit, row)
-    is_chosen: Flags  # for each real row
-    starts: Integers  # of the tasks, among the real rows
+    rivals: Floats  # (unit, rival, task, term): each rejected row minus the chosen one
+    is_real: Flags  # (unit, rival, task, 1), since those are padded
     regressors: Floats  # (unit, 1 + covariate)
     common: Floats  # a latent value for every term, of which those of the common terms are used
-    modes: Floats
+    centres: Floats  # of the expansions
 
     def _coefficients(self, points: Floats) -> Floats:
-        """(unit, point, term), in utility."""
+        """(unit, term, point), in utility."""
         latent = np.tile(self.common, (len(points), points.shape[2], 1))
         latent[..., self.model.hierarchy.population.varying] = points.mT
-        return self.model.in_utility(self.model.hierarchy.population.natural(latent))
+        return self.model.in_utility(self.model.hierarchy.population.natural(latent)).mT
 
-    def _log_chances(self, points: Floats) -> tuple[Floats, Floats]:
-        """Of every real row (row, point), and each unit's log likelihood over that of random answers (unit, point)."""
-        utility = (self.matrix @ self._coefficients(points).mT)[self.is_real]
-        sizes = np.diff(self.starts, append=len(utility))
-        utility -= np.maximum.reduceat(utility, self.starts).repeat(sizes, axis=0)
-        utility -= np.log(np.add.reduceat(np.exp(utility), self.starts)).repeat(sizes, axis=0)
-        totals = np.zeros((len(points), points.shape[2]))
-        np.add.at(totals, self.is_real.nonzero()[0][self.starts], utility[self.is_chosen] + np.log(sizes)[:, None])
-        return utility, totals
+    @property
+    def _rows(self) -> Floats:
+        return self.rivals.reshape(len(self.rivals), -1, self.rivals.shape[3])
+
+    def _odds(self, points: Floats) -> tuple[Floats, Floats]:
+        """The rivals' against the chosen one, and the log likelihood over that of random answers (unit, point)."""
+        utility = (self._rows @ self._coefficients(points)).reshape(*self.is_real.shape[:3], -1)
+        odds = np.exp(np.minimum(utility, 300, out=utility), out=utility) * self.is_real
+        return odds, np.log((1 + self.is_real.sum(axis=1)) / (1 + odds.sum(axis=1))).sum(axis=1)
 
     def _log_joint(self, points: Floats, population: Population) -> Floats:
         gaps = points - (self.regressors @ population.effects)[..., None]
-        prior = (gaps * (np.linalg.inv(population.cov) @ gaps)).sum(axis=1) + np.linalg.slogdet(population.cov)[1]
-        return np.asarray(self._log_chances(points)[1] - prior / 2)
+        prior = (gaps * (population.precision @ gaps)).sum(axis=1) + population.log_determinant
+        return np.asarray(self._odds(points)[1] - prior / 2)
 
-    def _derivatives(self) -> tuple[Floats, Floats]:
-        """The likelihood's gradient and information at the modes."""
-        population, chances = self.model.hierarchy.population, np.exp(self._log_chances(self.modes[..., None])[0])
-        rows, (bound, steps) = self.matrix[self.is_real], population.exponentials()
-        rows -= np.add.reduceat(chances * rows, self.starts).repeat(np.diff(self.starts, append=len(rows)), axis=0)
-        if (price := population.price) is not None:
-            coef = self._coefficients(self.modes[..., None])[self.is_real.nonzero()[0], 0]
-            rows, utility = rows * -coef[:, [price]], (rows * coef).sum(axis=1)
-            rows[:, price] = utility / -coef[:, price]
-        rows = (rows @ steps.T if len(bound) else rows)[:, population.varying]
-        slopes = np.exp(self.modes * np.isin(population.varying, bound))
-        scores, roots = np.zeros((2, *self.is_real.shape, rows.shape[1]))
-        scores[self.is_real], roots[self.is_real] = rows * self.is_chosen[:, None], rows * np.sqrt(chances)
-        return scores.sum(axis=1) * slopes, roots.mT @ roots * slopes[:, None] * slopes[..., None]
+    def expand(self) -> None:
+        """About the centres."""
+        odds, self._value = self._odds(centres := self.centres[..., None])
+        chances = odds / (whole := 1 + odds.sum(axis=1, keepdims=True))
+        means = np.einsum("urt,urtk->utk", chances[..., 0], self.rivals)
+        gaps, chosen = self.rivals - means[:, None], means / np.sqrt(whole[:, 0])
+        gaps = np.multiply(gaps, np.sqrt(chances), out=gaps).reshape(self._rows.shape)
+        gradient, information = -means.sum(axis=1), gaps.mT @ gaps + chosen.mT @ chosen
+        population = self.model.hierarchy.population
+        if len(population.common) or len(population.exponentials()[0]):
+            nudges = _NUDGE * np.eye(centres.shape[1])
+            slopes = (self._coefficients(centres + nudges) - self._coefficients(centres - nudges)) / (2 * _NUDGE)
+            gradient, information = (gradient[:, None] @ slopes)[:, 0], slopes.mT @ information @ slopes
+        self._gradient, self._information = gradient, information
 
-    def posteriors(self, population: Population, steps: int) -> Posteriors:
-        """After so many Newton steps from the last modes."""
-        precision, lengths = np.linalg.inv(population.cov), np.array([1, 0.3, 0.05, 0])
+    def _at_centres(self, population: Population) -> tuple[Floats, Floats]:
+        """The log of the likelihood times the population's density, and its gradient."""
+        pulls = (gaps := self.centres - self.regressors @ population.effects) @ population.precision
+        return self._value[:, 0] - ((gaps * pulls).sum(axis=1) + population.log_determinant) / 2, self._gradient - pulls
+
+    def climb(self, population: Population, steps: int = 1) -> None:
+        """Newton's steps towards the modes."""
         for _ in range(steps):
-            gradient, information = self._derivatives()
-            gradient -= (self.modes - self.regressors @ population.effects) @ precision
-            covs = np.linalg.inv(information + precision)
-            points = self.modes[..., None] + covs @ gradient[..., None] * lengths
-            heights = self._log_joint(points, population)
-            self.modes = points[np.arange(len(points)), :, heights.argmax(axis=1)]
-        return Posteriors(self.modes, covs, heights.max(axis=1) + np.linalg.slogdet(covs)[1] / 2)
+            step = np.linalg.solve(self._information + population.precision, self._at_centres(population)[1][..., None])
+            points = self.centres[..., None] + step * np.array([1, 0.3, 0.05, 0])
+            best = self._log_joint(points, population).argmax(axis=1)
+            self.centres = points[np.arange(len(points)), :, best]
+            self.expand()
 
-    def sampled_evidence(self, population: Population, rng: np.random.Generator) -> Floats:
-        """As in `Posteriors`, by importance sampling from them."""
-        modes, covs, _ = self.posteriors(population, 3)
-        noise = rng.standard_normal((*modes.shape, _IMPORTANCE_DRAWS // 2))
+    def evidence(self, population: Population) -> Floats:
+        """As in `Posteriors`. The last row of a bordered matrix's Cholesky factor is the standardised gradient."""
+        (height, gradient), size = self._at_centres(population), len(population.cov)
+        bordered = np.empty((len(height), size + 1, size + 1))
+        np.add(self._information, population.precision, out=bordered[:, :-1, :-1])
+        bordered[:, -1, :-1], bordered[:, :-1, -1], bordered[:, -1, -1] = gradient, gradient, 1e100
+        roots = np.linalg.cholesky(bordered)
+        volumes = np.log(roots.diagonal(axis1=1, axis2=2)[:, :-1]).sum(axis=1)
+        return np.asarray(height + (roots[:, -1, :-1] ** 2).sum(axis=1) / 2 - volumes)
+
+    def posteriors(self, population: Population) -> Posteriors:
+        height, gradient = self._at_centres(population)
+        factors = np.linalg.cholesky(self._information + population.precision)
+        roots = np.array([lapack.dtrtri(factor.T, overwrite_c=True)[0].T for factor in factors])
+        standard, volumes = roots @ gradient[..., None], np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        standard /= np.maximum(np.sqrt((standard**2).mean(axis=1, keepdims=True)), 1)  # as far as the expansion holds
+        modes = self.centres + (roots.mT @ standard)[..., 0]
+        return Posteriors(modes, roots, height + (standard**2).sum(axis=(1, 2)) / 2 + volumes)
+
+    def sampled_evidence(self, population: Population, units: Posteriors, rng: np.random.Generator) -> Floats:
+        """By importance sampling from those."""
+        noise = rng.standard_normal((*units.modes.shape, _IMPORTANCE_DRAWS // 2))
         noise = np.concatenate([noise, -noise], axis=2)
-        heights = self._log_joint(modes[..., None] + np.linalg.cholesky(covs) @ noise, population)
+        heights = self._log_joint(units.modes[..., None] + units.roots.mT @ noise, population)
         total = special.logsumexp(heights + (noise**2).sum(axis=1) / 2, axis=1) - np.log(_IMPORTANCE_DRAWS)
-        return np.asarray(total + np.linalg.slogdet(covs)[1] / 2)
+        return np.asarray(total + np.log(units.roots.diagonal(axis1=1, axis2=2)).sum(axis=1))
 
 
 def chances_of_random(fit: Fit, model: HierarchicalChoiceModel, counted: Flags) -> Floats:
     """For each unit, going by the `counted` rows."""
     rng, n_units = np.random.default_rng(fit.seed), len(model.unit_ids)
     draws, common = _populations(fit, model)
-    fitted = Population(*(np.mean(field_draws, axis=0) for field_draws in zip(*draws, strict=True)))
-    some = np.sort(rng.permutation(n_units)[:_EM_UNITS])
-    panels = list(_panels(model, counted, some, fitted, common))
+    fitted = Population(*(np.mean([getattr(one, name) for one in draws], axis=0) for name in ("effects", "cov")))
     # A unit flatters itself by about the number of parameters over the number of units.
     left_out = draws[:: len(draws) // _LEFT_OUT_DRAWS] if n_units < 50 * fitted.cov.size else []
 
+    is_plain = counted.all() and not len(model.hierarchy.population.exponentials()[0])  # means are then near the modes
+
+    def panels_of(units: Integers, rows: Flags) -> Iterator[Panel]:
+        for panel in _panels(fit, model, rows, units, common):
+            panel.expand()
+            panel.climb(fitted, _NEWTON_STEPS * (1 if is_plain else 3))
+            yield panel
+
     def corrections(panel: Panel) -> Floats:
         """Leaving a unit out gives the harmonic mean of its evidence over the draws, which we take as lognormal."""
-        at_fit = panel.posteriors(fitted, 8).evidence
         if not left_out:
-            return np.zeros(len(at_fit))
-        values = np.array([panel.posteriors(population, 2).evidence for population in left_out])
-        return np.asarray(np.minimum(values.mean(axis=0) - values.var(axis=0, ddof=1) / 2 - at_fit, 0))
+            return np.zeros(len(panel.centres))
+        values = np.array([panel.evidence(population) for population in left_out])
+        return np.asarray(np.minimum(values.mean(axis=0) - values.var(axis=0, ddof=1) / 2 - panel.evidence(fitted), 0))
 
-    offsets = [corrections(panel) for panel in panels]
-    as_fitted = panels if counted.all() else _panels(model, np.ones_like(counted), some, fitted, common)
-    units = _joined(panel.posteriors(fitted, 1 if counted.all() else 9) for panel in as_fitted)
-    careful = _without_random(panels, fitted, units, np.concatenate(offsets), rng)
-    if len(some) < n_units:
-        everyone = _panels(model, counted, np.arange(n_units), fitted, common)
-        evidence = [corrections(panel) + panel.sampled_evidence(careful, rng) for panel in everyone]
-    else:
-        evidence = [
-            offset + panel.sampled_evidence(careful, rng) for offset, panel in zip(offsets, panels, strict=True)
-        ]
-    return _chances(np.concatenate(evidence))
+    def under_careful(panel: Panel) -> Floats:
+        panel.climb(careful, _NEWTON_STEPS)
+        return panel.sampled_evidence(careful, panel.posteriors(careful), rng)
+
+    # Units of similar length share a panel, so that little of it is padding.
+    order = np.argsort(-np.bincount(model.choices.unit_of_task), kind="stable")
+    is_used = rng.permutation(n_units) < _EM_UNITS
+    some, others = order[is_used], order[~is_used]
+    panels = list(panels_of(some, counted))
+    offsets, units = np.concatenate(list(map(corrections, panels))), [panel.posteriors(fitted) for panel in panels]
+    sampled = [panel.sampled_evidence(fitted, part, rng) for panel, part in zip(panels, units, strict=True)]
+    evidence = offsets + np.concatenate(sampled)
+    if (chances := _chances(evidence)).sum() < 0.5 and not len(others):
+        return np.asarray(chances[np.argsort(some)])
+    as_fitted = units if counted.all() else [one.posteriors(fitted) for one in panels_of(some, np.ones_like(counted))]
+    careful = _without_random(panels, fitted, _joined(units), _joined(as_fitted), evidence)
+    parts = [offsets + np.concatenate(list(map(under_careful, panels)))]
+    parts += [corrections(panel) + under_careful(panel) for panel in panels_of(others, counted)]
+    return np.asarray(_chances(np.concatenate(parts))[np.argsort(np.r_[some, others])])
 
 
 def _populations(fit: Fit, model: HierarchicalChoiceModel) -> tuple[list[Population], Floats]:
@@ -160,20 +210,33 @@ def _populations(fit: Fit, model: HierarchicalChoiceModel) -> tuple[list[Populat
 
 
 def _panels(
-    model: HierarchicalChoiceModel, counted: Flags, units: Integers, population: Population, common: Floats
+    fit: Fit, model: HierarchicalChoiceModel, counted: Flags, units: Integers, common: Floats
 ) -> Iterator[Panel]:
-    choices = model.choices
-    rows, is_chosen, size = np.flatnonzero(counted), choices.is_chosen, len(model.terms)
-    counts = np.bincount(choices.unit_of_row[rows], minlength=choices.n_units)
+    """Of units in order of falling length. Their expansions start from their posterior means."""
+    choices, population, size = model.choices, model.hierarchy.population, len(model.terms)
+    draws = spread_draws(fit.unit_posterior, _STARTING_DRAWS)["coef"]
+    rows = np.flatnonzero(counted & ~choices.is_chosen)
+    task, chosen = choices.task_of_row[rows], np.flatnonzero(choices.is_chosen)
+    rival = np.arange(len(rows)) - np.searchsorted(task, task)
+    place = task - choices.unit_starts[unit := choices.unit_of_row[rows]]
+    counts, n_tasks, n_rivals = (
+        np.bincount(unit, minlength=choices.n_units),
+        np.bincount(choices.unit_of_task),
+        rival.max(initial=0) + 1,
+    )
     firsts = counts.cumsum() - counts
-    step = max(_VALUES_AT_ONCE // (max(size, _IMPORTANCE_DRAWS) * max(counts.max(), size)), 1)
-    for run in (units[start : start + step] for start in range(0, len(units), step)):
-        is_real = np.arange(counts[run].max()) < counts[run, None]
-        at, matrix = rows[(firsts[run, None] + np.arange(is_real.shape[1]))[is_real]], np.zeros((*is_real.shape, size))
-        matrix[is_real] = model.tasks.matrix[at]
-        starts = np.flatnonzero(np.diff(choices.task_of_row[at], prepend=-1))
+    while len(units):
+        shape = n_rivals, n_tasks[units[0]]
+        step = max(_VALUES_AT_ONCE // (max(size, _IMPORTANCE_DRAWS) * max(math.prod(shape), size)), 1)
+        run, units = units[:step], units[step:]
+        position = np.arange(len(run)).repeat(counts[run])
+        at = (firsts[run] - counts[run].cumsum() + counts[run])[position] + np.arange(len(position))
+        rivals, is_real = np.zeros((len(run), *shape, size)), np.zeros((len(run), *shape, 1), dtype=bool)
+        rivals[position, rival[at], place[at]] = model.tasks.matrix[rows[at]] - model.tasks.matrix[chosen[task[at]]]
+        is_real[position, rival[at], place[at]] = True
+        means = population.latent(draws[:, run].astype(float)).mean(axis=0)
         regressors = np.column_stack([np.ones(len(run)), model.hierarchy.covariate_matrix[run]])
-        yield Panel(model, matrix, is_real, is_chosen[at], starts, regressors, common, regressors @ population.effects)
+        yield Panel(model, rivals, is_real, regressors, common, means[:, population.varying])
 
 
 def _joined(parts: Iterable[Posteriors]) -> Posteriors:
@@ -181,32 +244,34 @@ def _joined(parts: Iterable[Posteriors]) -> Posteriors:
 
 
 def _without_random(
-    panels: list[Panel], fitted: Population, as_fitted: Posteriors, offsets: Floats, rng: np.random.Generator
+    panels: list[Panel], fitted: Population, units: Posteriors, as_fitted: Posteriors, evidence: Floats
 ) -> Population:
-    """The population of careful units.
+    """The population of careful units, given their posteriors and their corrected evidence under the fitted one.
 
     A step of EM would move the fitted population even if all were careful, since it has no prior and its moments are
-    approximate. That drift, on all the tasks that the fit saw, is taken out of every step.
+    approximate. That drift, on all the tasks that the fit saw, is taken out of every step. Some remains, so the steps end
+    as soon as they find no more random answerers.
     """
     regressors = np.vstack([panel.regressors for panel in panels])
 
-    def expect(population: Population) -> Posteriors:
-        return _joined(panel.posteriors(population, 1) for panel in panels)
-
     def maximise(units: Posteriors, weights: Floats) -> Population:
-        roots = np.sqrt(weights / weights.sum())[:, None]
-        effects = np.linalg.lstsq(roots * regressors, roots * units.modes)[0]
-        gaps = roots * (units.modes - regressors @ effects)
-        return Population(effects, gaps.T @ gaps + np.tensordot(roots[:, 0] ** 2, units.covs, 1))
+        shares = np.sqrt(weights / weights.sum())[:, None]
+        effects = np.linalg.lstsq(shares * regressors, shares * units.modes)[0]
+        gaps = shares * (units.modes - regressors @ effects)
+        spreads = (shares[..., None] * units.roots).reshape(-1, len(fitted.cov))
+        return Population(effects, gaps.T @ gaps + spreads.T @ spreads)
 
-    sampled = np.concatenate([panel.sampled_evidence(fitted, rng) for panel in panels])
-    units, population = expect(fitted), fitted
-    offsets, drifted = offsets + sampled - units.evidence, maximise(as_fitted, np.ones(len(regressors)))
+    offsets, drifted = evidence - units.evidence, maximise(as_fitted, np.ones(len(regressors)))
     back = np.linalg.cholesky(fitted.cov) @ np.linalg.inv(np.linalg.cholesky(drifted.cov))
-    for _ in range(_EM_STEPS):
-        effects, cov = maximise(units, 1 - _chances(units.evidence + offsets) + 1e-9)
-        population = Population(effects + fitted.effects - drifted.effects, back @ cov @ back.T)
-        units = expect(population)
+    chances = _chances(evidence)
+    for step in range(_EM_STEPS):
+        raw = maximise(units, 1 - chances + 1e-9)
+        population = Population(raw.effects + fitted.effects - drifted.effects, back @ raw.cov @ back.T)
+        for panel in panels if step % (1 + len(fitted.cov) // _MANY_TERMS) == 0 else []:
+            panel.climb(population)
+        units = _joined(panel.posteriors(population) for panel in panels)
+        if chances.mean() + _NEGLIGIBLE > (chances := _chances(units.evidence + offsets)).mean():
+            break
     return population
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.special import expit
 
 from econbayes.analysis.fits import model_of
@@ -67,7 +67,7 @@ def _bridge(fit: Fit, model: Model) -> Evidence:
         )
     centre, root = first.mean(axis=0), mean_square_root(first - first.mean(axis=0))
     ours = second[:, :: -(-second[..., 0].size // _MOST_DRAWS)].reshape(-1, size)
-    proposal = stats.multivariate_t(np.zeros(size), df=30 + size)
+    proposal = scipy.stats.multivariate_t(np.zeros(size), df=30 + size)
     theirs = centre + proposal.rvs(len(ours), np.random.default_rng(fit.seed)).reshape(-1, size) @ root
 
     def log_ratios(points: Floats) -> Floats:

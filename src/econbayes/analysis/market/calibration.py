@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize_scalar
+import scipy
 
 from econbayes.analysis.market.demand import Demand
 from econbayes.arrays import Floats
@@ -86,7 +86,7 @@ def find_constants(demand: Demand, targets: Floats) -> Floats:
 
 
 def _best_exponent(loss: Callable[[float], float]) -> float:
-    found = minimize_scalar(
+    found = scipy.optimize.minimize_scalar(
         lambda log: loss(np.exp(log)),
         bounds=(np.log(_EXPONENTS[0]), np.log(_EXPONENTS[1])),
         method="bounded",

@@ -296,8 +296,9 @@ class Market:
         pairs = [(at, j, k) for at, j in enumerate(priced) for k in range(len(names)) if k != j]
         if not pairs:
             raise ModelError("A product with no rival and no outside alternative has no sales to lose.")
+        price, own, other = np.transpose(pairs)
         with np.errstate(divide="ignore", invalid="ignore"):
-            draws = np.stack([-slopes[:, k, at] / slopes[:, j, at] for at, j, k in pairs], axis=1)
+            draws = slopes[:, other, price] / -slopes[:, own, price]
         index = pd.MultiIndex.from_tuples([(names[j], names[k]) for _, j, k in pairs], names=["from", "to"])
         return self._respondents.summarise(draws, index, ratio=True)
 

@@ -1,7 +1,6 @@
 """The design matrix of a choice model: a formula's columns for every row in use."""
 
-import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Flags, Floats, Integers, over_runs
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.first_stage import FirstStage, InstrumentedFormula
 from econbayes.data.choice.history import History
@@ -19,6 +18,9 @@ from econbayes.data.formulas.formula import Formula, find_instruments
 from econbayes.data.scaling import dependent_columns, mean_square_root_of_pieces, triangular_root, without_far_values
 from econbayes.data.stored_panel import StoredPanel
 from econbayes.errors import DataError, ModelError, listing
+
+_VALUES_AT_ONCE = 2**16
+_FEWEST_TASKS = 16
 
 
 def choice_formula(text: str, choices: ChoiceData, takes_instruments: bool = False) -> Formula:
@@ -106,17 +108,24 @@ def _refuse_unnamed_none(columns: pd.DataFrame, choices: ChoiceData) -> None:
 
 
 def centre_within_tasks(matrix: Floats, choices: ChoiceData) -> Floats:
+    return _centred(matrix, choices.task_sizes)
+
+
+def _centred(matrix: Floats, sizes: Integers) -> Floats:
     # Subtracting a row first makes a column that is constant within a task exactly zero.
-    shifted = matrix - matrix[choices.task_starts][choices.task_of_row]
-    shifted -= (np.add.reduceat(shifted, choices.task_starts) / choices.task_sizes[:, None])[choices.task_of_row]
-    return shifted
+    shifted = matrix - matrix[np.cumsum(sizes) - sizes].repeat(sizes, axis=0)
+    shifted -= (over_runs(np.add, shifted, sizes) / sizes[:, None]).repeat(sizes, axis=0)
+    return np.asarray(shifted)
 
 
-def _typical_differences(matrix: Floats, choices: ChoiceData) -> Floats:
-    """Within tasks, without far values. A worst choice's rows are negated, which must not make them far."""
-    if choices.worst is None:
-        return centre_within_tasks(without_far_values(matrix), choices)
-    return centre_within_tasks(without_far_values(matrix * choices.signs[:, None]) * choices.signs[:, None], choices)
+def _typical_differences(matrix: Floats, choices: ChoiceData) -> Iterator[Floats]:
+    """Within tasks, without far values, in pieces. A worst choice's rows are negated, which must not make them far."""
+    signs, sizes = choices.signs[:, None], choices.task_sizes
+    typical = without_far_values(matrix) if choices.worst is None else without_far_values(matrix * signs) * signs
+    step = max(_VALUES_AT_ONCE // (matrix.shape[1] * sizes.max()), _FEWEST_TASKS)
+    for first in range(0, len(sizes), step):
+        start, some = choices.task_starts[first], sizes[first : first + step]
+        yield _centred(typical[start : start + some.sum()], some)
 
 
 @dataclass
@@ -144,7 +153,7 @@ class ChoiceCoding:
         if choices.chosen in formula.columns:
             raise ModelError(f"The formula uses {choices.chosen!r}, which is the choice itself. Remove it.")
         is_state = _typical_states(formula, choices)
-        columns, _ = _inside_columns(formula, choices, None, is_state)
+        columns, locate = _inside_columns(formula, choices, None, is_state)
         if choices.outside is None:
             _refuse_unnamed_none(columns, choices)
         constant = None if choices.outside is None else f"{choices.alternative}[{choices.outside}]"
@@ -156,16 +165,18 @@ class ChoiceCoding:
             else [str(name) for name, column in columns.items() if column.array.equals(column.array[first])]
         )
         result = cls(Coding.learn(formula, columns, True, inert, stored.state if stored else None), constant)
-        matrix = result.matrix(choices, is_state)
+        matrix = result._matrix_of(choices, columns, locate)
         parts = (
             ((result.matrix(part, _typical_states(formula, part)), part) for _, part in stored.parts())
             if stored
             else None
         )
-        root = mean_square_root_of_pieces(itertools.starmap(_typical_differences, parts or [(matrix, choices)]))
+        root = mean_square_root_of_pieces(
+            piece for part in parts or [(matrix, choices)] for piece in _typical_differences(*part)
+        )
         if constant and dependent_columns(root, 1e-11) is not None and dependent_columns(root[:, 1:], 1e-11) is None:
             result.outside_constant, matrix, root = None, matrix[:, 1:], triangular_root(root[:, 1:])
-        unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.abs(matrix).max(axis=0)
+        unvarying = np.linalg.norm(root, axis=0) <= 1e-14 * np.linalg.norm(matrix[choices.task_starts], np.inf, axis=0)
         if check and (names := [name for name, flag in zip(result.names, unvarying, strict=True) if flag]):
             refuse_empty_cells(result.blocks, np.flatnonzero(unvarying).tolist())
             raise ModelError(
@@ -190,7 +201,7 @@ class ChoiceCoding:
                 "task, so they cannot tell the attribute from its shock. Interact them with the alternative, as in "
                 f"[price ~ {choices.alternative or 'brand'}:cost]."
             )
-        root = mean_square_root_of_pieces([_typical_differences(matrix[:, :-size], choices)])
+        root = mean_square_root_of_pieces(_typical_differences(matrix[:, :-size], choices))
         return result, matrix, block_diag(root, np.linalg.inv(stage.root))
 
     def without_shocks(self) -> Self:
@@ -231,16 +242,20 @@ class ChoiceCoding:
 
     def matrix(self, choices: ChoiceData, is_state: Flags | bool = False) -> Floats:
         """`is_state` is the value of `last_choice()`, in each row or in all."""
-        columns, locate = _inside_columns(self.formula, choices, self.coding, is_state)
+        return self._matrix_of(choices, *_inside_columns(self.formula, choices, self.coding, is_state))
+
+    def _matrix_of(self, choices: ChoiceData, columns: pd.DataFrame, locate: Locator) -> Floats:
         find_missing(columns, locate, "Fill in those values, or remove their tasks.")
-        matrix = choices.is_outside[:, None] * self.outside_row
         design = self.coding.matrix(columns, locate)
         if self.first_stage and isinstance(self.formula, InstrumentedFormula):
             instruments = _inside_columns(self.formula.instruments, choices, self.first_stage.instruments)[0]
             find_missing(instruments, locate, "Fill in those values, or remove their tasks.")
             design = np.hstack([design, self.first_stage.columns(design, instruments, locate)])
-        first = int(bool(self.outside_constant))
-        matrix[~choices.is_outside, first : first + design.shape[1] - 1] = design[:, 1:]
+        design[:, 0] = 0
+        matrix = design = design if self.outside_constant else design[:, 1:]
+        if design.shape != (len(choices.rows), len(self.outside_row)):
+            matrix = choices.is_outside[:, None] * self.outside_row
+            matrix[~choices.is_outside, : design.shape[1]] = design
         return matrix if choices.worst is None else matrix * choices.signs[:, None]
 
     def rows(

@@ -12,7 +12,6 @@ import formulaic
 import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
-from formulaic.materializers import FactorValues
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
@@ -29,6 +28,7 @@ from econbayes.data.columns import (
 )
 from econbayes.data.formulas.expressions import MOST_COLUMNS, Expression
 from econbayes.data.formulas.formula import Formula
+from econbayes.data.formulas.products import Encoding, encodings_of, fill_products
 from econbayes.data.numerals import amounts
 from econbayes.errors import DataError, ModelError, listing, suggestion
 
@@ -129,6 +129,7 @@ class Coding:
     absorbed: list[list[str]]
     names: list[str] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list, repr=False)  # known only where it was learned
+    _encodings: list[list[Encoding]] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @classmethod
     def learn(
@@ -165,7 +166,7 @@ class Coding:
                 widths[text] = len(values) if isinstance(values, dict) else math.prod(np.shape(values)[1:])
         _refuse_too_wide(formula, widths, coding.levels)
         coding._refuse_unheld_labels(columns)
-        spec = coding._materialise(columns.iloc[:2], str).model_spec
+        spec = coding._spec(columns)
         coding.names, coding.blocks = (
             [name for entry in coding._structure(spec) for name in entry.columns],
             [
@@ -181,12 +182,12 @@ class Coding:
 
     def matrix(self, columns: pd.DataFrame, locate: Locator, finite: bool = True) -> Floats:
         """The design matrix of complete columns from `read_columns`. If it must be `finite`, that is checked."""
-        if not len(columns):
-            return np.zeros((0, len(self.names)))
-        result = self._materialise(columns, locate)
-        matrix = np.asarray(result, dtype=float)
-        if self.absorbed:
-            matrix = matrix[:, result.model_spec.get_column_indices(self.names)]
+        if not (len(columns) and self.names):
+            return np.zeros((len(columns), len(self.names)))
+        values, matrix = self._values(columns, locate), np.empty((len(columns), len(self.names)))
+        self._encodings = self._encodings or self._find_encodings(columns)
+        with np.errstate(all="ignore"):
+            fill_products(matrix, self._encodings, values)
         if finite and not np.isfinite(matrix).all():
             row, column = np.argwhere(~np.isfinite(matrix))[0]
             raise DataError(
@@ -203,14 +204,39 @@ class Coding:
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         return cls(**{**record, "formula": Formula(record["formula"]), "state": _from_pairs(record["state"])})
 
-    def _materialise(self, columns: pd.DataFrame, locate: Locator) -> Any:
-        values, by_name = {}, {str(name): column for name, column in columns.items()}
-        for text, expression in self.formula.expressions.items():
-            if text in self.levels:
-                recoded = _recode(columns[expression.columns[0]], self.levels[text], locate)
-                values[text] = _factor(recoded, expression.contrasts if expression.category else None)
-            else:
-                values[text] = expression.evaluate(by_name, self.state)
+    def _values(self, columns: pd.DataFrame, locate: Locator) -> dict[str, Any]:
+        """Of each factor: a categorical with the fitted levels, or numbers."""
+        by_name = {str(name): column for name, column in columns.items()}
+        return {
+            text: _recode(columns[expression.columns[0]], self.levels[text], locate)
+            if text in self.levels
+            else expression.evaluate(by_name, self.state)
+            for text, expression in self.formula.expressions.items()
+        }
+
+    def _find_encodings(self, columns: pd.DataFrame, kept: Flags | None = None) -> list[list[Encoding]]:
+        entries = self._structure(spec := self._spec(columns))
+        entries = [entry for entry in entries if kept is None or kept[list(map(self.names.index, entry.columns))].any()]
+        return [encodings_of(term, spec, self.levels) for entry in entries for term in entry.scoped_terms]
+
+    def part_reading(self, name: str, columns: pd.DataFrame) -> tuple[Self, Flags]:
+        """A coding of just the terms that read this column of the data, and which of the design's columns they are."""
+        reads = np.zeros(len(self.names), dtype=bool)
+        for inputs, positions in self.columns_by_inputs(columns).items():
+            reads[positions] = name in inputs
+        part = replace(self, names=list(itertools.compress(self.names, reads)))
+        part._encodings = self._find_encodings(columns, reads)
+        return part, reads
+
+    def _spec(self, columns: pd.DataFrame) -> Any:
+        """Which columns formulaic makes of the terms. It needs only a few rows for that."""
+        columns = columns.iloc[:2]
+        values = self._values(columns, str)
+        for text in self.levels:
+            expression, labels = self.formula.expressions[text], values[text]
+            values[text] = C(
+                labels.fillna(labels.cat.categories[0]), expression.contrasts if expression.category else None
+            )
         # Every factor is looked up among values that we computed, so formulaic evaluates no code.
         terms = [Term([Factor("1", eval_method="literal")])] * (self.intercept or [] in self.absorbed) + [
             Term([Factor(text, eval_method="lookup") for text in factors])
@@ -219,8 +245,10 @@ class Coding:
         ]
         rows = pd.DataFrame(index=pd.RangeIndex(len(columns)))
         try:
-            return formulaic.SimpleFormula(terms).get_model_matrix(
-                rows, context=values, output="numpy", na_action="ignore"
+            return (
+                formulaic.SimpleFormula(terms)
+                .get_model_matrix(rows, context=values, output="numpy", na_action="ignore")
+                .model_spec
             )
         except (FormulaicError, ValueError) as error:
             raise ModelError(f"The formula {self.formula.text!r} does not fit the data: {error}") from error
@@ -245,7 +273,7 @@ class Coding:
     def columns_by_inputs(self, columns: pd.DataFrame) -> dict[tuple[str, ...], list[int]]:
         """The design's columns, grouped by the data's columns that they read. Any complete row will serve."""
         groups: dict[tuple[str, ...], list[int]] = {}
-        for entry in self._structure(self._materialise(columns, str).model_spec):
+        for entry in self._structure(self._spec(columns)):
             read = sorted({name for factor in entry.term.factors for name in self._columns_read(factor.expr)})
             groups.setdefault(tuple(read), []).extend(map(self.names.index, entry.columns))
         return groups
@@ -322,22 +350,6 @@ def _recode(column: "pd.Series[Any]", levels: list[Any], locate: Locator) -> "pd
             f"data did not have. Its levels are {listing(levels)}."
         )
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels)))
-
-
-def _factor(values: "pd.Series[Any]", contrasts: Any) -> Any:
-    """For formulaic. A row with no level gets the average of the levels' rows, whatever the contrasts."""
-    absent, levels = values.isna().to_numpy(), values.cat.categories
-    if not absent.any():
-        return C(values, contrasts)
-    stacked = pd.Series(pd.Categorical.from_codes(np.r_[values.cat.codes.clip(0), np.arange(len(levels))], levels))
-
-    def encode(_: object, **options: Any) -> Any:
-        encoded = C(stacked, contrasts).__formulaic_metadata__.encoder(stacked, **options)
-        rows, by_level = np.split(np.array(encoded, dtype=float), [len(values)])
-        rows[absent] = by_level.mean(axis=0)
-        return FactorValues(rows, metadata=encoded.__formulaic_metadata__)
-
-    return FactorValues(values, kind="categorical", spans_intercept=True, encoder=encode)
 
 
 def _balance(contrasts: Any) -> Floats:

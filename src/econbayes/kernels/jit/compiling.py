@@ -89,7 +89,7 @@ def kernel(function: Function) -> Function:
     """Compile a function that only compiled code calls.
 
     It gets no wrapper for Python, which would take longer to compile than most kernels do. Called
-    from Python, it runs as plain Python.
+    from Python, it runs as plain Python, unless it uses `simd`.
     """
     return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS)(function))
 

@@ -24,7 +24,7 @@ from econbayes.data.formulas.coding import term_keys
 from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.scaling import main_columns, standardise
-from econbayes.data.separation import find_separation, report_separation
+from econbayes.data.separation import find_separation, find_separation_in_pieces, report_separation
 from econbayes.errors import NO_DATA, DataError, ModelError, weak_instruments
 from econbayes.inference.fit import Fit, TableColumn
 from econbayes.inference.sampler import Arrays
@@ -40,6 +40,7 @@ from econbayes.models.population.units import UnitTable
 from econbayes.priors.resolved import ResolvedNormal, resolve_normal
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
+_MANY_ROWS = 100_000
 COEF_SD = 5.0
 
 
@@ -129,7 +130,15 @@ class ChoiceModel(Model):
             self.standing_cautions = [*self.standing_cautions, *report_separation(names, how, flat)]
 
     def _find_separation(self, transform: Floats) -> Floats | None:
-        return find_separation(-self.tasks.differences()[0] @ transform)
+        """Mostly one rival of each chosen alternative shows that there is none."""
+        choices, matrix = self.tasks.choices, self.tasks.matrix
+        if len(matrix) < _MANY_ROWS:
+            return find_separation(-self.tasks.differences()[0] @ transform)
+        chosen, starts, sizes = np.flatnonzero(choices.is_chosen), choices.task_starts, choices.task_sizes
+        steps = np.random.default_rng(0).integers(1, np.maximum(sizes, 2))
+        rival: Integers = starts + (chosen - starts + steps).astype(int) % sizes
+        whole = cache(lambda: [-self.tasks.differences()[0] @ transform])
+        return find_separation_in_pieces((matrix[chosen] - matrix[rival]) @ transform, whole)
 
     @property
     def terms(self) -> list[str]:

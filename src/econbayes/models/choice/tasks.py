@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from econbayes.arrays import Flags, Floats, Integers
+from econbayes.arrays import Flags, Floats, Integers, over_runs
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.memory import require_memory
 from econbayes.models.lane_layout import InitialRows, rejected_differences
 
-_VALUES_AT_ONCE = 2**21
+_VALUES_AT_ONCE = 2**18
 
 Coefficients = Floats | Callable[[int], Floats]  # draws (draw, term) for all units, or for the unit at a position
 Piece = tuple[Integers, Floats]  # whole tasks' positions among the rows in use, and their probabilities (row, draw)
@@ -101,7 +101,8 @@ class Tasks:
         if not len(tasks):
             return
         n_draws = len(coef(self.choices.unit_of_task[tasks[0]]) if callable(coef) else coef)
-        if not (step := _VALUES_AT_ONCE // (n_draws * (most := self.choices.task_sizes[tasks].max()))):
+        most = self.choices.task_sizes[tasks].max()
+        if not (step := _VALUES_AT_ONCE // (max(n_draws, self.plain.shape[1]) * most)):
             require_memory(32 * n_draws * most, f"A task of {most:,} alternatives", "Check task=, or offer fewer.")
             step = 1
         for first in range(0, len(tasks), step):
@@ -114,6 +115,6 @@ class Tasks:
                 odds = np.vstack([part @ coef(unit).T for unit, part in parts])
             else:
                 odds = matrix @ coef.T
-            odds = np.exp(odds - np.repeat(np.maximum.reduceat(odds, starts), sizes, axis=0))
-            odds /= np.repeat(np.add.reduceat(odds, starts), sizes, axis=0)
+            odds -= over_runs(np.maximum, odds, sizes).repeat(sizes, axis=0)
+            odds /= over_runs(np.add, np.exp(odds, out=odds), sizes).repeat(sizes, axis=0)
             yield rows, odds

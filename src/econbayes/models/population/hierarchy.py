@@ -12,11 +12,13 @@ import xarray as xr
 
 from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import label_text
+from econbayes.data.covariates import Covariates
 from econbayes.data.formulas.coding import Block, term_keys
 from econbayes.data.formulas.formula import Formula
 from econbayes.data.io.parquet import divide_units
 from econbayes.data.scaling import standardise
 from econbayes.data.stored_panel import StoredPanel
+from econbayes.errors import NO_DATA, DataError
 from econbayes.inference.sampler import Arrays, Footprint, Layout, Quantity, Sampler
 from econbayes.kernels.hierarchical.sweep import STATS
 from econbayes.models.parameters import Parameters
@@ -136,7 +138,9 @@ class Hierarchy(Parameters, UnitTable):
         """As `covariates=` would state them in a model of that formula. `blocks` are this model's."""
         if not self.covariates or (acts := self.population.acts) is None:
             return self.covariates.coding.formula.text if self.covariates else None
-        coding, stated = self.covariates.coding, []
+        if self.unit_table is None:
+            raise DataError(NO_DATA)
+        coding, stated = Covariates.learn(self.covariates.coding.formula, self.unit_table)[0].coding, []  # with blocks
         quoted = dict(zip(formula.terms, formula.quoted_terms, strict=True))
         first_columns = {block.term: block.columns[0] - 1 for block in coding.blocks}
         for term, covariate in zip(coding.formula.terms, coding.formula.quoted_terms, strict=True):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
+import scipy
 
 from econbayes.arrays import Floats, Integers
 from econbayes.data.columns import LAST_CHOICE, MOST_VALUES, NOT_SHOWN, label_text, positions_of
@@ -41,7 +41,7 @@ def is_implied(row: Floats, others: Sequence[Floats]) -> bool:
     rows = np.array([row, *others])
     rows /= np.where(rows.any(axis=0), np.abs(rows).max(axis=0), 1)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    return len(others) > 0 and bool(nnls(rows[1:].T, rows[0], maxiter=30 * len(rows))[1] < 1e-7)
+    return len(others) > 0 and bool(scipy.optimize.nnls(rows[1:].T, rows[0], maxiter=30 * len(rows))[1] < 1e-7)
 
 
 class Slopes:
