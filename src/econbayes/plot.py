@@ -13,7 +13,6 @@ import pandas as pd
 import xarray as xr
 from matplotlib import pyplot
 from matplotlib.figure import Figure
-from scipy import stats
 
 from econbayes.analysis import mixtures
 from econbayes.analysis.choice.predictive_checks import choice_checks
@@ -148,11 +147,15 @@ def autocorrelation(fit: Fit, of: Target = None, lags: int = 30) -> Figure:
 def _smooth_density(draws: Floats, grid: Floats) -> Floats:
     """A kernel estimate whose width heeds the quartiles, since a prior may have no variance."""
     draws = draws[:: math.ceil(len(draws) / 4000)]
-    width = 0.8 * stats.iqr(draws) * len(draws) ** -0.2 or 0.01 * np.ptp(grid)
-    heights = stats.norm.pdf(grid[:, None], draws, width).mean(axis=1)
+    width = 0.8 * np.ptp(np.quantile(draws, [0.25, 0.75])) * len(draws) ** -0.2 or 0.01 * np.ptp(grid)
+
+    def heights(points: Floats) -> Floats:
+        scores = np.clip((points[:, None] - draws) / width, -30, 30)
+        return np.asarray(np.exp(-(scores**2) / 2).mean(axis=1) / (width * math.sqrt(2 * math.pi)))
+
     if draws.min() >= 0:  # mirrored, so that no mass leaks below zero
-        heights = (heights + stats.norm.pdf(-grid[:, None], draws, width).mean(axis=1)) * np.where(grid >= 0, 1, np.nan)
-    return np.asarray(heights)
+        return np.where(grid >= 0, heights(grid) + heights(-grid), np.nan)
+    return heights(grid)
 
 
 def prior_posterior(fit: Fit, of: Target = None, prior: Mapping[str, Any] | None = None, seed: int = 0) -> Figure:

@@ -50,7 +50,9 @@ def test_labels_stay_text_in_the_page_and_no_id_is_in_it(folder):
 
 def test_the_workbook_has_the_same_numbers_and_no_label_as_a_formula(folder, awkward_fit):
     book = openpyxl.load_workbook(folder / "report.xlsx")
-    cells = [cell for sheet in book if sheet.title != "Draws" for row in sheet.iter_rows() for cell in row]
+    cells = [
+        cell for sheet in book if sheet.title not in ("Draws", "Weights") for row in sheet.iter_rows() for cell in row
+    ]
     assert "Respondents" not in book.sheetnames
     assert {cell.data_type for cell in cells if cell.value == "=SUM(A1)"} == {"s"}
     table = pd.read_excel(folder / "report.xlsx", "Importances", header=3, engine="openpyxl", index_col=[0, 1])

@@ -25,7 +25,8 @@ from econbayes.models.truth import read_truth
 
 _STEP = 1e-4
 _DRAWS = 200, 4000  # the fewest, for many rows, and the most
-_EVALUATIONS = 20_000_000
+_ENOUGH = 500  # draws, below which many passes do not take them
+_EVALUATIONS = 20_000_000  # in a pass
 _MOST_POINTS = 1000
 _NODES = 12, 32, 96  # of Chebyshev series, tried in turn
 _TOLERANCE = 1e-4  # of the last terms of a series, beside the mean effect of a level
@@ -70,8 +71,7 @@ def margins(
         fault = f"{unknown[0]!r} is no column of the formula's right side" if names else "There is no column to change"
         raise ModelError(f"{fault}. {suggestion(unknown[0], known) if names else ''}")
 
-    count = int(np.clip(_EVALUATIONS // len(model.rows), *_DRAWS))
-    draws = distinct_draws(fit.posterior, count)
+    draws = distinct_draws(fit.posterior, _affordable_draws(model))
     if parameters is not None:
         fixed = read_truth(parameters, model.layout)
         if "coef_sd" in fixed and "coef_cov" not in fixed:
@@ -93,6 +93,14 @@ def margins(
         tables[key] = summary_of(stacked := np.concatenate(values), index, prob)
         quantities += [Quantity("", effect) for effect in stacked]
     return led_by_medians(pd.concat(tables, names=levels) if levels else tables[()], quantities)
+
+
+def _affordable_draws(model: RowModel) -> int:
+    """Each level of a factor takes a pass over the rows, and under a population so does each number."""
+    coding = model.index_codings[0]
+    by_level = sum(min(len(levels), _NODES[0]) for levels in coding.levels.values())
+    passes, for_one = len(coding.names) if model.hierarchy else by_level, _EVALUATIONS // len(model.rows)
+    return int(np.clip(max(for_one * 3 // max(passes, 3), min(for_one, _ENOUGH)), *_DRAWS))
 
 
 def _points(model: RowModel, at: Mapping[str, Any] | Source | None) -> tuple[list[str], Iterator[tuple[Any, Rows]]]:

@@ -17,7 +17,7 @@ from econbayes.inference.sampler import spread_draws
 from econbayes.inference.summaries import interval
 from econbayes.models.choice.classes import HasClasses
 from econbayes.models.mixture.model import NormalMixture, log_weighted_densities
-from econbayes.models.model import PREDICTIVE_DRAWS
+from econbayes.models.model import PREDICTIVE_DRAWS, predictive_draws
 
 _GRID = 200
 # A component with next to no spread would put a spike in the mean curve. So a mixture population is smoothed by a
@@ -104,7 +104,7 @@ def _points(model: NormalMixture, frame: pd.DataFrame) -> Rows:
 
 
 def _log_weighted(fit: Fit, model: NormalMixture, rows: Rows) -> Iterator[Floats]:
-    draws, values = spread_draws(fit.posterior, PREDICTIVE_DRAWS), model.values_of(rows)
+    draws, values = spread_draws(fit.posterior, predictive_draws(len(rows))), model.values_of(rows)
     columns = [model.outcomes.index(name) for name in rows.frame.columns]
     return (
         log_weighted_densities(draws, values[piece], columns) for piece in rows.pieces(draws["component_mean"].size)

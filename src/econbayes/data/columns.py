@@ -145,8 +145,8 @@ def as_labels(column: "pd.Series[Any]") -> pd.Categorical:
     is_text = types.is_string_dtype(values) and not isinstance(column.dtype, pd.CategoricalDtype)
     texts = [label_text(value) for value in (values if types.is_object_dtype(values) else values.astype(str))]
     _refuse_unclear(str(column.name), texts)
-    merged, names = pd.factorize(pd.Series([text or None for text in texts], dtype=object), sort=is_text)
-    return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names.tolist()))
+    merged, names = pd.factorize(np.array([text or None for text in texts], dtype=object), sort=is_text)
+    return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names.tolist()), validate=False)
 
 
 def _refuse_unclear(name: str, texts: list[str]) -> None:

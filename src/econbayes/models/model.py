@@ -25,6 +25,11 @@ PREDICTIVE_DRAWS = 4000
 INTEGRATED_DRAWS = 500  # each costs every unit a Cholesky factor
 
 
+def predictive_draws(n_rows: int) -> int:
+    """Beyond 5,000 rows each gets fewer, down to a quarter."""
+    return int(np.clip(5000 * PREDICTIVE_DRAWS // max(n_rows, 1), PREDICTIVE_DRAWS // 4, PREDICTIVE_DRAWS))
+
+
 class SmoothPosterior(NamedTuple):
     """A log density over z, which is of order 1 near its peak. The named parameters are origin + transform · z."""
 

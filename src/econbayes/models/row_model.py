@@ -26,7 +26,7 @@ from econbayes.inference.sandwich import standardised, widened
 from econbayes.inference.summaries import interval
 from econbayes.memory import require_memory
 from econbayes.models.family import Family
-from econbayes.models.model import PREDICTIVE_DRAWS, Model
+from econbayes.models.model import Model, predictive_draws
 from econbayes.models.recursion import Recursion, correlated_errors
 from econbayes.models.robust.sampling_design import SamplingDesign
 from econbayes.models.robust.scores import ScoredRows, narrowness_caution, row_sandwich
@@ -42,7 +42,6 @@ NO_UNIT_TERMS = (
     "{} takes no (terms | unit). Regression, Tobit, Probit, Logit, OrderedProbit, Poisson and NegativeBinomial do. "
     "Here, clustered= allows for the units."
 )
-_PREDICTED_VALUES = 20_000_000  # beyond which each row gets fewer draws
 _LARGEST_OFFSET = 50.0  # in its range
 _CHECKED_VALUES = 2**20  # of a design, in the check on whether intervals are too narrow
 
@@ -415,7 +414,7 @@ class RowModel(Model):
 
     def _summarise(self, fit: Fit, rows: Rows, unit_data: Source | None, prob: float) -> Floats:
         """(row, statistic, outcome)."""
-        count = int(np.clip(_PREDICTED_VALUES // len(rows), PREDICTIVE_DRAWS // 4, PREDICTIVE_DRAWS))
+        count = predictive_draws(len(rows))
         predictor, parts = self._predictor(fit, rows, unit_data, count, np.random.default_rng(fit.seed)), []
         for piece in rows.pieces(count * len(self.response_labels or self.outcomes)):
             expected, outcome = predictor(piece)

@@ -39,7 +39,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "cost": {"bg_color": "#EAF2FB", "border": 1, "border_color": "#FFFFFF"},
 }
 _MOST_PRODUCTS = 40
-_LEVELS, _UNITS, _SHEET = "Levels", "Draws", "Simulator"
+_LEVELS, _UNITS, _WEIGHTS, _SHEET = "Levels", "Draws", "Weights", "Simulator"
 _NAMES_ROW = 3
 _WIDTH = 18  # of a product's column, in letters
 
@@ -107,6 +107,7 @@ class _Simulator:
         self._book, self._contents, self._styles, self._shelf = book, contents, styles, Shelf(contents)
         self.sheet, self._row, shelf = book.add_worksheet(_SHEET), _NAMES_ROW, self._shelf
         self._tables, self._draws = _Tables(book, _LEVELS), _Tables(book, _UNITS)
+        self._weights = _Tables(book, _WEIGHTS)  # XlsxWriter visits every row as far as a sheet's longest
         self._is_on = 1.0 * ((slots := np.arange(len(shelf.slots))) < shelf.n_base) + (slots >= len(shelf.codes))
 
     def _line(self, label: str, values: Any, style: str, formulas: list[str] | None = None) -> list[str]:
@@ -185,7 +186,7 @@ class _Simulator:
         for weights, values in zip(shelf.weights, raw, strict=True):
             odds = f"EXP(MMULT({self._draws.add(shelf.scores[start : (start := start + len(weights))])},{loadings}))"
             each = f"{odds}*MMULT(1/(MMULT({odds},{sets})+1E-200),{chances})"
-            sums.append(tables.add_array(values, f"MMULT({self._draws.add(weights[None].round(10))},{each})"))
+            sums.append(tables.add_array(values, f"MMULT({self._weights.add(weights[None].round(10))},{each})"))
         self._write_results(names, titles, sums, raw / raw.sum(axis=1, keepdims=True), margins)
 
     def _options(self, attribute: Attribute) -> list[str]:

@@ -163,7 +163,7 @@ def chances_of_random(fit: Fit, model: HierarchicalChoiceModel, counted: Flags) 
     # A unit flatters itself by about the number of parameters over the number of units.
     left_out = draws[:: len(draws) // _LEFT_OUT_DRAWS] if n_units < 50 * fitted.cov.size else []
 
-    is_plain = counted.all() and not len(model.hierarchy.population.exponentials()[0])  # means are then near the modes
+    is_plain = counted.all() and not len(model.hierarchy.population.exponentials()[0])  # so means are near modes
 
     def panels_of(units: Integers, rows: Flags) -> Iterator[Panel]:
         for panel in _panels(fit, model, rows, units, common):
@@ -249,8 +249,8 @@ def _without_random(
     """The population of careful units, given their posteriors and their corrected evidence under the fitted one.
 
     A step of EM would move the fitted population even if all were careful, since it has no prior and its moments are
-    approximate. That drift, on all the tasks that the fit saw, is taken out of every step. Some remains, so the steps end
-    as soon as they find no more random answerers.
+    approximate. That drift, on all the tasks that the fit saw, is taken out of every step. Some remains, so the steps
+    end as soon as they find no more random answerers.
     """
     regressors = np.vstack([panel.regressors for panel in panels])
 

@@ -147,7 +147,8 @@ def group_log_likelihoods(fit: Fit, model: Model, groups: Integers) -> Floats:
         fit, min(model.pointwise_draws, max(_MOST_VALUES // count, 100))
     ):
         logs = np.zeros((count, pointwise.shape[1])) if logs is None else logs
-        np.add.at(logs, groups[rows], pointwise)
+        present, position = np.unique(groups[rows], return_inverse=True)
+        logs[present] += sparse.csr_array((np.ones(len(position)), (position, np.arange(len(position))))) @ pointwise
     assert logs is not None
     return logs
 

@@ -15,7 +15,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
-from econbayes.arrays import Flags, Floats
+from econbayes.arrays import Flags, Floats, Integers
 from econbayes.data.columns import (
     NOT_SHOWN,
     Locator,
@@ -205,10 +205,10 @@ class Coding:
         return cls(**{**record, "formula": Formula(record["formula"]), "state": _from_pairs(record["state"])})
 
     def _values(self, columns: pd.DataFrame, locate: Locator) -> dict[str, Any]:
-        """Of each factor: a categorical with the fitted levels, or numbers."""
+        """Of each factor: the codes of its levels, or numbers."""
         by_name = {str(name): column for name, column in columns.items()}
         return {
-            text: _recode(columns[expression.columns[0]], self.levels[text], locate)
+            text: _level_codes(columns[expression.columns[0]], self.levels[text], locate)
             if text in self.levels
             else expression.evaluate(by_name, self.state)
             for text, expression in self.formula.expressions.items()
@@ -232,11 +232,12 @@ class Coding:
         """Which columns formulaic makes of the terms. It needs only a few rows for that."""
         columns = columns.iloc[:2]
         values = self._values(columns, str)
-        for text in self.levels:
-            expression, labels = self.formula.expressions[text], values[text]
-            values[text] = C(
-                labels.fillna(labels.cat.categories[0]), expression.contrasts if expression.category else None
+        for text, levels in self.levels.items():
+            expression, labels = (
+                self.formula.expressions[text],
+                pd.Categorical.from_codes(values[text].clip(0), pd.Index(levels)),
             )
+            values[text] = C(pd.Series(labels), expression.contrasts if expression.category else None)
         # Every factor is looked up among values that we computed, so formulaic evaluates no code.
         terms = [Term([Factor("1", eval_method="literal")])] * (self.intercept or [] in self.absorbed) + [
             Term([Factor(text, eval_method="lookup") for text in factors])
@@ -340,16 +341,18 @@ def _refuse_too_wide(formula: Formula, widths: Mapping[str, int], levels: Mappin
         raise ModelError(f"The formula gives at least {fewest:,} columns; the limit is {MOST_COLUMNS}.")
 
 
-def _recode(column: "pd.Series[Any]", levels: list[Any], locate: Locator) -> "pd.Series[Any]":
-    labels = as_labels(column)
-    codes = positions_of(labels.categories, levels)[labels.codes]
-    if (unseen := (codes < 0) & (labels.categories != NOT_SHOWN)[labels.codes]).any():
+def _level_codes(column: "pd.Series[Any]", levels: list[Any], locate: Locator) -> Integers:
+    """With −1 where the attribute is not shown."""
+    labels = column.array if isinstance(column.array, pd.Categorical) else as_labels(column)
+    found = labels.categories.tolist()
+    codes = positions_of(found, levels)[labels.codes]
+    if (unseen := (codes < 0) & np.array([label != NOT_SHOWN for label in found])[labels.codes]).any():
         row = int(np.argmax(unseen))
         raise DataError(
             f"Column {column.name!r} has the level {label_text(labels[row])!r} in {locate(row)}, which the fitted "
             f"data did not have. Its levels are {listing(levels)}."
         )
-    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels)))
+    return np.asarray(codes)
 
 
 def _balance(contrasts: Any) -> Floats:

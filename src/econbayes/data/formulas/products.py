@@ -21,7 +21,7 @@ class Encoding(NamedTuple):
     def source(self, values: Any) -> Array:
         """Level codes, or columns of numbers."""
         if self.table is not None:
-            return np.asarray(values.cat.codes)
+            return np.asarray(values)
         columns = np.column_stack(list(values.values())) if isinstance(values, dict) else np.atleast_1d(values)
         return np.asarray(columns, dtype=float).reshape(len(columns), -1)[:, self.is_reduced :]
 

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from econbayes.arrays import Floats, Integers, Singles
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.jit.references import by_reference
-from econbayes.kernels.jit.simd import WIDTH, Lanes, aligned_zeros, lanes
+from econbayes.kernels.jit.simd import WIDTH, Lanes, lanes
 
 _NUDGE, _WIDE_NUDGE = 1e-6, 1e-3
 
@@ -27,7 +27,8 @@ class CallbackPanel(NamedTuple):
     columns: Floats
 
     def new_workspace(self) -> Floats:
-        return aligned_zeros((1,))
+        """Its rows hold the lanes' values, a point, and scratch."""
+        return np.zeros((3, max(WIDTH, len(self.origin))))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -51,7 +52,7 @@ def _log_density(panel: CallbackPanel, unit: int, point: Floats, scratch: Floats
 
 
 def evaluate(panel: CallbackPanel, block: int, coef: Floats, work: Floats, out: Singles, exactly: bool) -> Lanes:
-    point, scratch = np.zeros(len(coef)), np.zeros(len(coef))
+    point, scratch = work[1, : len(coef)], work[2, : len(coef)]
     for lane in range(WIDTH):
         for k in range(len(coef)):
             point[k] = coef[k, lane]

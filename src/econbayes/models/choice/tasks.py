@@ -69,7 +69,7 @@ class Tasks:
         races = rng.exponential(size=(len(self.choices.rows), count))
         for rows, chances in probabilities:
             races[rows] /= chances[:, np.arange(count) * chances.shape[1] // count] + 1e-300
-        return np.asarray(races == np.minimum.reduceat(races, self.choices.task_starts)[self.choices.task_of_row])
+        return np.asarray(races == over_runs(np.minimum, races, self.choices.task_sizes)[self.choices.task_of_row])
 
     @cached_property
     def _bounds(self) -> Integers:
