@@ -3,13 +3,22 @@ VENV := .venv
 BIN := $(VENV)/bin
 PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow test-lowest lint site calibration bench bench-waits bench-scale figures pins
+.PHONY: demo test test-long test-slow test-lowest lint site calibration bench bench-waits bench-scale figures outputs pins
 
 demo: $(VENV)/.base
 	$(BIN)/econbayes demo --seed 1 --report report.html
 
+# These compile many samplers, start other programs, or count over many simulated data sets.
+LONG := tests/analysis/test_arviz_groups.py tests/analysis/test_inertia.py tests/kernels/test_compiling.py \
+	tests/kernels/test_operations.py tests/mixed_logits tests/models/test_families.py \
+	tests/models/test_joint_distribution.py tests/models/test_large_panels.py tests/panels tests/presentation \
+	tests/studies tests/test_calibration.py tests/test_cli.py tests/test_docs.py
+
 test: $(VENV)/.dev
-	$(BIN)/pytest $(PARALLEL)
+	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore=,$(LONG))
+
+test-long: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(LONG)
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest $(PARALLEL) -m slow
@@ -47,6 +56,7 @@ bench: $(VENV)/.base bench/peers/.done
 
 bench-waits: $(VENV)/.base
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/calls.py
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/growth.py
 
 bench-scale: $(VENV)/.dev
 	$(BIN)/python benchmarks/scale.py bench/panels
@@ -61,6 +71,10 @@ bench/peers/.done:
 figures: $(VENV)/.base
 	cd docs/figures && sed -n '/^```python/,/^```$$/{/^```/!p;}' ../course.md | MPLBACKEND=agg ../../$(BIN)/python -
 	cd docs/figures && MPLBACKEND=agg ../../$(BIN)/python ../../examples/inertia.py
+
+# Rewrites the output below each example of the manual.
+outputs: $(VENV)/.base
+	$(BIN)/python docs/outputs.py
 
 # Moves the pins to the newest versions. Run it with Python 3.11, the oldest that we support.
 pins:

@@ -23,8 +23,10 @@ plugins:
             heading_level: 3
 nav:
   - index.md
-  - Guides: [economists.md, panels.md, study.md, conjoint.md, maxdiff.md, inertia.md, large-panels.md, course.md, bayesm.md]
-  - Models: [models.md, choice-models.md, mixed-logits.md, regressions.md, discrete.md, mixtures.md, toolkit.md, priors.md]
-  - Data and fits: [data.md, designs.md, surveys.md, fitting.md, saved-fits.md, command-line.md]
-  - Results: [estimates.md, effects.md, markets.md, plots.md, reports.md]
+  - Guides: [start.md, economists.md, study.md, maxdiff.md, inertia.md, course.md, bayesm.md, apollo.md]
+  - Data: [data.md, files.md, formulas.md, surveys.md, designs.md]
+  - Models: [models.md, priors.md, regressions.md, discrete.md, instruments.md, panels.md, robust.md, mixtures.md, own-likelihood.md, toolkit.md]
+  - Models of choices: [choice-models.md, constraints.md, mixed-logits.md, latent-classes.md, nested-logit.md, endogenous-prices.md, loyalty.md]
+  - Fits: [fitting.md, large-panels.md, saved-fits.md, command-line.md]
+  - Results: [estimates.md, prediction.md, effects.md, comparing.md, conjoint.md, markets.md, optimizing.md, tables.md, plots.md, reports.md]
   - The project: [calibration.md, performance.md, architecture.md, reference.md]

@@ -1,32 +1,33 @@
 import re
-from pathlib import Path
 
 import pytest
+from outputs import EXAMPLE, PAGES, ROOT, with_outputs
 
 import econbayes as eb
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXTS = {page: page.read_text(encoding="utf-8") for page in [*PAGES, ROOT / "CHANGELOG.md"]}
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), flags=re.S | re.M))
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", EXAMPLE.sub("", TEXTS[page]), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
-def test_a_pages_code_runs_without_a_warning(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(compile(code_of(page), page.name, "exec"), names)
-    assert "eb" in names
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(TEXTS[page])], ids=lambda page: page.name)
+def test_a_pages_code_runs_without_a_warning_and_its_outputs_are_shown(page):
+    """Their digits differ between machines, so only their presence is compared. `make outputs` renews them."""
+    old, new = ([bool(output) for _, output in EXAMPLE.findall(text)] for text in (TEXTS[page], with_outputs(TEXTS[page])))
+    assert old == new
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_links_lead_to_pages(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", TEXTS, ids=lambda page: page.name)
+def test_a_pages_links_lead_to_pages_and_headings(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", EXAMPLE.sub("", TEXTS[page]))
+    targets = [((page.parent / name).resolve() if name else page, anchor) for name, anchor in links]
+    assert [file.name for file, _ in targets if not file.exists()] == []
+    assert [(file.name, anchor) for file, anchor in targets if anchor and anchor not in anchors_of(file)] == []
 
 
 def test_the_reference_has_every_public_name():
-    listed = re.findall(r"^::: econbayes\.(\w+)$", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8"), re.M)
+    listed = re.findall(r"^::: econbayes\.(\w+)$", TEXTS[ROOT / "docs" / "reference.md"], re.M)
     assert set(listed) == set(eb.__all__) - {"__version__"}
