@@ -62,7 +62,7 @@ def conjoint(direction, timed):
     timed("`check_design`", lambda: eb.check_design(formula, data))
     kept, held = data.split(last=2)
     model = timed("Building a `HierarchicalLogit`", lambda: eb.HierarchicalLogit(formula, kept))
-    fit = timed("**Its fit**", lambda: model.fit(**RUN))
+    fit = timed("**Its fit**", lambda: model.fit(**RUN | {"max_sweeps": 250 if len(model.terms) > 50 else 1000}))
     pooled = timed("`MultinomialLogit`, built and fitted", lambda: eb.MultinomialLogit(formula, kept).fit(**RUN))
     products = frame[names].drop_duplicates()[: 50 if direction == "products" else 5].reset_index(drop=True)
     products = products.rename(lambda row: f"product {row}")
@@ -94,7 +94,8 @@ def conjoint(direction, timed):
     }.items()
     shape = sizes(direction, units=300, tasks=10, products=3)
     options = {"versions": shape["units"], "tasks": shape["tasks"], "alternatives": shape["products"], "seed": 1}
-    design = timed("`design_choices`", lambda: eb.design_choices(attributes, **options))
+    if direction != "products":  # tasks of 30 concepts are refused
+        design = timed("`design_choices`", lambda: eb.design_choices(attributes, **options))
     if direction in ("usual", "units"):  # these are several fits each
         classes = eb.LatentClassLogit(formula, kept, classes=3)
         yield "`plan_sample`", lambda: eb.plan_sample(design, [shape["units"]])

@@ -16,7 +16,9 @@ def anchors_of(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(TEXTS[page])], ids=lambda page: page.name)
 def test_a_pages_code_runs_without_a_warning_and_its_outputs_are_shown(page):
     """Their digits differ between machines, so only their presence is compared. `make outputs` renews them."""
-    old, new = ([bool(output) for _, output in EXAMPLE.findall(text)] for text in (TEXTS[page], with_outputs(TEXTS[page])))
+    old, new = (
+        [bool(output) for _, output in EXAMPLE.findall(text)] for text in (TEXTS[page], with_outputs(TEXTS[page]))
+    )
     assert old == new
 
 

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
+from matplotlib import pyplot
 
 import econbayes as eb
 
@@ -44,3 +46,12 @@ def test_a_users_sampler_needs_its_prior_and_a_short_run_is_marked():
         eb.plot.prior_posterior(own)
     line = eb.plot.prior_posterior(own, prior={"mean": np.random.default_rng(1).normal(0, 5, 4000)}).axes[0].lines[0]
     assert line.get_ydata().max() == pytest.approx(0.08, rel=0.1)
+
+
+def test_a_figure_that_a_notebook_has_shown_is_closed_and_so_not_shown_again(fit, monkeypatch):
+    show = DisplayFormatter().format
+    show(figure := eb.plot.forest(fit))
+    assert pyplot.fignum_exists(figure.number)
+    monkeypatch.setattr(pyplot, "get_backend", lambda: "module://matplotlib_inline.backend_inline")
+    show(figure)
+    assert not pyplot.fignum_exists(figure.number)

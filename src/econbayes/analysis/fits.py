@@ -15,6 +15,7 @@ from econbayes.models.model import Model
 from econbayes.models.population.hierarchy import Hierarchy
 
 Kind = TypeVar("Kind")
+_VALUES_AT_ONCE = 2**17
 
 
 def model_of(fit: Fit, kind: type[Kind], what: str) -> Kind:
@@ -56,5 +57,6 @@ def summary_of(draws: Floats, index: pd.Index, prob: float, ratio: bool = False)
         levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
         ends = np.quantile(np.ascontiguousarray(draws), levels, axis=-1, method="nearest")
         return pd.DataFrame(ends.T, index, ["median", "lower", "upper"])
-    columns = [draws.mean(axis=-1), draws.std(axis=-1), *interval(draws, prob)]
-    return pd.DataFrame(np.column_stack(columns), index, ["mean", "sd", "lower", "upper"])
+    runs = np.array_split(draws, min(draws.size // _VALUES_AT_ONCE, len(draws)) or 1)
+    parts = [np.column_stack([run.mean(axis=-1), run.std(axis=-1), *interval(run, prob)]) for run in runs]
+    return pd.DataFrame(np.vstack(parts), index, ["mean", "sd", "lower", "upper"])

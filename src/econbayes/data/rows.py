@@ -15,7 +15,7 @@ from econbayes.data.formulas.formula import Formula
 from econbayes.errors import DataError, ModelError, NothingLeft, report_dropped
 
 DROP_ROWS = 'Correct the data, or pass missing="drop" to leave out those rows.'
-_VALUES_AT_ONCE = 2**21
+_VALUES_AT_ONCE = 2**20
 
 
 class Rows:

@@ -247,7 +247,7 @@ class Study:
         reading = (
             "Loyalty fades as a household gains experience of a brand, as it would if it were learning."
             if flagged
-            else "Loyalty does not clearly fade with experience of a brand, as it might if households were learning."
+            else "Loyalty does not clearly fade with experience of a brand, so this shows no sign of learning."
         )
         return Finding(draws, flagged, reading)
 
@@ -257,7 +257,7 @@ class Study:
         reading = (
             "Earlier purchases count too, beyond the last. That may be learning, a longer habit, or tastes that drift."
             if flagged
-            else "Purchases before the last add nothing clear, as they would if households were learning."
+            else "Purchases before the last have no clear effect, so this shows no sign of learning."
         )
         return Finding(draws, flagged, reading)
 

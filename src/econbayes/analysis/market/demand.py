@@ -142,7 +142,7 @@ class Demand:
         require_memory(32 * size, "Every product's effect on every other", "Use fewer draws=, segments or products.")
         product_set, (steps, slope) = self.product_set, self.product_set.price_steps()
         if not product_set.has_state and self.nest is None and len(self.situations.chances) == 1:
-            return self._logit_slopes(self.rule.exponent * slope.plain)[:, :, product_set.priced]
+            return self._logit_slopes(self.rule.exponent * slope.plain).take(product_set.priced, axis=2)
 
         def differences(piece: Piece) -> Iterator[Floats]:
             held = piece.state(piece.offer(product_set.design)) if product_set.has_state and not long_run else None

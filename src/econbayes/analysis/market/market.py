@@ -285,7 +285,9 @@ class Market:
         """
         inside, priced, slopes = self._product_set.inside, self._product_set.priced, self._slopes(run)
         shares = self._demand.shares([self._product_set.design])[:, 0, inside, None]
-        draws = slopes[:, inside] * self._product_set.prices[priced, None] / np.maximum(shares, 1e-300)
+        draws = slopes[:, inside]
+        draws *= self._product_set.prices[priced, None]
+        draws /= np.maximum(shares, 1e-300)
         names = self._product_set.index
         index = pd.MultiIndex.from_product([names[inside], names[priced]], names=["share of", "price of"])
         return self._respondents.summarise(draws.reshape(len(draws), len(index), -1), index)

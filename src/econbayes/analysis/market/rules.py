@@ -68,9 +68,11 @@ def even_points(n_features: int, n_shocks: int, n_partial: int, are_alike: bool)
 def situations(availability: Floats, n_features: int, are_alike: bool, shock_sds: Floats) -> Situations:
     """Every set of products if they are few, and otherwise an even sample. A set that offers nothing is no purchase."""
     partial = np.flatnonzero((availability > 0) & (availability < 1))
-    noise, shocks, levels = even_points(n_features, len(availability) * bool(shock_sds.any()), len(partial), are_alike)
-    shares, count = availability[partial], len(levels)
-    if not (n_features or shock_sds.any()) and 2 ** len(partial) <= count:
+    shares, count = availability[partial], _MANY_SITUATIONS if are_alike else _SITUATIONS
+    is_listed = not (n_features or shock_sds.any()) and 2 ** len(partial) <= count
+    n_shocks = len(availability) * bool(shock_sds.any())
+    noise, shocks, levels = even_points(n_features, n_shocks, 0 if is_listed else len(partial), are_alike)
+    if is_listed:
         has = np.array([*itertools.product([True, False], repeat=len(partial))], dtype=bool)
         chances = np.where(has, shares, 1 - shares).prod(axis=1)
     else:
