@@ -12,7 +12,7 @@ from econbayes.analysis.fits import model_of, summary_of
 from econbayes.arguments import check_share
 from econbayes.arrays import Flags, Floats
 from econbayes.data.columns import as_labels, as_numbers, label_text
-from econbayes.data.formulas.coding import Coding, read_columns
+from econbayes.data.formulas.coding import read_columns
 from econbayes.data.formulas.expressions import distinct_levels
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
@@ -156,7 +156,8 @@ class _Effects:
     def __init__(self, model: RowModel, draws: Arrays, kind: str | None, weights: Floats) -> None:
         self._model, self._draws, self._kind = model, draws, kind
         self._codings, self._coef = model.index_codings, model.index_coefficients(draws)
-        self._weights = weights  # of the rows to average over
+        self._weights, first = weights, model.rows.frame[:1]  # the weights are of the rows to average over
+        self._samples = [(one, read_columns(one.formula, first, str, known=one)) for one in self._codings]
 
     def of(self, names: list[str], rows: Rows) -> list[tuple[str, Floats]]:
         effects = [effect for name in names for effect in self._of_column(name, rows)]
@@ -202,7 +203,7 @@ class _Effects:
         return not (slopes[0] > 1.2 * slopes[1] + 1e-9 * slopes[1].max()).any()
 
     def _changed(self, rows: Rows, name: str, values: Any) -> Rows:
-        return Rows(rows.frame.assign(**{name: values}), rows.frame.columns)
+        return rows.with_frame(rows.frame.assign(**{name: values}))
 
     def _response(self, index: Floats, matrix: Floats, rows: Rows, piece: slice) -> Floats:
         return self._model.response(index, matrix, self._draws, rows, piece, self._kind)
@@ -221,31 +222,28 @@ class _Effects:
             total = total + [self._weights[at] @ self._response(index + shift, matrix, rows, at) for shift in shifts]
         return total / len(rows)
 
-    def _only_shifts(self, rows: Rows, name: str) -> bool:
+    def _only_shifts(self, name: str) -> bool:
         """Whether a change of the column adds the same to every row's index, and does nothing else."""
-        groups = (
-            coding.columns_by_inputs(read_columns(coding.formula, rows.frame[:1], str, known=coding))
-            for coding in self._codings
-        )
+        groups = (coding.columns_by_inputs(first) for coding, first in self._samples)
         interacts = any(name in inputs and len(inputs) > 1 for inputs in itertools.chain(*groups))
         family = self._model.family
         return not (interacts or self._model.hierarchy or (family and name in family.columns))
 
     def _means_by_level(self, rows: Rows, name: str, levels: list[Any]) -> Floats:
         """The mean is a smooth function of a level's shift. For many levels, we interpolate it within each draw."""
-        if len(levels) > 2 * _NODES[0] and self._only_shifts(rows, name):
-            one_row = Rows(rows.frame.iloc[[0] * len(levels)], rows.frame.columns)
-            matrix = self._changed(one_row, name, levels).matrix(self._codings)
-            shifts = (matrix - matrix[0]) @ self._coef.T
-            middle, half = (shifts.max(axis=0) + shifts.min(axis=0)) / 2, np.ptp(shifts, axis=0) / 2 + 1e-300
-            for count in (count for count in _NODES if count < len(levels)):
-                nodes = chebyshev.chebpts1(count)
-                means = self._shifted_means(self._changed(rows, name, levels[0]), middle + half * nodes[:, None])
-                series = np.tensordot(np.linalg.inv(chebyshev.chebvander(nodes, count - 1)), means, 1)
-                result = chebyshev.chebval(((shifts - middle) / half)[:, None], series, tensor=False)
-                if (np.abs(series[-2:]).max(axis=0) <= _TOLERANCE * np.abs(result - result[0]).mean(axis=0)).all():
-                    return np.asarray(result)
-        return np.array([self._mean(rows, name, level) for level in levels])
+        if not self._only_shifts(name):
+            return np.array([self._mean(rows, name, level) for level in levels])
+        matrix = self._changed(rows.with_frame(rows.frame.iloc[[0] * len(levels)]), name, levels).matrix(self._codings)
+        shifts, at_base = (matrix - matrix[0]) @ self._coef.T, self._changed(rows, name, levels[0])
+        middle, half = (shifts.max(axis=0) + shifts.min(axis=0)) / 2, np.ptp(shifts, axis=0) / 2 + 1e-300
+        for count in (count for count in _NODES if max(count, 2 * _NODES[0]) < len(levels)):
+            nodes = chebyshev.chebpts1(count)
+            means = self._shifted_means(at_base, middle + half * nodes[:, None])
+            series = np.tensordot(np.linalg.inv(chebyshev.chebvander(nodes, count - 1)), means, 1)
+            result = chebyshev.chebval(((shifts - middle) / half)[:, None], series, tensor=False)
+            if (np.abs(series[-2:]).max(axis=0) <= _TOLERANCE * np.abs(result - result[0]).mean(axis=0)).all():
+                return np.asarray(result)
+        return self._shifted_means(at_base, shifts)
 
     def _slopes(self, rows: Rows, steps: list[_Step]) -> Floats:
         """(step, output, draw)."""
@@ -257,8 +255,7 @@ class _Effects:
         return total / len(rows)
 
     def _move(self, rows: Rows, step: _Step) -> _Move:
-        firsts = (read_columns(coding.formula, rows.frame[:1], str, known=coding) for coding in self._codings)
-        parts, reads = zip(*map(Coding.part_reading, self._codings, itertools.repeat(step.name), firsts), strict=True)
+        parts, reads = zip(*(coding.part_reading(step.name, first) for coding, first in self._samples), strict=True)
         above, below = (self._changed(rows, step.name, end).matrix(parts) for end in (step.upper, step.lower))
         return _Move(above - below, np.concatenate(reads), self._weights / (step.upper - step.lower))
 

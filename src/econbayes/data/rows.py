@@ -79,8 +79,12 @@ class Rows:
 
     def only(self, kept: Flags) -> Self:
         """The others do not count as dropped."""
+        return self.with_frame(self.frame if kept.all() else self.frame[kept])
+
+    def with_frame(self, frame: pd.DataFrame) -> Self:
+        """One with the same columns, which need no check."""
         result = copy.copy(self)
-        result.frame = self.frame if kept.all() else self.frame[kept]
+        result.frame = frame
         return result
 
     def report_dropped(self) -> None:

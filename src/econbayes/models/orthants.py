@@ -21,6 +21,8 @@ def _even_points(size: int) -> Floats:
 
 def log_normal_mass(lower: Floats, upper: Floats) -> Floats:
     """log(Φ(upper) − Φ(lower)), however far out."""
+    if np.isposinf(upper).all() or np.isneginf(lower).all():
+        return np.asarray(special.log_ndtr(np.minimum(-lower, upper)))
     low, high = special.log_ndtr(np.where(lower > 0, [-upper, -lower], [lower, upper]))
     return np.asarray(high + np.log(np.maximum(-np.expm1(low - high), 1e-300)))
 

@@ -1,5 +1,6 @@
 """A formula tied to data: the levels and states that turn any later table into the same columns."""
 
+import copy
 import itertools
 import math
 from collections import Counter
@@ -28,7 +29,7 @@ from econbayes.data.columns import (
 )
 from econbayes.data.formulas.expressions import MOST_COLUMNS, Expression
 from econbayes.data.formulas.formula import Formula
-from econbayes.data.formulas.products import Encoding, encodings_of, fill_products
+from econbayes.data.formulas.products import CodedTerm, encodings_of, fill_products
 from econbayes.data.numerals import amounts
 from econbayes.errors import DataError, ModelError, listing, suggestion
 
@@ -129,7 +130,7 @@ class Coding:
     absorbed: list[list[str]]
     names: list[str] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list, repr=False)  # known only where it was learned
-    _encodings: list[list[Encoding]] = field(default_factory=list, init=False, repr=False, compare=False)
+    _terms: list[CodedTerm] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @classmethod
     def learn(
@@ -185,9 +186,8 @@ class Coding:
         if not (len(columns) and self.names):
             return np.zeros((len(columns), len(self.names)))
         values, matrix = self._values(columns, locate), np.empty((len(columns), len(self.names)))
-        self._encodings = self._encodings or self._find_encodings(columns)
         with np.errstate(all="ignore"):
-            fill_products(matrix, self._encodings, values)
+            fill_products(matrix, [product for term in self._terms_of(columns) for product in term.products], values)
         if finite and not np.isfinite(matrix).all():
             row, column = np.argwhere(~np.isfinite(matrix))[0]
             raise DataError(
@@ -214,19 +214,25 @@ class Coding:
             for text, expression in self.formula.expressions.items()
         }
 
-    def _find_encodings(self, columns: pd.DataFrame, kept: Flags | None = None) -> list[list[Encoding]]:
-        entries = self._structure(spec := self._spec(columns))
-        entries = [entry for entry in entries if kept is None or kept[list(map(self.names.index, entry.columns))].any()]
-        return [encodings_of(term, spec, self.levels) for entry in entries for term in entry.scoped_terms]
+    def _terms_of(self, columns: pd.DataFrame) -> list[CodedTerm]:
+        """Any complete rows will serve."""
+        if not self._terms:
+            terms = []
+            for entry in self._structure(spec := self._spec(columns)):
+                read = sorted({name for factor in entry.term.factors for name in self._columns_read(factor.expr)})
+                products = [encodings_of(scoped, spec, self.levels) for scoped in entry.scoped_terms]
+                terms.append(CodedTerm(tuple(read), list(entry.columns), products))
+            self._terms = terms
+        return self._terms
 
     def part_reading(self, name: str, columns: pd.DataFrame) -> tuple[Self, Flags]:
         """A coding of just the terms that read this column of the data, and which of the design's columns they are."""
-        reads = np.zeros(len(self.names), dtype=bool)
-        for inputs, positions in self.columns_by_inputs(columns).items():
-            reads[positions] = name in inputs
-        part = replace(self, names=list(itertools.compress(self.names, reads)))
-        part._encodings = self._find_encodings(columns, reads)
-        return part, reads
+        terms, formula = [term for term in self._terms_of(columns) if name in term.inputs], copy.copy(self.formula)
+        used = {factor.text for term in terms for product in term.products for factor in product}
+        formula.expressions = {text: one for text, one in formula.expressions.items() if text in used}
+        part = replace(self, formula=formula, names=[column for term in terms for column in term.names])
+        part._terms = terms
+        return part, np.isin(self.names, part.names)
 
     def _spec(self, columns: pd.DataFrame) -> Any:
         """Which columns formulaic makes of the terms. It needs only a few rows for that."""
@@ -274,9 +280,8 @@ class Coding:
     def columns_by_inputs(self, columns: pd.DataFrame) -> dict[tuple[str, ...], list[int]]:
         """The design's columns, grouped by the data's columns that they read. Any complete row will serve."""
         groups: dict[tuple[str, ...], list[int]] = {}
-        for entry in self._structure(self._spec(columns)):
-            read = sorted({name for factor in entry.term.factors for name in self._columns_read(factor.expr)})
-            groups.setdefault(tuple(read), []).extend(map(self.names.index, entry.columns))
+        for term in self._terms_of(columns):
+            groups.setdefault(term.inputs, []).extend(map(self.names.index, term.names))
         return groups
 
     def _columns_read(self, factor: str) -> list[str]:

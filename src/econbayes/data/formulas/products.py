@@ -29,6 +29,12 @@ class Encoding(NamedTuple):
         return source if self.table is None else self.table[source]
 
 
+class CodedTerm(NamedTuple):
+    inputs: tuple[str, ...]  # the data's columns that it reads
+    names: list[str]  # of its columns
+    products: list[list[Encoding]]  # an interaction without its main effects is made of several
+
+
 def encodings_of(scoped: Any, spec: Any, has_levels: Collection[str]) -> list[Encoding]:
     """Of the factors in one of formulaic's scoped terms."""
 

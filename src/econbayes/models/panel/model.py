@@ -317,7 +317,7 @@ class HierarchicalRowModel(RowModel):
         hierarchy, size = self.hierarchy, len(self.terms)
         if self.family.is_linear and not hierarchy.covariates:
             return index[None]
-        grouped = Rows(rows.frame.iloc[piece], rows.frame.columns).by_unit(self._unit)
+        grouped = rows.with_frame(rows.frame.iloc[piece]).by_unit(self._unit)
         covariates = np.pad(hierarchy.covariate_matrix, [(0, 1), (0, 0)])[self._known(grouped)]
         offset = matrix[:, size:].sum(axis=1)
         varying = VaryingIndex(hierarchy.population, draws, matrix[:, :size], offset, grouped.unit_of_row, covariates)
