@@ -22,8 +22,7 @@ def find_separation(margins: Floats) -> Floats | None:
     program starts from a few rows and adds those that its answer violates, so it stays small on any data. Even so
     it is slow, as is its import, and a sample of the rows mostly settles the matter without it.
     """
-    step = max(1, len(margins) // (_ROWS_A_TERM * margins.shape[1]))
-    if any(_is_balanced(margins[::stride]) for stride in dict.fromkeys([step, max(1, step // 8)])):
+    if is_surely_bounded(margins):
         return None
     from scipy.optimize import linprog
 
@@ -40,6 +39,12 @@ def find_separation(margins: Floats) -> Floats | None:
         if not len(violated):
             return direction if slack.max() > 1000 * _TOLERANCE else None
         rows = np.concatenate([rows, violated[np.argsort(slack[violated])[:_ROWS_AT_ONCE]]])
+
+
+def is_surely_bounded(margins: Floats) -> bool:
+    """Whether some of the rows rule out separation. They may be in any coordinates."""
+    step = max(1, len(margins) // (_ROWS_A_TERM * margins.shape[1]))
+    return any(_is_balanced(margins[::stride]) for stride in dict.fromkeys([step, max(1, step // 8)]))
 
 
 def _is_balanced(margins: Floats) -> bool:

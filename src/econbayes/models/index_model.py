@@ -15,7 +15,7 @@ from econbayes.data.formulas.grouping import without_fixed_effects
 from econbayes.data.io.reading import Source, read_table
 from econbayes.data.rows import Rows
 from econbayes.data.scaling import main_columns, mean_square_root, standardise, without_far_values
-from econbayes.data.separation import find_separation, report_separation
+from econbayes.data.separation import find_separation, is_surely_bounded, report_separation
 from econbayes.inference.fit import Fit, Fittable
 from econbayes.inference.sampler import Arrays, Chain, Start, spread_draws
 from econbayes.models.family import Family
@@ -113,6 +113,8 @@ class IndexModel(RowModel):
         return np.asarray(root)
 
     def _check_separation(self) -> None:
+        if (margins := self.family.margins(self._matrix, self._observed, {})) is None or is_surely_bounded(margins):
+            return
         margins = self.family.margins(self._matrix @ self._transform, self._observed, {})
         if margins is not None and (direction := find_separation(margins)) is not None:
             names = main_columns(self._transform @ direction[: len(self._root)], self._root, self._designs[0].names)

@@ -134,15 +134,16 @@ class Demand:
         """(segment, design, alternative, draw), or without the alternative if it is given."""
         return self.average(lambda piece: [piece.probabilities(design)[position] for design in designs])
 
-    def slopes(self, long_run: bool) -> Floats:
-        """∂Sⱼ/∂pₖ as (segment, j, k, draw), for the products k that have a price."""
+    def slopes(self, long_run: bool) -> tuple[Floats, Floats]:
+        """The shares (segment, j, draw), and ∂Sⱼ/∂pₖ as (segment, j, k, draw), for the products k that have a price."""
         if self.rule.name == FIRST_CHOICE:
             raise ModelError('First choices jump with price, and have no derivative. Use rule="logit", or a curve.')
         size = len(self.respondents.weights) * self.respondents.n_draws * len(self.product_set.labels) ** 2
         require_memory(32 * size, "Every product's effect on every other", "Use fewer draws=, segments or products.")
         product_set, (steps, slope) = self.product_set, self.product_set.price_steps()
         if not product_set.has_state and self.nest is None and len(self.situations.chances) == 1:
-            return self._logit_slopes(self.rule.exponent * slope.plain).take(product_set.priced, axis=2)
+            shares, slopes = self._logit_slopes(self.rule.exponent * slope.plain)
+            return shares, slopes.take(product_set.priced, axis=2)
 
         def differences(piece: Piece) -> Iterator[Floats]:
             held = piece.state(piece.offer(product_set.design)) if product_set.has_state and not long_run else None
@@ -158,15 +159,19 @@ class Demand:
                 )
                 yield (above - below) / (2 * steps[k])
 
-        return self.average(lambda piece: list(differences(piece))).swapaxes(1, 2)
+        slopes = self.average(lambda piece: list(differences(piece))).swapaxes(1, 2)
+        return self.shares([product_set.design])[:, 0], slopes
 
-    def _logit_slopes(self, slope: Floats) -> Floats:
-        """The mean of bₖ Pⱼ (1{j = k} − Pₖ), with bₖ the derivative of k's utility by its price."""
+    def _logit_slopes(self, slope: Floats) -> tuple[Floats, Floats]:
+        """The means of Pⱼ and of bₖ Pⱼ (1{j = k} − Pₖ), with bₖ the derivative of k's utility by its price."""
         size, n_draws = len(self.product_set.labels), self.respondents.n_draws
-        total = np.zeros((len(self.respondents.weights), n_draws, size, size))
+        total, shares = np.zeros((len(self.respondents.weights), n_draws, size, size)), np.zeros(1)
         for piece in self.pieces(size // 3 + 1):  # fewer units would not repay a pass over the total
             chances = piece.probabilities(self.product_set.design)
-            pulls = np.ascontiguousarray((chances * piece.utility(slope) * piece.units.factors).T)
+            shares, pulls = shares + piece.units.part_of_mean(chances), piece.utility(slope)
+            pulls *= chances
+            pulls *= piece.units.factors
+            pulls = np.ascontiguousarray(pulls.T)
             by_draw, step = np.ascontiguousarray(chances.transpose(2, 0, 1)), max(2**16 // size**2, 1)
             for segment_total, weights in zip(total, piece.units.weights, strict=True):
                 for at in (slice(first, first + step) for first in range(0, n_draws * weights.any(), step)):
@@ -175,7 +180,7 @@ class Demand:
         diagonal = np.arange(size)
         total[..., diagonal, diagonal] = 0
         total[..., diagonal, diagonal] = -total.sum(axis=-2)
-        return np.moveaxis(total, 1, -1)
+        return shares.swapaxes(0, 1), np.moveaxis(total, 1, -1)
 
     def path(self, designs: Sequence[Design]) -> Floats:
         """(segment, period, alternative, draw), from the state that the products' own design gives."""

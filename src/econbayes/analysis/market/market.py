@@ -283,18 +283,17 @@ class Market:
         With loyalty, `run` is "short", which holds the states as they are, or "long", which lets them settle. The
         default is "long" in the steady state, and otherwise "short".
         """
-        inside, priced, slopes = self._product_set.inside, self._product_set.priced, self._slopes(run)
-        shares = self._demand.shares([self._product_set.design])[:, 0, inside, None]
+        inside, priced, (shares, slopes) = self._product_set.inside, self._product_set.priced, self._slopes(run)
         draws = slopes[:, inside]
         draws *= self._product_set.prices[priced, None]
-        draws /= np.maximum(shares, 1e-300)
+        draws /= np.maximum(shares[:, inside, None], 1e-300)
         names = self._product_set.index
         index = pd.MultiIndex.from_product([names[inside], names[priced]], names=["share of", "price of"])
         return self._respondents.summarise(draws.reshape(len(draws), len(index), -1), index)
 
     def diversion(self, run: str | None = None) -> pd.DataFrame:
         """Of the sales that a product loses to a rise in its price, the part that goes to each other alternative."""
-        priced, slopes, names = self._product_set.priced, self._slopes(run), self._product_set.alternatives
+        priced, slopes, names = self._product_set.priced, self._slopes(run)[1], self._product_set.alternatives
         pairs = [(at, j, k) for at, j in enumerate(priced) for k in range(len(names)) if k != j]
         if not pairs:
             raise ModelError("A product with no rival and no outside alternative has no sales to lose.")
@@ -389,7 +388,7 @@ class Market:
             raise ModelError("This needs a model with last_choice() in its formula.")
         return self._product_set
 
-    def _slopes(self, run: str | None) -> Floats:
+    def _slopes(self, run: str | None) -> tuple[Floats, Floats]:
         check_option("run", run := run or ("long" if self._demand.states is None else "short"), ("short", "long"))
         if run == "long" and self._demand.states is not None:
             raise ModelError('The long run starts from the steady state. Build the market with state="steady".')
