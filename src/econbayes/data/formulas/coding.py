@@ -186,9 +186,10 @@ class Coding:
         if not (len(columns) and self.names):
             return np.zeros((len(columns), len(self.names)))
         values, matrix = self._values(columns, locate), np.empty((len(columns), len(self.names)))
+        products = [product for term in self._terms_of(columns) for product in term.products]
         with np.errstate(all="ignore"):
-            fill_products(matrix, [product for term in self._terms_of(columns) for product in term.products], values)
-        if finite and not np.isfinite(matrix).all():
+            is_finite = fill_products(matrix, products, values)
+        if finite and not is_finite:
             row, column = np.argwhere(~np.isfinite(matrix))[0]
             raise DataError(
                 f"The term {self.names[column]!r} is not finite in {locate(row)}, as with the log of zero. "

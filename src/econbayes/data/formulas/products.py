@@ -1,6 +1,5 @@
 """Fills a design's columns. Formulaic decides what they are, but makes them one at a time, which is slow for many."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -46,15 +45,16 @@ def encodings_of(scoped: Any, spec: Any, has_levels: Collection[str]) -> list[En
     return [Encoding(text, table(text, cut) if text in has_levels else None, cut) for text, cut in factors]
 
 
-def fill_products(matrix: Floats, terms: Sequence[Sequence[Encoding]], values: Mapping[str, Any]) -> None:
-    """The terms' columns side by side. In each, the first factor varies fastest."""
-    end = 0
-    for term in terms:
-        sources = [(factor, factor.source(values[factor.text])) for factor in term]
-        start, end = end, end + math.prod(factor.columns(source[:1]).shape[1] for factor, source in sources)
-        step = max(_VALUES_AT_ONCE // max(end - start, 1), 1)
-        for rows in (slice(first, first + step) for first in range(0, len(matrix), step)):
-            product, *others = [factor.columns(source[rows]) for factor, source in sources] or [np.ones((1, 1))]
+def fill_products(matrix: Floats, terms: Sequence[Sequence[Encoding]], values: Mapping[str, Any]) -> bool:
+    """The terms' columns side by side, in each of which the first factor varies fastest. Returns if all are finite."""
+    sources = [[(factor, factor.source(values[factor.text])) for factor in term] for term in terms]
+    step, is_finite = max(_VALUES_AT_ONCE // matrix.shape[1], 1), True
+    for rows in (slice(first, first + step) for first in range(0, len(matrix), step)):
+        end = 0
+        for term in sources:
+            product, *others = [factor.columns(source[rows]) for factor, source in term] or [np.ones((1, 1))]
             for other in others:
                 product = (other[:, :, None] * product[:, None]).reshape(len(other), -1)
-            matrix[rows, start:end] = product
+            matrix[rows, end : (end := end + product.shape[1])] = product
+        is_finite &= bool(np.isfinite(matrix[rows]).all())
+    return is_finite
