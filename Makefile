@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore=,$(LONG))
 
 test-long: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(LONG)
+	$(BIN)/pytest $(PARALLEL) $(LONG)
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest $(PARALLEL) -m slow
