@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import econbayes as eb
-from econbayes.analysis.choice.random_answers import Population, _panels, _populations
+from econbayes.analysis.choice.random_answers import _panels, _populations
 
 import support
 
@@ -48,11 +48,12 @@ def test_analyses_turn_money_into_utility(fit, study):
 
 
 def test_the_screen_for_random_answers_has_the_slope_of_the_likelihood(fit):
-    draws, common = _populations(fit, fit.model)
+    _, common = _populations(fit, fit.model)
     counted = np.ones(len(fit.model.choices.rows), dtype=bool)
-    (panel,) = _panels(fit.model, counted, np.arange(5), Population(*draws[0]), common)
-    heights = panel._log_chances(panel.modes[..., None] + 1e-6 * np.eye(2, 3))[1]
-    np.testing.assert_allclose(panel._derivatives()[0], (heights[:, :2] - heights[:, 2:]) / 1e-6, atol=1e-3)
+    (panel,) = _panels(fit, fit.model, counted, np.arange(5), common)
+    panel.expand()
+    heights = panel._odds(panel.centres[..., None] + 1e-6 * np.eye(2, 3))[1]
+    np.testing.assert_allclose(panel._gradient, (heights[:, :2] - heights[:, 2:]) / 1e-6, atol=1e-3)
 
 
 def test_the_default_ignores_the_unit_and_the_origin_of_the_price(study):
