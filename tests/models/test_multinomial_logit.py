@@ -64,7 +64,18 @@ def test_separation_is_finite_with_a_warning_and_refused_under_a_flat_prior(fami
         family(formula, support.choices(frame), prior={"coef": priors.Flat()})
 
 
-def test_one_exception_among_thousands_of_rows_is_no_separation():
+@pytest.mark.parametrize("kind", ["never chosen", "decides"])
+def test_separation_is_found_in_a_table_that_counts_as_large(kind, monkeypatch):
+    monkeypatch.setattr("econbayes.models.choice.model._MANY_ROWS", 0)
+    frame, formula, names = separated(kind)
+    with pytest.raises(eb.ModelError, match=f"{names}.*flat prior"):
+        pooled(frame, formula, {"coef": priors.Flat()})
+
+
+@pytest.mark.parametrize("counts_as_large", [False, True])
+def test_one_exception_among_thousands_of_rows_is_no_separation(counts_as_large, monkeypatch):
+    if counts_as_large:
+        monkeypatch.setattr("econbayes.models.choice.model._MANY_ROWS", 0)
     frame = support.design(units=300)
     frame = support.choose(
         frame, frame["x"] + 99 * (frame["brand"] == "c") * np.where((frame["id"] == 151) & (frame["task"] == 5), 1, -1)

@@ -168,16 +168,16 @@ def _as_table(concepts: Concepts, rows: Integers, prices: Source | None, none: b
     labelled = concepts.labelled(rows[:, 3:])
     table = labelled if prices is None else with_amounts(labelled, prices, np.ones(len(labelled), dtype=bool))
     for name, column in table.items():
-        if (count := code_count(column)) and not column.equals(labelled[name]):
+        count = code_count(column)
+        if count and not column.equals(labelled[name]):
             raise ModelError(
                 f"The amounts 1 to {count} of {name!r} would be read as the codes of levels. Give them in another "
                 "unit, such as cents. Or leave out prices=, and apply the table to the answers by with_prices."
             )
-        if code_count(column) and "0" in map(label_text, column.unique()):
+        if count and "0" in map(label_text, column.unique()):
             raise ModelError(
                 f"The values 0, 1, 2, … of {name!r} would be read as codes, in which 0 means not shown. Name its "
-                "levels "
-                f"in words, such as '1 {name}'."
+                f"levels in words, such as '1 {name}'."
             )
     task = np.cumsum(rows[:, 2] == 1)
     # A reader takes a concept of zeros for choosing nothing, if it always comes last.

@@ -57,10 +57,11 @@ class _Scored:
     def root_likelihoods(self, tasks: Tasks, coef: Floats) -> Floats:
         """For draws (draw, unit, term)."""
         choices, sums = self._choices, np.zeros(coef.shape[1::-1])
-        is_chosen, by_unit = tasks.choices.is_chosen, coef.swapaxes(0, 1)
+        is_chosen, ignores_some = tasks.choices.is_chosen, self._ignored.any()
+        by_unit = coef.swapaxes(0, 1)
         for rows, chances in tasks.probabilities(lambda unit: by_unit[unit]):
             task, sizes = np.unique(choices.task_of_row[rows], return_counts=True)
-            among = over_runs(np.add, chances * ~self._ignored[rows, None], sizes) if self._ignored.any() else 1
+            among = over_runs(np.add, chances * ~self._ignored[rows, None], sizes) if ignores_some else 1
             logs = np.log(chances[is_chosen[rows]] / np.maximum(among, 1e-300) + 1e-300) * self._counted[task, None]
             units, counts = np.unique(choices.unit_of_task[task], return_counts=True)
             sums[units] += over_runs(np.add, logs, counts)

@@ -10,7 +10,7 @@ import pandas as pd
 import scipy
 
 from econbayes.analysis.market.demand import Demand
-from econbayes.arrays import Floats
+from econbayes.arrays import Floats, over_runs
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.columns import as_numbers, label_text, positions_of
 from econbayes.data.io.reading import Source, read_table
@@ -110,11 +110,12 @@ def exponent_for_shares(demand: Demand, targets: Floats) -> float:
 
 def exponent_for_choices(choices: ChoiceData, log_chances: Floats) -> float:
     """That with the highest log score, given every row's log probability (row, draw) under an exponent of 1."""
-    weights, starts = choices.unit_weights[choices.unit_of_task], choices.task_starts
-    log_chances = log_chances - np.maximum.reduceat(log_chances, starts)[choices.task_of_row]
+    weights, sizes = choices.unit_weights[choices.unit_of_task], choices.task_sizes
+    log_chances = log_chances - over_runs(np.maximum, log_chances, sizes)[choices.task_of_row]
 
     def loss(exponent: float) -> float:
         odds = np.exp(exponent * log_chances)
-        return float(-weights @ np.log((odds[choices.is_chosen] / np.add.reduceat(odds, starts)).mean(axis=1) + 1e-300))
+        chances = odds[choices.is_chosen] / over_runs(np.add, odds, sizes)
+        return float(-weights @ np.log(chances.mean(axis=1) + 1e-300))
 
     return _best_exponent(loss)

@@ -54,9 +54,13 @@ class Points(NamedTuple):
     levels: Floats  # (row, alternative), uniform: one is on offer where this is below its availability
 
 
+def _situation_count(are_alike: bool) -> int:
+    return _MANY_SITUATIONS if are_alike else _SITUATIONS
+
+
 def even_points(n_features: int, n_shocks: int, n_partial: int, are_alike: bool) -> Points:
     """With spare columns, so that one more product leaves the others' columns as they are."""
-    count = _MANY_SITUATIONS if are_alike else _SITUATIONS
+    count = _situation_count(are_alike)
     n_shocks, n_partial = (_COLUMNS * math.ceil(size / _COLUMNS) for size in (n_shocks, n_partial))
     return Points(
         _LEVEL_NOISE * _normals(0, n_features, count),
@@ -68,7 +72,7 @@ def even_points(n_features: int, n_shocks: int, n_partial: int, are_alike: bool)
 def situations(availability: Floats, n_features: int, are_alike: bool, shock_sds: Floats) -> Situations:
     """Every set of products if they are few, and otherwise an even sample. A set that offers nothing is no purchase."""
     partial = np.flatnonzero((availability > 0) & (availability < 1))
-    shares, count = availability[partial], _MANY_SITUATIONS if are_alike else _SITUATIONS
+    shares, count = availability[partial], _situation_count(are_alike)
     is_listed = not (n_features or shock_sds.any()) and 2 ** len(partial) <= count
     n_shocks = len(availability) * bool(shock_sds.any())
     noise, shocks, levels = even_points(n_features, n_shocks, 0 if is_listed else len(partial), are_alike)

@@ -40,8 +40,8 @@ from econbayes.models.population.units import UnitTable
 from econbayes.priors.resolved import ResolvedNormal, resolve_normal
 
 # The default prior sd of a coefficient in standard coordinates, where a column's sd within tasks is 1.
-_MANY_ROWS = 100_000
 COEF_SD = 5.0
+_MANY_ROWS = 100_000
 
 
 class ChoiceModel(Model):
@@ -132,13 +132,13 @@ class ChoiceModel(Model):
     def _find_separation(self, transform: Floats) -> Floats | None:
         """Mostly one rival of each chosen alternative shows that there is none."""
         choices, matrix = self.tasks.choices, self.tasks.matrix
+        whole = cache(lambda: -self.tasks.differences()[0] @ transform)
         if len(matrix) < _MANY_ROWS:
-            return find_separation(-self.tasks.differences()[0] @ transform)
+            return find_separation(whole())
         chosen, starts, sizes = np.flatnonzero(choices.is_chosen), choices.task_starts, choices.task_sizes
         steps = np.random.default_rng(0).integers(1, np.maximum(sizes, 2))
         rival: Integers = starts + (chosen - starts + steps).astype(int) % sizes
-        whole = cache(lambda: [-self.tasks.differences()[0] @ transform])
-        return find_separation_in_pieces((matrix[chosen] - matrix[rival]) @ transform, whole)
+        return find_separation_in_pieces((matrix[chosen] - matrix[rival]) @ transform, lambda: [whole()])
 
     @property
     def terms(self) -> list[str]:
