@@ -45,13 +45,18 @@ def log_posterior(likelihood, inputs, size, lib, mean, log_diagonal, units, belo
 def choices(inputs):
     """The likelihood, how many terms vary, and the shapes of any other parameters."""
     matrix, chosen = inputs["X"], inputs["y"]
-    tasks = matrix.reshape(len(chosen), -1, size := matrix.shape[1])
-    is_chosen = np.arange(1, tasks.shape[1] + 1) == chosen[:, None]
-    differences = (tasks - tasks[is_chosen][:, None])[~is_chosen].reshape(len(set(inputs["unit"])), -1, size)
+    tasks = matrix.reshape(len(set(inputs["unit"])), -1, len(matrix) // len(chosen), size := matrix.shape[1])
+    is_chosen = np.arange(1, tasks.shape[2] + 1) == chosen.reshape(len(tasks), -1, 1)
+    differences, n_units = tasks[:, :, 1:] - tasks[:, :, :1], len(tasks)
+    of_chosen = ((tasks - tasks[:, :, :1]) * is_chosen[..., None]).sum(axis=(1, 2))
+    first = np.ptp(differences, axis=(0, 1)).any(axis=0).argmax()  # the columns before it are a shelf's constants
 
     def likelihood(lib, coef):
-        utilities = (lib.array(differences) * coef[:, None]).sum(axis=-1)
-        return -lib.xp.log1p(lib.xp.exp(utilities).reshape((len(chosen), -1)).sum(axis=-1)).sum()
+        varying = lib.array(differences[..., first:].reshape(n_units, -1, size - first))
+        utilities = (varying * coef[:, None, first:]).sum(axis=-1).reshape(differences.shape[:3])
+        if first:
+            utilities = utilities + (coef[:, :first] @ lib.array(differences[0, 0, :, :first].T))[:, None]
+        return (lib.array(of_chosen) * coef).sum() - lib.xp.log1p(lib.xp.exp(utilities).sum(axis=-1)).sum()
 
     return likelihood, size, {}
 

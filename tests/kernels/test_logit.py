@@ -26,16 +26,23 @@ def evaluate_blocks(panel, coef, work):
     return value, gradient, rough, information
 
 
-def both_ways(seed, n_units, most_tasks, n_terms, size, levels=1, n_long=0):
-    """The kernels' results and NumPy's, on a ragged panel that has tasks of one row too."""
+def both_ways(seed, n_units, most_tasks, n_terms, size, levels=1, n_long=0, on_sale=None):
+    """The kernels' results and NumPy's, on a ragged panel that has tasks of one row too.
+
+    The factor's levels are at random, or are the products of a shelf that are each `on_sale` with that chance.
+    """
     rng = np.random.default_rng(seed)
     counts = rng.integers(1, most_tasks + 1, n_units)
     counts[:n_long] = rng.integers(20, 90, len(counts[:n_long]))
-    unit_of_task = np.repeat(np.arange(n_units), counts)
-    n_rejected = rng.integers(0, 6, len(unit_of_task))
-    differences = rng.normal(size=(n_rejected.sum(), n_terms)).astype(np.float32).astype(float)
-    shown = np.eye(levels)[:, 1:][rng.integers(levels, size=(2, len(differences)))]
-    own, transform = np.hstack([differences, shown[0] - shown[1]]), np.eye(n_terms := n_terms + levels - 1)
+    unit_of_task, dummies = np.repeat(np.arange(n_units), counts), np.eye(levels)[:, 1:]
+    if on_sale:
+        tasks = [rng.permutation(levels)[: 1 + rng.binomial(levels - 1, on_sale)] for _ in unit_of_task]
+    else:
+        tasks = [rng.integers(levels, size=rng.integers(1, 7)) for _ in unit_of_task]
+    shown = np.vstack([dummies[task[1:]] - dummies[task[0]] for task in tasks])
+    n_rejected = np.array([len(task) - 1 for task in tasks])
+    differences = np.round(rng.normal(size=(len(shown), n_terms)) * 1024) / 1024  # exact in single precision
+    own, transform = np.hstack([differences, shown]), np.eye(n_terms := n_terms + levels - 1)
     transform[n_terms - levels + 1 :, n_terms - levels + 1 :] -= 0.5 / levels
     differences, coef = own @ transform, rng.normal(0, size, (n_units, n_terms))
     value, gradient, information = np.zeros(n_units), np.zeros_like(coef), np.zeros((n_units, n_terms, n_terms))
@@ -66,16 +73,52 @@ def test_the_same_holds_where_long_units_spill_into_other_lanes(seed, n_units, n
         np.testing.assert_allclose(ours[at], exact[at], atol=tolerance, rtol=1e-5)
 
 
+@given(st.integers(0, 10**6), st.sampled_from([2, 5, 20]), st.sampled_from([0.6, 0.97, 1]), st.integers(0, 2))
+def test_the_same_holds_on_a_shelf(seed, products, on_sale, n_long):
+    results = both_ways(seed, 35, 4, 2, 1, products, n_long, on_sale)
+    for ours, exact, tolerance in zip(*results, [1e-12, 1e-4, 2e-3, 1e-4], strict=True):
+        np.testing.assert_allclose(ours, exact, atol=tolerance, rtol=tolerance / 10)
+
+
+def test_a_rough_gradient_is_right_where_the_first_product_is_hopeless():
+    for seed in range(5):
+        ours, exact = both_ways(seed, 20, 4, 2, 60, 5, on_sale=1)
+        np.testing.assert_allclose(ours[2], exact[2], atol=2e-3)
+
+
+def shelf_of(prices, chosen):
+    """The panel of a price and each product's constant but the first, with ten tasks a unit."""
+    n_tasks, products = prices.shape
+    rows = np.dstack([prices, np.tile(np.eye(products)[:, 1:], (n_tasks, 1, 1))])
+    differences = (rows - rows[np.arange(n_tasks), chosen][:, None])[np.arange(products) != chosen[:, None]]
+    return pack_choices(differences, np.eye(products), np.full(n_tasks, products - 1), np.arange(n_tasks) // 10)
+
+
+def test_a_shelf_is_packed_without_its_constants():
+    rng = np.random.default_rng(0)
+    panel, _ = shelf_of(rng.normal(size=(320, 9)), rng.integers(9, size=320))
+    assert panel.codes.values.size == 0
+    assert panel.numbers.values.size == 320 * 8
+
+
+def test_a_huge_price_of_the_first_product_does_not_round_away_the_others():
+    prices = np.column_stack([np.full(10, 1e9), np.full(10, 1.0), np.full(10, 1.25)])
+    panel, lane_layout = shelf_of(prices, np.ones(10, int))
+    value = evaluate(panel, lane_layout.to_lanes(np.array([[-2.0, 0, 0]])))[0][0, 0, 0]
+    np.testing.assert_allclose(value, -10 * np.log1p(np.exp(-0.5)), rtol=1e-12)
+
+
 def test_one_very_long_unit_costs_only_its_own_rows():
     unit_of_task = np.repeat(np.arange(1000), [2000] + [10] * 999)
     n_rejected = np.full(len(unit_of_task), 4)
     panel, _ = pack_choices(np.ones((n_rejected.sum(), 1)), np.eye(1), n_rejected, unit_of_task)
-    assert panel.offset.size < 1.02 * n_rejected.sum()
+    assert panel.slot_rows[-1] * WIDTH < 1.02 * n_rejected.sum()
 
 
 def test_a_long_list_of_items_is_packed_in_bytes_without_most_of_its_zeros():
-    shown = np.eye(200)[:, 1:][np.random.default_rng(0).integers(200, size=(2, 1280))]
-    panel, _ = pack_choices(shown[0] - shown[1], np.eye(199) - 0.004, np.full(320, 4), np.arange(320) // 10)
+    shown = np.eye(200)[:, 1:][np.random.default_rng(0).integers(200, size=(320, 5))]
+    differences = (shown[:, 1:] - shown[:, :1]).reshape(1280, 199)
+    panel, _ = pack_choices(differences, np.eye(199) - 0.004, np.full(320, 4), np.arange(320) // 10)
     assert panel.numbers.values.size == 0
     assert panel.codes.values.nbytes < 1280 * 199 * 0.6
     assert len(panel.to_terms.values) == 2 * 199

@@ -10,7 +10,7 @@ from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
 from econbayes.kernels.likelihoods.initial_conditions import ABSENT, InitialConditions
 from econbayes.kernels.likelihoods.logit import Panel
 from econbayes.kernels.likelihoods.packed_rows import ROW_GROUP
-from econbayes.models.row_packing import pack_rows, sparse_matrix
+from econbayes.models.row_packing import in_product_order, pack_rows, sparse_matrix
 
 # Units are sorted by length within runs of this many, so a run can be laid out without seeing the others.
 _RUN = 4096
@@ -78,16 +78,30 @@ def pack_choices(
     slot_rows = np.r_[0, np.cumsum(n_rows)]
 
     row = np.arange(len(differences)) + np.repeat(slot_rows[slot] - (np.cumsum(n_rejected) - n_rejected), n_rejected)
-    lane = np.repeat(lane, n_rejected)
-    offset = aligned_zeros((slot_rows[-1],), np.float32)
-    offset[...] = -np.inf
-    offset[row, lane] = 0
-    packed, weights = pack_rows(differences, transform, row, lane, len(offset))
-    n_entries, most_rows = sum(len(rows.columns) for rows in packed), int(np.ptp(slot_rows[block_slots], axis=1).max())
-    is_cached = sum(rows.values.nbytes for rows in packed) < _CACHE
-    ahead = 0 if is_cached else min(n_entries // lane_layout.n_blocks, _MOST_AHEAD)
-    maps = sparse_matrix(weights.T), sparse_matrix(weights)
-    return Panel(*packed, *maps, offset, slot_rows, block_slots, owners, most_rows, len(weights), ahead), lane_layout
+    rows, is_chosen = in_product_order(differences, n_rejected, transform)
+    packed = pack_rows(rows, transform, row, np.repeat(lane, n_rejected), slot_rows[-1], is_chosen)
+    chosen = np.zeros((len(n_tasks), transform.shape[1]))
+    np.add.at(chosen, np.repeat(unit_of_task, n_rejected)[is_chosen], packed.marked)
+    n_entries, n_bytes = (
+        len(packed.codes.columns) + len(packed.numbers.columns),
+        packed.codes.values.nbytes + packed.numbers.values.nbytes,
+    )
+    panel = Panel(
+        codes=packed.codes,
+        numbers=packed.numbers,
+        to_columns=sparse_matrix(packed.weights.T),
+        to_terms=sparse_matrix(packed.weights),
+        leads=packed.leads,
+        chosen=lane_layout.to_lanes(chosen),
+        rough_chosen=lane_layout.to_lanes(chosen).astype(np.float32),
+        slot_rows=slot_rows,
+        block_slots=block_slots,
+        owners=owners,
+        most_rows=int(np.ptp(slot_rows[block_slots], axis=1).max()),
+        n_columns=len(packed.weights),
+        ahead=0 if n_bytes < _CACHE else min(n_entries // lane_layout.n_blocks, _MOST_AHEAD),
+    )
+    return panel, lane_layout
 
 
 def _spills(counts: Integers, least_gain: float) -> tuple[Integers, Integers, Integers]:

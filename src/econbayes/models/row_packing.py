@@ -1,29 +1,97 @@
 """Packs a logit's rows as `kernels.likelihoods.packed_rows` reads them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from econbayes.arrays import Array, Floats, Integers, Singles
+from econbayes.arrays import Array, Flags, Floats, Integers, Singles
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
 from econbayes.kernels.likelihoods.packed_rows import ROW_GROUP, PackedRows, SparseMatrix
 
 _MANY_LEVELS = 12
 _ROUNDING = 1e-12
+_SAMPLE = 256  # tasks
+_FAR = 30.0  # standard units
+_NO_LEAD = 1
 
 
-def pack_rows(
-    matrix: Floats, transform: Floats, row: Integers, lane: Integers, n_rows: int
-) -> tuple[tuple[PackedRows, PackedRows], Floats]:
-    """Codes and numbers, with each row of the matrix at its `row` and `lane`, and the weights of their columns.
+class Packed(NamedTuple):
+    """(codes, numbers) · weights are the rows in standard units."""
 
-    (codes, numbers) · weights = matrix · transform.
+    codes: PackedRows
+    numbers: PackedRows
+    leads: Integers
+    weights: Floats
+    marked: Floats  # the marked rows, as they were rounded
+
+
+def in_product_order(differences: Floats, n_rejected: Integers, transform: Floats) -> tuple[Floats, Flags]:
+    """The rows as differences from their task's first product in place of its chosen one, and which are the chosen.
+
+    Where all units see the same products, a row then has the same dummy in every lane.
     """
+    order = _product_order(differences, n_rejected)
+    starts, task = np.cumsum(n_rejected) - n_rejected, np.repeat(np.arange(len(n_rejected)), n_rejected)
+    place, is_chosen = differences @ order, np.zeros(len(task), bool)
+    if not order.any():
+        return differences, is_chosen
+    first = np.lexsort([place, task])[starts[n_rejected > 0]]
+    reference = differences[first]
+    # Differences from a far value would be lost to rounding.
+    is_far = (np.abs(reference) * np.linalg.norm(transform, axis=1) > _FAR) & (np.abs(reference) != 1)
+    is_chosen[first] = is_moved = (place[first] < 0) & ~is_far.any(axis=1)
+    place[is_chosen], reference[~is_moved] = 0, 0
+    rows = differences[ordered := np.lexsort([place, task])]
+    rows[is_chosen[ordered]] = 0
+    rows -= reference.repeat(n_rejected[n_rejected > 0], axis=0)
+    return rows, is_chosen[ordered]
+
+
+def _product_order(differences: Floats, n_rejected: Integers) -> Floats:
+    """Numbers from 1 on for the dummies that name products, and 0 for other columns. Any guess is harmless.
+
+    Such a dummy marks at most one row of a task, and no row has two. Those that clash with the fewest others go first.
+    """
+    ends, order = np.cumsum(n_rejected), np.zeros(differences.shape[1])
+    clashes, is_single = np.zeros((len(order), len(order)), bool), np.ones(len(order), bool)
+    for task in range(0, len(ends), -(-len(ends) // _SAMPLE)):
+        rows = np.vstack([0 * order, differences[ends[task] - n_rejected[task] : ends[task]]])
+        marks = rows - rows.min(axis=0)
+        is_single &= (marks == marks**2).all(axis=0) & (marks.sum(axis=0) <= 1)
+        clashes |= marks.T @ marks > 0
+    for column in np.argsort(clashes[:, is_single].sum(axis=1), kind="stable"):
+        if is_single[column] and not clashes[column, order > 0].any():
+            order[column] = order.max() + 1
+    return order
+
+
+def pack_rows(matrix: Floats, transform: Floats, row: Integers, lane: Integers, n_rows: int, marked: Flags) -> Packed:
+    """With each row of the matrix at its `row` and `lane`."""
     codes, numbers, weights = _split_columns(matrix, transform)
+    rounded = np.hstack([codes[marked], numbers[marked]]) @ weights
     weights[: codes.shape[1]] /= 2
-    doubled, *places = _entries(2 * codes, row, lane, n_rows, 0)
-    bits = doubled.astype(np.float32).view(np.uint32)  # only the highest byte of ±2 is not zero
+    dense = np.zeros((n_rows, WIDTH, 2 + codes.shape[1]), np.int8)
+    dense[..., 0], dense[row, lane, 0], dense[row, lane, 2:] = 1, 0, codes
+    leads = _take_leads(dense)
+    entries, *places = _entries(dense, 0)
+    bits = (2 * entries).astype(np.float32).view(np.uint32)  # only the highest byte of ±2 is not zero
     words = bits[:, 0] | bits[:, 1] >> 8 | bits[:, 2] >> 16 | bits[:, 3] >> 24
-    singles, *number_places = _entries(numbers, row, lane, n_rows, codes.shape[1])
-    return (_packed(words[:, None], *places), _packed(singles, *number_places)), weights
+    dense_numbers = np.zeros((n_rows, WIDTH, numbers.shape[1]), np.float32)
+    dense_numbers[row, lane] = numbers
+    packed = _packed(words[:, None], *places), _packed(*_entries(dense_numbers, dense.shape[2]))
+    return Packed(*packed, leads, np.pad(weights, [(2, 0), (0, 0)]), rounded)
+
+
+def _take_leads(codes: Array) -> Integers:
+    """From each row of (row, lane, column), the rarest code that is 1 in all lanes that have the row, if that pays."""
+    is_one = (codes == 1) | (codes[..., :1] == 1)
+    is_lead, rarity = is_one.all(axis=1), 1 / (1 + np.count_nonzero(codes.any(axis=1), axis=0))
+    leads = np.where(is_lead.any(axis=1), (is_lead * rarity).argmax(axis=1), _NO_LEAD)
+    leads[codes[..., 0].all(axis=1)] = 0
+    if (leads > _NO_LEAD).mean() < 0.5:
+        return np.zeros(0, np.int64)
+    codes[np.arange(len(codes)), :, leads] = 0
+    return leads.astype(np.int64)
 
 
 def sparse_matrix(matrix: Floats) -> SparseMatrix:
@@ -35,12 +103,9 @@ def _starts(owners: Integers, count: int) -> Integers:
     return np.searchsorted(owners, np.arange(count + 1)).astype(np.int64)
 
 
-def _entries(
-    values: Array, row: Integers, lane: Integers, n_rows: int, first_column: int
-) -> tuple[Array, Array, Array]:
-    """Those (entry, row of the group, lane) that are not all zeros, their columns, and where each group's start."""
-    dense = np.zeros((n_rows // ROW_GROUP, ROW_GROUP, WIDTH, values.shape[1]), values.dtype)
-    dense[row // ROW_GROUP, row % ROW_GROUP, lane] = values
+def _entries(values: Array, first_column: int) -> tuple[Array, Array, Array]:
+    """Of (row, lane, column): the entries that are not all zeros, their columns, and where each group's start."""
+    dense = values.reshape(len(values) // ROW_GROUP, ROW_GROUP, *values.shape[1:])
     group, column = np.nonzero(dense.any(axis=(1, 2)))
     return dense[group, :, :, column], (first_column + column).astype(np.int64), _starts(group, len(dense))
 

@@ -14,14 +14,15 @@ from econbayes.kernels.math.random import Stream, draw_gamma, draw_normal, draw_
 
 POOL_DF = 3.0  # heavy tails, since a real study has a few large effects, such as those of price and of "none"
 N_POOLS = 2
+_POOL_STEPS = 8  # a level and its multipliers hold each other in place
 _DF_STEPS = 3
 
 
 @kernel
 def _draw_multipliers(stream: Stream, pool: Integers, squares: Floats, counts: Floats, multipliers: Floats) -> None:
     """Each pool's level given its multipliers, then each of those given the level and its group's normal values."""
-    for number in range(N_POOLS):
-        shape = rate = 0.5
+    for turn in range(_POOL_STEPS * N_POOLS):
+        number, shape, rate = turn % N_POOLS, 0.5, 0.5
         for group in range(len(pool)):
             if pool[group] == number:
                 shape, rate = shape + POOL_DF / 2, rate + POOL_DF / 2 / multipliers[group]

@@ -136,9 +136,8 @@ def interweave_components(
 
     shape = (n_components, size + 1, size)
     start, shift, momentum = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    metrics = np.zeros(
-        (n_components, 3, size, size)
-    )  # the inverse root for F's columns, the root for μ, and the first′
+    # The inverse root for F's columns, the root for μ, and the transpose of the first.
+    metrics = np.zeros((n_components, 3, size, size))
     lengths, log_ratio = np.zeros((n_components, 2)), np.zeros(n_components)
     for c in range(n_components):
         copy_matrix(start[c], invert_lower(roots[c]))
@@ -312,8 +311,7 @@ def interweave_scales(
     metric = cholesky(metric)
     fill_normal(stream, momentum)
 
-    # One leapfrog step is enough beside the move of the components, which independent coefficients do without.
-    n_leapfrogs = count_leapfrogs(_TRAJECTORY * prior.is_independent, 1.5 * tuning.steps[2], _MOST_LEAPFROGS)
+    n_leapfrogs = count_leapfrogs(_TRAJECTORY, 1.5 * tuning.steps[2], _MOST_LEAPFROGS)
     kick_length, drift_length = leapfrog_lengths(jitter(stream, 1.5 * tuning.steps[2]))
     log_ratio = inner(momentum, momentum) / 2
     shift, stretching = np.zeros((n_components, size + 1, size)), np.zeros((size, size))

@@ -28,11 +28,12 @@ from econbayes.kernels.jit.simd import (
     Lanes,
     Mask,
     blank,
-    blank_singles,
     double,
     equal,
     lanes,
     minimum,
+    scratch,
+    scratch_singles,
     total,
     where,
 )
@@ -85,13 +86,13 @@ def _shift_block(
     coef: Floats, label: Lanes, features: Array, shift: Array, spans: Integers, change: Array, out: Floats
 ) -> None:
     start, moved = lanes(coef), lanes(out)
-    for k in range(len(coef)):
+    for k in range(shift.shape[2], len(coef)):
         moved[k] = start[k]
     for group in range(len(shift)):
-        member = _in_group(label, group, len(shift))
         multiply(features, shift[group], spans[group], change)
+        member, others = _in_group(label, group, len(shift)), moved if group else start
         for k in range(shift.shape[2]):
-            moved[k] += where(member, lanes(change)[k], 0.0)
+            moved[k] = where(member, start[k] + lanes(change)[k], others[k])
 
 
 @operation
@@ -111,8 +112,8 @@ def shift_units(shard: Shard, shift: Floats, by_deviations: bool, stage: int) ->
         for band, span in enumerate(nonzero_spans(shift[group])):
             spans[group, band, 0], spans[group, band, 1] = span[0], span[1]
     at_once, result = min(len(units.coef), BLOCKS_AT_ONCE), np.zeros((n_groups, n_features + 1, size))
-    rough_features, pulls = blank_singles((at_once, n_features)), blank_singles((at_once * (n_groups > 1), size))
-    passing, rough_change = blank(units.coef.shape[1]), blank_singles(size)
+    rough_features, pulls = scratch_singles((at_once, n_features)), scratch_singles((at_once * (n_groups > 1), size))
+    passing, rough_change = scratch(units.coef.shape[1]), scratch_singles(size)
     for first in range(0, len(units.coef), at_once):
         count = min(at_once, len(units.coef) - first)
         for block in range(first, first + count):

@@ -21,6 +21,7 @@ from econbayes.kernels.jit.simd import (
     exp,
     lanes,
     maximum,
+    scratch,
     total,
     where,
 )
@@ -29,7 +30,7 @@ from econbayes.kernels.math.linalg import cholesky, log_determinant
 from econbayes.kernels.math.random import Stream, fill_uniform
 from econbayes.kernels.math.special import quick_log
 
-BLOCKS_AT_ONCE = 64  # whose outer products are summed together, while they are in the cache
+BLOCKS_AT_ONCE = 32  # whose outer products are summed together, while they are in the cache
 
 
 @by_reference
@@ -75,7 +76,7 @@ def sum_moments(shard: Points, population: Population) -> Floats:
     units, (n_components, n_varying) = shard.units, population.mean.shape
     size = n_varying + units.regressors.shape[1]
     coef, regressors, label = lanes(units.coef), lanes(units.regressors), lanes(units.label)
-    moments, stacked = np.zeros((n_components, size, size)), blank((min(len(units.coef), BLOCKS_AT_ONCE), size))
+    moments, stacked = np.zeros((n_components, size, size)), scratch((min(len(units.coef), BLOCKS_AT_ONCE), size))
     for first in range(0, len(units.coef), len(stacked)):
         count = min(len(stacked), len(units.coef) - first)
         for c in range(n_components):

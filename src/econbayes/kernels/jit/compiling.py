@@ -34,6 +34,7 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         loop = module.add_metadata([hint, hint])
         loop.operands = (loop, hint)  # LLVM knows a loop's hints by their naming themselves
         for function in module.functions:
+            function.attributes.alignstack = 64  # or a vector that leaves the registers may straddle two cache lines
             for block in function.blocks:
                 if block.terminator.opname == "br":
                     block.terminator.set_metadata("llvm.loop", loop)

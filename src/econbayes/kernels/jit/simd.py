@@ -255,11 +255,15 @@ def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return impl_ret_borrowed(context, builder, signature.return_type, view._getvalue())
 
 
-def _blank(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _scratch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     aligned = context.subtarget()
     aligned.get_preferred_array_alignment = lambda _: 64
     shape = [*_whole_numbers(context, builder, signature.args[0], values[0]), context.get_constant(types.intp, WIDTH)]
-    array = arrayobj._empty_nd_impl(aligned, builder, signature.return_type, shape)
+    return arrayobj._empty_nd_impl(aligned, builder, signature.return_type, shape)._getvalue()
+
+
+def _blank(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.return_type)(context, builder, _scratch(context, builder, signature, values))
     cgutils.memset(builder, array.data, builder.mul(array.itemsize, array.nitems), 0)
     return array._getvalue()
 
@@ -309,24 +313,41 @@ def _power_series(degree: int) -> list[float]:
     return list((taylor[: degree + 1] + chebyshev.cheb2poly(higher[: degree + 1])) * 2.0 ** np.arange(degree + 1))
 
 
+def _clipped(builder: Any, x: Any, limit: float) -> Any:
+    if x.type.element == ir.DoubleType():
+        return _maximum(builder, _constant(x.type, -limit), _minimum(builder, _constant(x.type, limit), x))
+    # By its bits, since the units that compare numbers are those that multiply.
+    whole = ir.VectorType(ir.IntType(32), WIDTH)
+    bits, high, low = (builder.bitcast(value, whole) for value in (x, *(_constant(x.type, s * limit) for s in (1, -1))))
+    bits = builder.select(builder.icmp_signed("<", bits, high), bits, high)
+    return builder.bitcast(builder.select(builder.icmp_unsigned("<", bits, low), bits, low), x.type)
+
+
+def _polynomial(builder: Any, x: Any, terms: list[float]) -> Any:
+    series = _constant(x.type, terms[-1])
+    for term in terms[-2::-1]:
+        series = builder.fadd(builder.fmul(series, x, flags=_CONTRACT), _constant(x.type, term), flags=_CONTRACT)
+    return series
+
+
 def _exp(builder: Any, x: Any) -> Any:
     """exp(x) = 2ⁿ · 2ʳ, with n the nearest whole number to x / log 2, and a polynomial for 2ʳ."""
-    bits, fraction, bias, degree, limit = (
-        (64, 52, 1023, 10, 700.0) if x.type.element == ir.DoubleType() else (32, 23, 127, 4, 40.0)
-    )
-    vector, whole = x.type, ir.VectorType(ir.IntType(bits), WIDTH)
-    x = _maximum(builder, _constant(vector, -limit), _minimum(builder, _constant(vector, limit), x))
+    is_double = x.type.element == ir.DoubleType()
+    bits, fraction, bias, degree, limit = (64, 52, 1023, 10, 700.0) if is_double else (32, 23, 0, 4, 40.0)
+    vector, whole, terms = x.type, ir.VectorType(ir.IntType(bits), WIDTH), _power_series(degree)
+    x = _clipped(builder, x, limit)
     # Each of the two sums then fuses with a product of its own.
     power, negated = (builder.fmul(x, _constant(vector, sign / math.log(2)), flags=_CONTRACT) for sign in (1, -1))
     # Adding this number rounds to a whole number, and leaves n + bias in the lowest bits.
     rounder = _constant(vector, 1.5 * 2**fraction + bias)
     rounded = builder.fsub(rounder, negated, flags=_CONTRACT)
     rest = builder.fadd(power, builder.fsub(rounder, rounded), flags=_CONTRACT)
-    terms = [_constant(vector, term) for term in _power_series(degree)]
-    series = terms.pop()
-    while terms:
-        series = builder.fadd(builder.fmul(series, rest, flags=_CONTRACT), terms.pop(), flags=_CONTRACT)
     scale = builder.shl(builder.bitcast(rounded, whole), _constant(whole, fraction))
+    if not is_double:
+        return builder.bitcast(builder.add(builder.bitcast(_polynomial(builder, rest, terms), whole), scale), vector)
+    # The even and the odd powers need not wait for each other.
+    even, odd = (_polynomial(builder, builder.fmul(rest, rest), terms[first::2]) for first in range(2))
+    series = builder.fadd(builder.fmul(odd, rest, flags=_CONTRACT), even, flags=_CONTRACT)
     return builder.fmul(series, builder.bitcast(scale, vector))
 
 
@@ -342,6 +363,11 @@ def _mantissa(builder: Any, x: Any) -> Any:
     whole = ir.VectorType(ir.IntType(64), WIDTH)
     fraction = builder.and_(builder.bitcast(x, whole), _constant(whole, (1 << 52) - 1))
     return builder.bitcast(builder.or_(fraction, _constant(whole, 1023 << 52)), x.type)
+
+
+def _room_for(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    n_bits = 32 * 512 if "+avx512f" in context.codegen().magic_tuple()[2] else 16 * 256  # Arm's are 32 of 128 bits
+    return context.get_constant(types.intp, n_bits // (WIDTH * signature.args[0].dtype.bitwidth))
 
 
 def _equal(builder: Any, a: Any, b: Any) -> Any:
@@ -369,6 +395,11 @@ lanes: Callable[[Array], LaneArray] = _function("lanes", lambda a: _ViewType(a) 
 # As `aligned_zeros`, in double precision and in single.
 blank: Callable[[int | tuple[int, ...]], Floats] = _function("blank", _blank_of(types.float64), _blank)
 blank_singles: Callable[[int | tuple[int, ...]], Singles] = _function("blank_singles", _blank_of(types.float32), _blank)
+# The same, but not cleared.
+scratch: Callable[[int | tuple[int, ...]], Floats] = _function("scratch", _blank_of(types.float64), _scratch)
+scratch_singles: Callable[[int | tuple[int, ...]], Singles] = _function(
+    "scratch_singles", _blank_of(types.float32), _scratch
+)
 # Asks for an entry that will soon be read. One beyond the array's end does no harm.
 prefetch: Callable[[LaneArray, int | tuple[int, ...]], None] = _function("prefetch", lambda a, i: types.none, _prefetch)
 # The nth four entries, in the precision of the last argument. Of 32-bit words it reads just the nth, and each of
@@ -392,6 +423,8 @@ is_single: Callable[[Lanes], bool] = _function(
     lambda x: types.boolean,
     lambda _, builder, signature, values: ir.IntType(1)(signature.args[0] == _SINGLE),
 )
+# How many such vectors the processor's registers hold. It is known while compiling, so a branch on it costs nothing.
+room_for: Callable[[Lanes], int] = _function("room_for", lambda x: types.intp, _room_for)
 zero_like: _Unary = _function("zero_like", lambda x: x, lambda _, builder, signature, values: values[0].type(None))
 where: Callable[[Mask, Lanes | float, Lanes | float], Lanes] = _function("where", lambda m, a, b: _widest(a, b), _where)
 equal: Callable[[Lanes, Lanes | float], Mask] = _function("equal", lambda a, b: _MASK, _elementwise(_equal))
@@ -401,6 +434,7 @@ minimum: _Binary = _function("minimum", lambda a, b: _widest(a, b), _elementwise
 sqrt: _Unary = _function("sqrt", lambda x: x, _llvm_function("sqrt"))
 log: _Unary = _function("log", lambda x: x, _llvm_function("log"))
 # In double precision exact to rounding within ±700; in single precision to 1e-5 within ±40. Constant beyond.
+# Only double precision keeps a NaN.
 exp: _Unary = _function("exp", lambda x: x, _elementwise(_exp))
 # A positive double is mantissa · 2^exponent, with the mantissa in [1, 2).
 exponent: _Unary = _function("exponent", lambda x: x if x == _DOUBLE else None, _elementwise(_exponent))

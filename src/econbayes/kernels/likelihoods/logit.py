@@ -1,8 +1,8 @@
 """The logit likelihood of a block of units, one unit per lane.
 
-With d the attributes of a rejected alternative minus those of the chosen one, a task's likelihood is
-1 / (1 + Σ exp(d′β)). The log likelihood, which decides on proposals, is in double precision and cannot
-overflow. Its gradient only steers them, so inside a trajectory a rough one serves: leapfrog steps are
+With d the attributes of an alternative minus those of its task's reference, and c the chosen one's d, a task's
+likelihood is exp(c′β) / (1 + Σ exp(d′β)). The log likelihood, which decides on proposals, is in double precision and
+cannot overflow. Its gradient only steers them, so inside a trajectory a rough one serves: leapfrog steps are
 reversible under any gradient that depends on the position alone, so long as both ends use the same one.
 """
 
@@ -24,10 +24,10 @@ from econbayes.kernels.jit.simd import (
     double,
     exp,
     exponent,
-    is_single,
     lanes,
     mantissa,
     maximum,
+    room_for,
     single,
     total,
     zero_like,
@@ -39,12 +39,16 @@ from econbayes.kernels.likelihoods.packed_rows import (
     SparseMatrix,
     add_products,
     copy_row,
+    lead_products,
     multiply_sparse,
+    subtract_leads,
     subtract_rows,
 )
 from econbayes.kernels.math.special import quick_log
 
 _HUGE = 60.0  # beside such a utility the 1 in the odds is lost to rounding, so it need not be scaled with the rest
+_MOST_ROUGH_ODDS = 2e17  # just below where the exponential in single precision is cut off
+_ABSENT = -1e30
 
 
 @by_reference
@@ -54,14 +58,17 @@ class Panel(NamedTuple):
     A block's first slots hold each unit's tasks in its own lane. Where some units have many more than the others, the
     rest of theirs are dealt over all lanes, in *spilled* slots. The rows of each kind are padded to whole groups.
 
-    The columns are the codes and the numbers, and their coefficients are the terms' times `to_columns`.
+    The columns are the codes and the numbers, and their coefficients are the terms' times `to_columns`. The first two
+    codes belong to no term: one marks the rows that a lane does not have, and the other is a lead that adds nothing.
     """
 
     codes: PackedRows
     numbers: PackedRows
     to_columns: SparseMatrix
     to_terms: SparseMatrix  # its transpose
-    offset: Singles  # (row, lane): added to the utility; −∞ where the lane has no such row
+    leads: Integers  # (row): a code that is 2 in all its lanes, and is left out of `codes`; or no entry for any row
+    chosen: Floats  # (block, term, lane): the sum of c over a unit's tasks
+    rough_chosen: Singles
     slot_rows: Integers  # slot s has the rows from slot_rows[s] up to slot_rows[s + 1]
     block_slots: Integers  # (block, 3): its first slot, its first spilled one, and their end
     owners: Integers  # (block, lane): the lane of the unit whose tasks are spilled there
@@ -109,62 +116,79 @@ def _gather(panel: Panel, block: int, values: Array, count: int) -> None:
 
 @kernel
 def _fill_utilities(panel: Panel, block: int, terms: Floats, coef: Array, out: Array) -> None:
-    """In the precision of `coef`, which is scratch. Single precision gives their exponentials."""
-    codes, numbers, beta, offset, utility = panel.codes, panel.numbers, lanes(coef), lanes(panel.offset), lanes(out)
+    """In the precision of `coef`, which is scratch."""
+    codes, numbers, leads, beta, utility = panel.codes, panel.numbers, panel.leads, lanes(coef), lanes(out)
     (first, spill, end), count = _rows_of(panel, block), panel.n_columns
     multiply_sparse(terms, panel.to_columns, coef)
+    beta[0] = _ABSENT
     for lane in range(WIDTH if spill < end else 0):
         owner = unsigned(panel.owners[block, lane])
         for k in range(count):
             coef[unsigned(count + k), lane] = coef[unsigned(k), owner]
     zero, row = zero_like(beta[0]), first
     while row < end:
-        (a, b, c, d), at, base = _group_at(offset, row), row - first, count * (row >= spill)
-        sums = add_products(codes, row >> 2, beta, base, (zero + a, zero + b, zero + c, zero + d))
-        a, b, c, d = add_products(numbers, row >> 2, beta, base, sums)
-        if is_single(zero):
-            a, b, c, d = exp(a), exp(b), exp(c), exp(d)
-        utility[at], utility[at + 1], utility[at + 2], utility[at + 3] = a, b, c, d
+        at, base = row - first, count * (row >= spill)
+        start = lead_products(leads, row, beta, base) if len(leads) else (zero, zero, zero, zero)
+        a, b, c, d = add_products(numbers, row >> 2, beta, base, add_products(codes, row >> 2, beta, base, start))
+        utility[at], utility[at + 1] = a, b
+        if room_for(zero) < 2 * ROW_GROUP:  # as in `lane_products`
+            start = lead_products(leads, row, beta, base) if len(leads) else (zero, zero, zero, zero)
+            _, _, c, d = add_products(numbers, row >> 2, beta, base, add_products(codes, row >> 2, beta, base, start))
+        utility[at + 2], utility[at + 3] = c, d
         row += ROW_GROUP
 
 
 @kernel
 def _fill_gradient(panel: Panel, block: int, work: Workspace, out: Singles) -> None:
-    """Minus the sum of the rows, each times its probability."""
+    """The chosen rows less all rows, each times its probability."""
     codes, numbers, gradient, probability = panel.codes, panel.numbers, lanes(work.gradient), lanes(work.probability)
-    (first, spill, end), count, ahead = _rows_of(panel, block), panel.n_columns, panel.ahead
+    (first, spill, end), count, ahead, leads = _rows_of(panel, block), panel.n_columns, panel.ahead, panel.leads
     for k in range(2 * count if spill < end else count):
         gradient[k] = 0.0
     row = first
     while row < end:
         weights, base = _group_at(probability, row - first), count * (row >= spill)
+        if len(leads):
+            subtract_leads(leads, row, weights, gradient, base)
         subtract_rows(codes, row >> 2, weights, gradient, base, ahead)
         subtract_rows(numbers, row >> 2, weights, gradient, base, ahead)
         row += ROW_GROUP
     if spill < end:
         _gather(panel, block, work.gradient, count)
     multiply_sparse(work.gradient, panel.to_terms, out)
+    for k in range(len(out)):
+        lanes(out)[k] += lanes(panel.rough_chosen)[block, k]
+
+
+@inline_kernel
+def _exponentiate(values: LaneArray, at: int, end: int) -> None:
+    while at < end:
+        values[at], at = exp(values[at]), at + 1
 
 
 @kernel
 def rough_gradient(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> None:
-    """Write the gradient at `coef` to `out`, in single precision."""
-    probability, slot_rows, first = lanes(work.probability), panel.slot_rows, _rows_of(panel, block)[0]
+    """Write the gradient at `coef` to `out`, in single precision unless that overflows."""
+    probability, slot_rows, (first, _, end) = lanes(work.probability), panel.slot_rows, _rows_of(panel, block)
     _fill_utilities(panel, block, coef, work.rough_coef, work.probability)
-    low = 0
+    _exponentiate(probability, integer(0), end - first)
+    low, largest = 0, single(0.0)
     for slot in range(panel.block_slots[block, 0], panel.block_slots[block, 2]):
         odds, at, high = single(1.0), low, slot_rows[unsigned(slot + 1)] - first
         while at < high:
             odds, at = odds + probability[at], at + 1
-        share = 1.0 / odds
+        share, largest = 1.0 / odds, maximum(odds, largest)
         while low < high:
             probability[low], low = probability[low] * share, low + 1
-    _fill_gradient(panel, block, work, out)
+    if total(largest) < _MOST_ROUGH_ODDS:
+        _fill_gradient(panel, block, work, out)
+    else:
+        log_likelihood(panel, block, coef, work, out)
 
 
 @kernel
 def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out: Singles) -> Lanes:
-    """The log likelihood at `coef`. Writes its gradient to `out`, and the rejected rows' probabilities to `work`."""
+    """The log likelihood at `coef`. Writes its gradient to `out`, and the rows' probabilities to `work`."""
     slots, (first, spill, end) = panel.block_slots, _rows_of(panel, block)
     _fill_utilities(panel, block, coef, work.coef, work.utility)
     for part in range(2 if spill < end else 1):
@@ -172,7 +196,10 @@ def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out:
     if spill < end:
         _gather(panel, block, work.values, integer(1))
     _fill_gradient(panel, block, work, out)
-    return lanes(work.values)[0]
+    value = lanes(work.values)[0]
+    for k in range(len(coef)):
+        value += lanes(panel.chosen)[block, k] * lanes(coef)[k]
+    return value
 
 
 @kernel
@@ -191,15 +218,14 @@ def _remove_excess(panel: Panel, first_slot: int, end_slot: int, first: int, wor
 
 @kernel
 def _sum_slots(panel: Panel, first_slot: int, end_slot: int, first: int, work: Workspace) -> Lanes:
-    """Their log likelihood, from the utilities, which start at the row `first`."""
+    """Minus the logs of their odds, from the utilities, which start at the row `first`."""
     utility, probability, slot_rows = lanes(work.utility), lanes(work.probability), panel.slot_rows
     start, end, largest = slot_rows[first_slot] - first, slot_rows[end_slot] - first, double(0.0)
     for at in range(start, end):
         largest = maximum(largest, utility[at])
     is_huge = total(maximum(0.0, largest - _HUGE)) != 0
     logarithm = _remove_excess(panel, first_slot, end_slot, first, work) if is_huge else double(0.0)
-    for at in range(start, end):
-        utility[at] = exp(utility[at])
+    _exponentiate(utility, start, end)
     # The product of the tasks' odds is kept as fraction · 2^power, so that one log serves them all.
     fraction, power, low = double(1.0), double(0.0), start
     for slot in range(first_slot, end_slot):
@@ -230,6 +256,8 @@ def compute_information(panel: Panel, block: int, work: Workspace, out: Floats) 
             lanes(work.gradient)[k] = 0.0
         copy_row(panel.codes, first + at, lanes(work.gradient))
         copy_row(panel.numbers, first + at, lanes(work.gradient))
+        if len(panel.leads):
+            lanes(work.gradient)[panel.leads[first + at]] = 2.0
         multiply_sparse(work.gradient, panel.to_terms, rows[at])
     x, information = lanes(rows), lanes(sums)
     for slot in range(panel.block_slots[block, 0], panel.block_slots[block, 2]):
@@ -240,9 +268,8 @@ def compute_information(panel: Panel, block: int, work: Workspace, out: Floats) 
                 average += x[row, k] * probability[row]
             mean[k] = average
         remaining, base = double(1.0), n_terms**2 * (slot >= panel.block_slots[block, 1])
-        for row in range(
-            low, high + 1 if low < high else low
-        ):  # the last is the chosen row, whose differences are zero
+        # The last is the reference, whose differences are zero.
+        for row in range(low, high + 1 if low < high else low):
             weight = double(probability[row]) if row < high else maximum(remaining, 0.0)
             remaining -= weight
             for i in range(n_terms):

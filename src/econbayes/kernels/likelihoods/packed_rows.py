@@ -58,6 +58,28 @@ def subtract_rows(rows: PackedRows, group: int, weights: Group, gradient: LaneAr
 
 
 @inline_kernel
+def lead_products(leads: Integers, row: int, coef: LaneArray, base: int) -> Group:
+    """As `add_products`, for the group from this row on, where each row has one code that is the same in all lanes."""
+    a, b, c, d = _leads_at(leads, row, base)
+    return 2.0 * coef[a], 2.0 * coef[b], 2.0 * coef[c], 2.0 * coef[d]
+
+
+@inline_kernel
+def subtract_leads(leads: Integers, row: int, weights: Group, gradient: LaneArray, base: int) -> None:
+    a, b, c, d = _leads_at(leads, row, base)
+    gradient[a] -= 2.0 * weights[0]
+    gradient[b] -= 2.0 * weights[1]
+    gradient[c] -= 2.0 * weights[2]
+    gradient[d] -= 2.0 * weights[3]
+
+
+@inline_kernel
+def _leads_at(leads: Integers, row: int, base: int) -> tuple[int, int, int, int]:
+    a, b, c, d = leads[unsigned(row)], leads[unsigned(row + 1)], leads[unsigned(row + 2)], leads[unsigned(row + 3)]
+    return base + a, base + b, base + c, base + d
+
+
+@inline_kernel
 def copy_row(rows: PackedRows, row: int, out: LaneArray) -> None:
     """Its entries, and none of its zeros."""
     for entry in range(rows.starts[row // ROW_GROUP], rows.starts[row // ROW_GROUP + 1]):

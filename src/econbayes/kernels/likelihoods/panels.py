@@ -68,8 +68,10 @@ def chain_to_latent(panel: ConstrainedPanel, work: Workspace, slopes: Array) -> 
 
 @leaf_kernel
 def _evaluate(panel: ConstrainedPanel, block: int, coef: Floats, work: Workspace, out: Singles, exactly: bool) -> Lanes:
-    fill_natural(panel, coef, work)
-    value: Lanes = _evaluate_data(panel.data, block, work.natural, work.data, out, exactly)
+    is_linear = len(panel.constrained) == 0 and panel.multiplier < 0
+    if exactly or not is_linear:
+        fill_natural(panel, coef, work)
+    value: Lanes = _evaluate_data(panel.data, block, coef if is_linear else work.natural, work.data, out, exactly)
     chain_to_latent(panel, work, out)
     return value
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from econbayes.arrays import Floats
 from econbayes.kernels.jit.compiling import boolean, kernel, leaf_kernel, unsigned
-from econbayes.kernels.jit.simd import WIDTH, blank, double, lanes, read_row, write_row
+from econbayes.kernels.jit.simd import WIDTH, double, lanes, read_row, scratch, write_row
 from econbayes.kernels.math.lane_products import multiply, nonzero_spans
 
 _MOST_FOR_ROWS = 14  # terms; with more, a product is worth copying into lanes
@@ -85,7 +85,7 @@ def cross_product(left: Floats, right: Floats) -> Floats:
     (size, n_rows), n_columns = left.shape, right.shape[1]
     if min(size, n_rows) <= _MOST_FOR_ROWS:
         return _by_rows(left, right, boolean(True))
-    result, spans, columns, out = np.empty((n_rows, n_columns)), nonzero_spans(left), blank(size), blank(n_rows)
+    result, spans, columns, out = np.empty((n_rows, n_columns)), nonzero_spans(left), scratch(size), scratch(n_rows)
     for start in range(0, n_columns, WIDTH):
         for k in range(size):
             lanes(columns)[k] = read_row(right, k, start)

@@ -10,7 +10,7 @@ from econbayes.kernels.hierarchical.shifting import END, START, UNDER_WAY
 from econbayes.kernels.hierarchical.unit_moves import LONGEST_STEP
 from econbayes.kernels.hierarchical.units import BLOCKS_AT_ONCE, fill_residuals, standardise
 from econbayes.kernels.jit.compiling import boolean
-from econbayes.kernels.jit.simd import blank, blank_singles, double, lanes, total, where
+from econbayes.kernels.jit.simd import blank, double, lanes, scratch, scratch_singles, total, where
 from econbayes.kernels.likelihoods.panels import log_likelihood, rough_gradient
 from econbayes.kernels.math.hmc import leapfrog_lengths
 from econbayes.kernels.math.lane_products import add_outer_products, in_singles, multiply, nonzero_spans
@@ -47,18 +47,20 @@ def leap_units(shard: Shard, loadings: Floats, step: float, stage: int) -> Float
     rough_matrix, back = in_singles(matrix), in_singles(transpose(matrix[:size]))
     spans, back_spans = nonzero_spans(matrix), nonzero_spans(back)
     at_once, result = min(len(units.coef), BLOCKS_AT_ONCE), np.zeros(loadings.shape)
-    rough_features, rough_coef, pull = blank_singles((at_once, n_features)), blank_singles(n_terms), blank_singles(size)
-    coef, density = blank(n_terms), double(0.0)
+    rough_features, rough_coef = scratch_singles((at_once, n_features)), scratch_singles(n_terms)
+    pull, coef, density = scratch_singles(size), scratch(n_terms), double(0.0)
     for first in range(0, len(units.coef), at_once):
         count = min(at_once, len(units.coef) - first)
         for block in range(first, first + count):
             rough, is_unit = rough_features[block - first], label[block] >= 0.0
             kick_length, drift_length = leapfrog_lengths(lanes(shard.tuning.step)[block] * (step / LONGEST_STEP))
             kick_length *= 1.0 if stage == UNDER_WAY else 0.5
-            for j in range(0 if stage == START else size):
-                features[block, j] += drift_length * speed[j] * momentum[block, j]
-            for j in range(n_features):
-                lanes(rough)[j] = where(is_unit, features[block, j], 0.0)
+            drift_length *= 1.0 * (stage != START)
+            for j in range(size):
+                features[block, j] = z = features[block, j] + drift_length * speed[j] * momentum[block, j]
+                lanes(rough)[j] = where(is_unit, z, 0.0)
+            for j in range(size, n_features):
+                lanes(rough)[j] = features[block, j]
             if stage == UNDER_WAY:
                 multiply(rough, rough_matrix, spans, rough_coef)
                 for k in range(n_terms):
