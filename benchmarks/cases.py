@@ -127,9 +127,10 @@ def many_terms():
     for name, simulate in STUDIES.items():
         study = simulate(np.random.default_rng(1))
         model = study.model(prior=VAGUE | wishart(len(study.mean), "coef_cov"))
+        draws = 1500 if name.endswith(("30 terms", "70 terms")) else 500
         for peer in "nutpie", "NumPyro":
             inputs = choice_inputs(model) | {"conjugate": [0]}
-            yield Case(f"Hierarchical logit, {name}", peer, model, inputs, 1500, 0, 1, population, 1000)
+            yield Case(f"Hierarchical logit, {name}", peer, model, inputs, draws, 0, 1, population, 1000)
 
 
 def regressions(read):

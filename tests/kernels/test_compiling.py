@@ -5,11 +5,14 @@ import sys
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
-from numba.core import base, caching, codegen
+from numba.core import base, caching, codegen, compiler
+from numba.core.runtime import _nrt_python, rtsys
 from numba.np import arrayobj
 
 import econbayes
+from econbayes.kernels.jit.compiling import kernel
 
 LIBRARY = codegen.JITCPUCodegen("test").create_library("test")
 CALLER = """
@@ -54,7 +57,8 @@ def test_the_cache_serves_a_new_process_until_a_callee_changes(tmp_path):
     ("owner", "names"),
     [
         (codegen.JITCodeLibrary, ["add_ir_module", "_optimize_functions", "_get_module_for_linking", "finalize"]),
-        (base.BaseContext, ["get_executable", "get_preferred_array_alignment", "subtarget"]),
+        (base.BaseContext, ["get_executable", "get_preferred_array_alignment", "subtarget", "nrt", "enable_nrt"]),
+        (compiler.Flags(), ["_values"]),
         (arrayobj, ["_empty_nd_impl"]),
         (LIBRARY, ["_finalized", "_final_module", "_linking_libraries", "_codegen"]),
         (LIBRARY._codegen, ["_data_layout"]),
@@ -75,6 +79,33 @@ def test_a_fit_is_the_same_without_link_only_compiling(tmp_path):
     )
     assert plain == linked
     assert list(tmp_path.rglob("*.nbc"))
+
+
+@kernel
+def _add_first(values, totals):
+    totals[0] += values[0][0]
+
+
+@kernel
+def _pass_through(values):
+    return values[:1], 1
+
+
+@kernel
+def _churn(values, totals):
+    for _ in range(3):
+        _add_first((_pass_through(values + 1.0)[0], values), totals)
+
+
+def test_kernels_that_count_no_references_neither_leak_nor_lose_an_array():
+    caller, values, totals = numba.njit(lambda *arrays: _churn(*arrays)), np.array([2.0]), np.zeros(1)
+    caller(values, totals)
+    _nrt_python.memsys_enable_stats()
+    caller(values, totals)
+    stats = rtsys.get_allocation_stats()
+    _nrt_python.memsys_disable_stats()
+    assert totals[0] == 18
+    assert stats.alloc == stats.free >= 3
 
 
 def test_it_runs_where_no_folder_is_writable(tmp_path):

@@ -23,7 +23,7 @@ from econbayes.kernels.hierarchical.units import (
     standardise,
     total_by_lane,
 )
-from econbayes.kernels.jit.compiling import boolean, inline_kernel, leaf_kernel
+from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel
 from econbayes.kernels.jit.simd import (
     Lanes,
     Mask,
@@ -81,7 +81,7 @@ def hold_deviations(shard: Shard, population: Population) -> Floats:
     return sum_information(shard, len(roots))
 
 
-@leaf_kernel
+@kernel
 def _shift_block(
     coef: Floats, label: Lanes, features: Array, shift: Array, spans: Integers, change: Array, out: Floats
 ) -> None:

@@ -21,7 +21,7 @@ from econbayes.kernels.hierarchical.units import (
     pick_label,
     precision_roots,
 )
-from econbayes.kernels.jit.compiling import boolean, kernel, leaf_kernel
+from econbayes.kernels.jit.compiling import boolean, kernel
 from econbayes.kernels.jit.simd import (
     WIDTH,
     LaneArray,
@@ -92,7 +92,7 @@ def average_approximation(shard: Shard, share: float) -> None:
             slope[block, i] += share * (linear - slope[block, i])
 
 
-@leaf_kernel
+@kernel
 def accept_units(
     units: Units, likelihood: Likelihood, block: int, accepted: Mask, coef: Floats, gradient: Singles, value: Lanes
 ) -> None:
@@ -116,7 +116,7 @@ def sum_score_products(shard: Shard) -> Floats:
     return mirror(sums)
 
 
-@leaf_kernel
+@kernel
 def fill_unit_means(units: Units, block: int, population: Population, mean: LaneArray) -> None:
     """Each unit's mean in its own component. It includes the common coefficients."""
     label = lanes(units.label)[block]

@@ -10,7 +10,7 @@ import numpy as np
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.hierarchical.operations import operation
 from econbayes.kernels.hierarchical.population import Population
-from econbayes.kernels.jit.compiling import boolean, kernel, leaf_kernel
+from econbayes.kernels.jit.compiling import boolean, kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.jit.simd import (
     LaneArray,
@@ -99,7 +99,7 @@ def fill_offsets(units: Units, block: int, shared: Floats, out: LaneArray) -> No
         out[k] = offset
 
 
-@leaf_kernel
+@kernel
 def standardise(residual: LaneArray, mean: Floats, root: Floats, spans: Integers, gap: Floats, out: Floats) -> Lanes:
     """out ← L′(residual − μ), where L L′ = Σ⁻¹. Returns its squared length. `gap` is scratch."""
     for k in range(len(mean)):
@@ -111,7 +111,7 @@ def standardise(residual: LaneArray, mean: Floats, root: Floats, spans: Integers
     return length
 
 
-@leaf_kernel
+@kernel
 def fill_residuals(units: Units, block: int, shared: Floats, out: LaneArray) -> None:
     """β − Δ′w."""
     coef = lanes(units.coef)

@@ -1,7 +1,7 @@
 """The decorators that compile a function with Numba, and the cache that keeps the result.
 
-Link-only compiling and the cache's key override private names of Numba's, which tests/kernels/test_compiling.py lists.
-With ECONBAYES_LINK_ONLY=0 in the environment, kernels go through Numba's own compiler instead, which is slower.
+The cache's key overrides private names of Numba's, which tests/kernels/test_compiling.py lists. With
+ECONBAYES_LINK_ONLY=0 in the environment, Numba's own compiler takes the place of `linking`, and is slower.
 """
 
 import functools
@@ -16,68 +16,19 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite.binding import Linkage
-from numba.core import caching, codegen, compiler, event
+from numba.core import caching, event
+from numba.core.typing import templates
+
+from econbayes.kernels.jit.linking import EntryCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Division by zero gives infinity or NaN, which every accept test rejects.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-
-
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Holds one kernel's code and the list of its callees, until a function with machine code needs them all."""
-
-    def add_ir_module(self, module: Any) -> None:
-        """Our loops are short, and unrolling one for an unknown count costs more to enter than it saves."""
-        hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
-        loop = module.add_metadata([hint, hint])
-        loop.operands = (loop, hint)  # LLVM knows a loop's hints by their naming themselves
-        for function in module.functions:
-            function.attributes.alignstack = 64  # or a vector that leaves the registers may straddle two cache lines
-            for block in function.blocks:
-                if block.terminator.opname == "br":
-                    block.terminator.set_metadata("llvm.loop", loop)
-        super().add_ir_module(module)
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def finalize(self) -> None:
-        self._finalized = True
-
-    def _get_module_for_linking(self) -> Any:
-        module, libraries = self._final_module.clone(), [self]
-        for library in libraries:
-            if isinstance(library, _LinkOnlyLibrary):
-                libraries += [callee for callee in dict.fromkeys(library._linking_libraries) if callee not in libraries]
-        # The linker skips a function of an ordinary library unless a caller is already there.
-        for library in sorted(libraries[1:], key=lambda candidate: not isinstance(candidate, _LinkOnlyLibrary)):
-            code = library._final_module if isinstance(library, _LinkOnlyLibrary) else library._get_module_for_linking()
-            module.link_in(code, preserve=True)
-        for function in module.functions:
-            if not function.is_declaration and function.linkage == Linkage.external:
-                function.linkage = Linkage.linkonce_odr
-        return module
-
-
-class _LinkOnlyCompiler(compiler.Compiler):  # type: ignore[misc]
-    """Leaves a function as LLVM code for its callers to link, and makes no machine code of its own.
-
-    Numba would link, optimise and assemble a kernel again at every level of calls above it, which triples the wait.
-    """
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        context = self.state.targetctx = self.state.targetctx.subtarget()
-        # Numba files each function under a built-in callable of its own. Python never calls this one.
-        context.get_executable = lambda *_: [].copy
-        self.state.library = _LinkOnlyLibrary(context.codegen(), "kernel")
-
-
-KERNEL_OPTIONS = _OPTIONS | (
-    {} if os.environ.get("ECONBAYES_LINK_ONLY") == "0" else {"pipeline_class": _LinkOnlyCompiler}
-)
+_IS_PLAIN = os.environ.get("ECONBAYES_LINK_ONLY") == "0"
+KERNEL_OPTIONS = _OPTIONS | {"_nrt": True} | ({} if _IS_PLAIN else {"pipeline_class": KernelCompiler})
+_ENTRY_OPTIONS = _OPTIONS | ({} if _IS_PLAIN else {"pipeline_class": EntryCompiler})
+_DISPATCHERS: list[Any] = []  # Numba's types do not keep them alive
 
 # Numba compiles a kernel again for each literal that it is passed. These two give a literal its ordinary type.
 integer = cast(Callable[[int], int], np.int64)
@@ -86,23 +37,25 @@ boolean = cast(Callable[[bool], bool], np.bool_)
 unsigned = cast(Callable[[int], int], np.uint64)
 
 
+def _jitable(function: Function, is_inline: bool) -> Function:
+    """As Numba's `register_jitable`, which would compile it again for every kind of caller."""
+    _DISPATCHERS.append(numba.njit(**KERNEL_OPTIONS, no_cpython_wrapper=True, forceinline=is_inline)(function))
+    templates.infer_global(function, numba.types.Dispatcher(_DISPATCHERS[-1]))
+    return function
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that only compiled code calls.
 
     It gets no wrapper for Python, which would take longer to compile than most kernels do. Called
     from Python, it runs as plain Python, unless it uses `simd`.
     """
-    return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS)(function))
+    return _jitable(function, is_inline=False)
 
 
 def inline_kernel(function: Function) -> Function:
     """A kernel so short that a call would cost more than its work."""
-    return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS, forceinline=True)(function))
-
-
-def leaf_kernel(function: Function) -> Function:
-    """A kernel that, like those it calls, makes no array and returns none. It is spared the counting of references."""
-    return cast(Function, numba.extending.register_jitable(**KERNEL_OPTIONS, _nrt=False)(function))
+    return _jitable(function, is_inline=True)
 
 
 def kernel_by_type(kernels: Mapping[type, Any]) -> Callable[..., Any]:
@@ -153,7 +106,7 @@ numba.extending.overload(call_plugin, KERNEL_OPTIONS | {"forceinline": True}, st
 
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk where a folder is writable."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_ENTRY_OPTIONS)(function)
     dispatcher.compile = _without_collecting()(dispatcher.compile)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         cache = caching.FunctionCache(function)

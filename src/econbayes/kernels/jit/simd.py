@@ -277,7 +277,9 @@ def _cast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def _where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+    chosen = builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+    # The fence keeps it from becoming a masked store, which some processors make slowly.
+    return builder.call(_intrinsic(builder, "arithmetic.fence", chosen.type, 1), [chosen])
 
 
 def _maximum(builder: Any, a: Any, b: Any) -> Any:
@@ -288,14 +290,13 @@ def _minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _llvm_function(name: str) -> Callable[..., Any]:
-    def instructions(builder: Any, x: Any) -> Any:
-        symbol = f"llvm.{name}.v{WIDTH}{x.type.element.intrinsic_name}"
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), symbol), [x]
-        )
+def _intrinsic(builder: Any, name: str, kind: Any, n_operands: int) -> Any:
+    symbol = f"llvm.{name}.v{WIDTH}{kind.element.intrinsic_name}"
+    return cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * n_operands), symbol)
 
-    return _elementwise(instructions)
+
+def _llvm_function(name: str) -> Callable[..., Any]:
+    return _elementwise(lambda builder, x: builder.call(_intrinsic(builder, name, x.type, 1), [x]))
 
 
 def _total(builder: Any, x: Any) -> Any:
@@ -323,32 +324,27 @@ def _clipped(builder: Any, x: Any, limit: float) -> Any:
     return builder.bitcast(builder.select(builder.icmp_unsigned("<", bits, low), bits, low), x.type)
 
 
-def _polynomial(builder: Any, x: Any, terms: list[float]) -> Any:
-    series = _constant(x.type, terms[-1])
-    for term in terms[-2::-1]:
-        series = builder.fadd(builder.fmul(series, x, flags=_CONTRACT), _constant(x.type, term), flags=_CONTRACT)
-    return series
+def _multiply_add(builder: Any, *operands: Any) -> Any:
+    return builder.call(_intrinsic(builder, "fmuladd", operands[0].type, 3), operands)
 
 
 def _exp(builder: Any, x: Any) -> Any:
     """exp(x) = 2ⁿ · 2ʳ, with n the nearest whole number to x / log 2, and a polynomial for 2ʳ."""
     is_double = x.type.element == ir.DoubleType()
     bits, fraction, bias, degree, limit = (64, 52, 1023, 10, 700.0) if is_double else (32, 23, 0, 4, 40.0)
-    vector, whole, terms = x.type, ir.VectorType(ir.IntType(bits), WIDTH), _power_series(degree)
-    x = _clipped(builder, x, limit)
-    # Each of the two sums then fuses with a product of its own.
-    power, negated = (builder.fmul(x, _constant(vector, sign / math.log(2)), flags=_CONTRACT) for sign in (1, -1))
+    vector, whole, x = x.type, ir.VectorType(ir.IntType(bits), WIDTH), _clipped(builder, x, limit)
     # Adding this number rounds to a whole number, and leaves n + bias in the lowest bits.
-    rounder = _constant(vector, 1.5 * 2**fraction + bias)
-    rounded = builder.fsub(rounder, negated, flags=_CONTRACT)
-    rest = builder.fadd(power, builder.fsub(rounder, rounded), flags=_CONTRACT)
+    rounder, to_base_2 = _constant(vector, 1.5 * 2**fraction + bias), _constant(vector, 1 / math.log(2))
+    rounded = _multiply_add(builder, x, to_base_2, rounder)
+    rest = _multiply_add(builder, x, to_base_2, builder.fsub(rounder, rounded))
+    terms = [_constant(vector, term) for term in _power_series(degree)]
+    series = terms.pop()
+    while terms:
+        series = _multiply_add(builder, series, rest, terms.pop())
     scale = builder.shl(builder.bitcast(rounded, whole), _constant(whole, fraction))
-    if not is_double:
-        return builder.bitcast(builder.add(builder.bitcast(_polynomial(builder, rest, terms), whole), scale), vector)
-    # The even and the odd powers need not wait for each other.
-    even, odd = (_polynomial(builder, builder.fmul(rest, rest), terms[first::2]) for first in range(2))
-    series = builder.fadd(builder.fmul(odd, rest, flags=_CONTRACT), even, flags=_CONTRACT)
-    return builder.fmul(series, builder.bitcast(scale, vector))
+    if is_double:
+        return builder.fmul(series, builder.bitcast(scale, vector))
+    return builder.bitcast(builder.add(builder.bitcast(series, whole), scale), vector)
 
 
 def _exponent(builder: Any, x: Any) -> Any:

@@ -54,7 +54,7 @@ def subtract_rows(rows: PackedRows, group: int, weights: Group, gradient: LaneAr
         line += 1
     while entry < end:
         x, k = load_four(values, entry, a), base + columns[unsigned(entry)]
-        gradient[k], entry = gradient[k] - (x[0] * a + x[1] * b + x[2] * c + x[3] * d), entry + 1
+        gradient[k], entry = gradient[k] - x[0] * a - x[1] * b - x[2] * c - x[3] * d, entry + 1
 
 
 @inline_kernel

@@ -7,7 +7,7 @@ may then multiply some by another: money values by the price's coefficient, or a
 from typing import Any, NamedTuple
 
 from econbayes.arrays import Array, Floats, Integers, Singles
-from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel, kernel_by_type, leaf_kernel
+from econbayes.kernels.jit.compiling import boolean, inline_kernel, kernel, kernel_by_type
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.jit.simd import Lanes, aligned_zeros, exp, lanes
 from econbayes.kernels.likelihoods import callback, choices, normal, rows
@@ -66,7 +66,7 @@ def chain_to_latent(panel: ConstrainedPanel, work: Workspace, slopes: Array) -> 
         gradient[panel.constrained[at]] *= LOG_SCALE * factors[panel.constrained[at]]
 
 
-@leaf_kernel
+@kernel
 def _evaluate(panel: ConstrainedPanel, block: int, coef: Floats, work: Workspace, out: Singles, exactly: bool) -> Lanes:
     is_linear = len(panel.constrained) == 0 and panel.multiplier < 0
     if exactly or not is_linear:

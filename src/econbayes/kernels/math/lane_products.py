@@ -7,7 +7,7 @@ run. The compiler drops the others.
 import numpy as np
 
 from econbayes.arrays import Array, Floats, Integers
-from econbayes.kernels.jit.compiling import inline_kernel, kernel, leaf_kernel, unsigned
+from econbayes.kernels.jit.compiling import inline_kernel, kernel, unsigned
 from econbayes.kernels.jit.simd import LaneArray, Lanes, lanes, room_for, total, zero_like
 
 _BAND = 6  # columns that share one load of a vector
@@ -57,7 +57,7 @@ def _band_of(x: LaneArray, matrix: Array, i: int, low: int, high: int) -> tuple[
     return a, b, c, d, e, f
 
 
-@leaf_kernel
+@kernel
 def multiply(row: Array, matrix: Array, spans: Integers, out: Array) -> None:
     """out ← row · matrix in each lane, in the precision of `row`. The two must be different arrays."""
     x, result, n_columns = lanes(row), lanes(out), matrix.shape[1]
@@ -119,7 +119,7 @@ def _add_totals(out: Floats, row: int, start: int, sums: _Three) -> None:
             out[unsigned(row), unsigned(start + 2)] += total(sums[2])
 
 
-@leaf_kernel
+@kernel
 def add_outer_products(left: Array, right: Array, n_blocks: int, out: Floats, lower_only: bool) -> None:
     """out[i, j] += Σ left[block, i] · right[block, j], over the lanes of the first `n_blocks` blocks."""
     x, y, (n_rows, n_columns) = lanes(left), lanes(right), out.shape

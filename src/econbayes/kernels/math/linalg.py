@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.kernels.jit.compiling import boolean, kernel, leaf_kernel, unsigned
+from econbayes.kernels.jit.compiling import boolean, kernel, unsigned
 from econbayes.kernels.jit.simd import WIDTH, double, lanes, read_row, scratch, write_row
 from econbayes.kernels.math.lane_products import multiply, nonzero_spans
 
@@ -35,7 +35,7 @@ def cholesky(matrix: Floats) -> Floats:
     return upper
 
 
-@leaf_kernel
+@kernel
 def solve_lower(root: Floats, vector: Floats) -> None:
     """vector ← L⁻¹ vector."""
     for i in range(len(vector)):
@@ -45,7 +45,7 @@ def solve_lower(root: Floats, vector: Floats) -> None:
         vector[i] = rest / root[i, i]
 
 
-@leaf_kernel
+@kernel
 def solve_upper(root: Floats, vector: Floats) -> None:
     """vector ← L′⁻¹ vector."""
     for i in range(len(vector) - 1, -1, -1):
@@ -70,7 +70,7 @@ def invert_lower(root: Floats) -> Floats:
     return result
 
 
-@leaf_kernel
+@kernel
 def log_determinant(root: Floats) -> float:
     """Of a triangular matrix with a positive diagonal."""
     result = 0.0
@@ -130,7 +130,7 @@ def gram(matrix: Floats) -> Floats:
     return cross_product(matrix, matrix)
 
 
-@leaf_kernel
+@kernel
 def add_matrix(target: Floats, source: Floats, weight: float) -> None:
     """target += weight · source, over the leading rows and columns that both have."""
     for i in range(min(target.shape[0], source.shape[0])):
@@ -138,14 +138,14 @@ def add_matrix(target: Floats, source: Floats, weight: float) -> None:
             target[i, j] += weight * source[i, j]
 
 
-@leaf_kernel
+@kernel
 def copy_matrix(target: Floats, source: Floats) -> None:
     for i in range(source.shape[0]):
         for j in range(source.shape[1]):
             target[i, j] = source[i, j]
 
 
-@leaf_kernel
+@kernel
 def inner(left: Floats, right: Floats) -> float:
     """The sum of the elementwise products of two matrices."""
     result = 0.0
@@ -155,7 +155,7 @@ def inner(left: Floats, right: Floats) -> float:
     return result
 
 
-@leaf_kernel
+@kernel
 def add_normal_gradient(gradient: Floats, precision: Floats, mean: Floats, point: Floats) -> float:
     """Add the gradient of a normal log density at `point` to `gradient`, and return that log density."""
     density = 0.0
