@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import econbayes as eb
+from econbayes.data.scaling import mean_square_root
 
 import support
 
@@ -67,3 +68,11 @@ def test_the_default_prior_ignores_contrasts(contrast):
 def test_a_rare_level_has_the_same_prior_as_a_common_one():
     sd = eb.MultinomialLogit("size", support.choices(FRAME)).prior_table()["coef: sd"]
     assert sd.max() == pytest.approx(sd.min())
+
+
+@pytest.mark.parametrize("gap", [1, 1e-3, 1e-9])
+def test_the_root_of_many_columns_keeps_the_digits_of_nearly_equal_ones(gap):
+    matrix = np.random.default_rng(0).normal(size=(2000, 20))
+    matrix[:, 1] = matrix[:, 0] + gap * matrix[:, 1]
+    exact = np.linalg.qr(matrix, mode="r") / np.sqrt(2000)
+    np.testing.assert_allclose(np.abs(np.diag(mean_square_root(matrix))), np.abs(np.diag(exact)), rtol=1e-14 / gap)

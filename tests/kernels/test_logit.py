@@ -108,6 +108,12 @@ def test_a_huge_price_of_the_first_product_does_not_round_away_the_others():
     np.testing.assert_allclose(value, -10 * np.log1p(np.exp(-0.5)), rtol=1e-12)
 
 
+def test_rounding_never_makes_an_absurd_coefficient_likelier_than_certainty():
+    prices = np.random.default_rng(0).uniform(1, 2, (320, 3))
+    panel, lane_layout = shelf_of(prices, prices.argmin(axis=1))
+    assert (evaluate(panel, lane_layout.to_lanes(np.tile([-1e25 / 3, 0, 0], (32, 1))))[0] <= 0).all()
+
+
 def test_one_very_long_unit_costs_only_its_own_rows():
     unit_of_task = np.repeat(np.arange(1000), [2000] + [10] * 999)
     n_rejected = np.full(len(unit_of_task), 4)

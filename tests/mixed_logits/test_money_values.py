@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import econbayes as eb
-from econbayes.analysis.choice.random_answers import _panels, _populations
+from econbayes.analysis.choice.random_answers import _populations
+from econbayes.analysis.choice.unit_evidence import expanded_panels
 
 import support
 
@@ -50,8 +51,7 @@ def test_analyses_turn_money_into_utility(fit, study):
 def test_the_screen_for_random_answers_has_the_slope_of_the_likelihood(fit):
     _, common = _populations(fit, fit.model)
     counted = np.ones(len(fit.model.choices.rows), dtype=bool)
-    (panel,) = _panels(fit, fit.model, counted, np.arange(5), common)
-    panel.expand()
+    (panel,) = expanded_panels(fit, fit.model, counted, np.arange(5), common)
     heights = panel._odds(panel.centres[..., None] + 1e-6 * np.eye(2, 3))[1]
     np.testing.assert_allclose(panel._gradient, (heights[:, :2] - heights[:, 2:]) / 1e-6, atol=1e-3)
 

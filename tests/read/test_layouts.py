@@ -338,3 +338,12 @@ def test_best_and_worst_concepts():
     )
     model = eb.MultinomialLogit("linear(price)", choices)
     assert model.log_likelihood({"coef": np.array([-0.1])}) == pytest.approx(np.log(chances).sum())
+
+
+def test_headers_that_run_an_attribute_into_every_alternative_are_read_as_attributes():
+    frame = pd.DataFrame({"mode": ["pier", "boat", "boat"], "ppier": [1, 2, 3], "pboat": [4, 5, 6], "ownboat": 1})
+    table = eb.read.wide(frame, chosen="mode").frame
+    assert table.loc[table["alternative"] == "boat", "p"].tolist() == [4, 5, 6]
+    assert table.loc[table["alternative"] == "pier", "p"].tolist() == [1, 2, 3]
+    assert "ownboat" in table
+    assert "own" not in table

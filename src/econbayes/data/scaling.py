@@ -15,6 +15,8 @@ from econbayes.data.formulas.coding import Block, refuse_empty_cells
 from econbayes.errors import ModelError, listing
 
 _ROWS_AT_ONCE = 1024
+_MANY_COLUMNS = 16
+_MOST_INVERSE = 10.0  # of an entry of the inverse root, for columns of length 1
 _FAR = 20.0  # typical distances from the median
 _INFLATION = 2.0  # by which far values must multiply their column's sd, as a merely skewed column's do not
 _SCREENED_ROWS = 512
@@ -68,9 +70,20 @@ def mean_square_root_of_pieces(pieces: Iterable[Floats]) -> Floats:
     for piece in pieces:
         size, count = piece.shape[1], count + len(piece)
         root = np.zeros((size, size), order="F") if root is None else root
-        for start in range(0, len(piece), _ROWS_AT_ONCE):
-            root = lapack.dtpqrt(0, min(size, 8), root, piece[start : start + _ROWS_AT_ONCE], overwrite_a=True)[0]
+        rows = _condensed(piece)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            root = lapack.dtpqrt(0, min(size, 8), root, rows[start : start + _ROWS_AT_ONCE], overwrite_a=True)[0]
     return np.ascontiguousarray(np.triu(root) / math.sqrt(count))
+
+
+def _condensed(rows: Floats) -> Floats:
+    """Fewer rows with the same cross-products, where the columns are so distinct that squaring costs few digits."""
+    if not len(rows) >= 8 * rows.shape[1] >= 8 * _MANY_COLUMNS:
+        return rows
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        root, failure = lapack.dpotrf(squares := rows.T @ rows)
+        is_safe = not failure and np.abs(lapack.dtrtri(root / np.sqrt(np.diag(squares)))[0]).max() < _MOST_INVERSE
+    return np.asarray(root) if is_safe else rows
 
 
 def roots_of_pieces(pieces: Callable[[], Iterable[Floats]]) -> tuple[Floats, Floats]:

@@ -30,20 +30,20 @@ def in_product_order(differences: Floats, n_rejected: Integers, transform: Float
 
     Where all units see the same products, a row then has the same dummy in every lane.
     """
-    order = _product_order(differences, n_rejected)
-    starts, task = np.cumsum(n_rejected) - n_rejected, np.repeat(np.arange(len(n_rejected)), n_rejected)
-    place, is_chosen = differences @ order, np.zeros(len(task), bool)
-    if not order.any():
+    order, is_chosen = _product_order(differences, n_rejected), np.zeros(len(differences), bool)
+    if not order.any() or not len(differences):
         return differences, is_chosen
-    first = np.lexsort([place, task])[starts[n_rejected > 0]]
+    place, sizes = differences @ order, n_rejected[n_rejected > 0]
+    of_task = np.repeat(np.arange(len(sizes)), sizes) * (2 * np.abs(place).max() + 1)
+    first = np.argsort(of_task + place, kind="stable")[np.cumsum(sizes) - sizes]
     reference = differences[first]
     # Differences from a far value would be lost to rounding.
     is_far = (np.abs(reference) * np.linalg.norm(transform, axis=1) > _FAR) & (np.abs(reference) != 1)
     is_chosen[first] = is_moved = (place[first] < 0) & ~is_far.any(axis=1)
     place[is_chosen], reference[~is_moved] = 0, 0
-    rows = differences[ordered := np.lexsort([place, task])]
+    rows = differences[ordered := np.argsort(of_task + place, kind="stable")]
     rows[is_chosen[ordered]] = 0
-    rows -= reference.repeat(n_rejected[n_rejected > 0], axis=0)
+    rows -= reference.repeat(sizes, axis=0)
     return rows, is_chosen[ordered]
 
 

@@ -46,7 +46,7 @@ def wide(
     weight: str | None = None,
     missing: Missing = "error",
 ) -> ChoiceData:
-    """A table with a row for each task, and columns such as `price_A`, `price.A`, `price1` or `TRAIN_CO`.
+    """A table with a row for each task, and columns such as `price_A`, `price.A`, `price1`, `pbeach` or `TRAIN_CO`.
 
     The result has a column `alternative`, and one for each attribute, such as `price` or `CO`. Where an alternative
     has no column for an attribute, a number is 0 and a factor is not shown. A table may also describe only
@@ -147,9 +147,21 @@ def _split(header: str, name: str) -> tuple[str, str] | None:
     return None
 
 
+def _run_together(headers: list[str], names: list[str]) -> dict[str, dict[int, str]]:
+    """Headers such as pbeach and ppier, which count only where every alternative has one."""
+    free = {header.strip().casefold(): header for header in headers if not any(_split(header, name) for name in names)}
+    endings = [name.casefold() for name in names]
+    stems = (header.strip()[: -len(endings[0])] for folded, header in free.items() if folded.endswith(endings[0]))
+    return {
+        stem: {at: free[stem.casefold() + ending] for at, ending in enumerate(endings)}
+        for stem in stems
+        if stem[-1:].isalpha() and all(stem.casefold() + ending in free for ending in endings)
+    }
+
+
 def _find_attributes(headers: list[str], names: list[str]) -> dict[str, dict[int, str]]:
     """For each attribute, its header for each alternative that has one."""
-    attributes: dict[str, dict[int, str]] = {}
+    attributes = _run_together(headers, names)
     for header in headers:
         fits = [(len(name), at, parts[0]) for at, name in enumerate(names) if (parts := _split(header, name))]
         if fits:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import helmert
 
-from econbayes.arrays import Flags, Floats, Integers
+from econbayes.arrays import Flags, Floats, Integers, over_runs
 
 
 class Efficiency(NamedTuple):
@@ -26,7 +26,7 @@ def design_efficiency(codes: Integers, counts: Sequence[int], task: Integers, n_
     """The rows of a task are adjacent."""
     starts, levels = np.flatnonzero(np.diff(task, prepend=-1)), np.array(counts)
     sizes, rows = np.diff(starts, append=len(task)), level_contrasts(codes, counts)
-    rows -= (np.add.reduceat(rows, starts) / sizes[:, None]).repeat(sizes, axis=0)
+    rows -= (over_runs(np.add, rows, sizes) / sizes[:, None]).repeat(sizes, axis=0)
     values, vectors = np.linalg.eigh(rows.T / sizes.repeat(sizes) @ rows)
     is_lost = (vectors[:, values <= 1e-9 * max(values[-1], 1)] ** 2).sum(axis=1) > 1e-6
     is_estimable = ~np.logical_or.reduceat(is_lost, np.cumsum(levels - 1) - (levels - 1))

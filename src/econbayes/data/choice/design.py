@@ -76,7 +76,9 @@ def _inside_columns(
 
     frame = choices.in_use(formula.table_columns, "used in the formula").assign(**{LAST_CHOICE: 1.0 * is_state})
     frame = frame.iloc[inside]
-    return read_columns(formula, frame, locate, [choices.alternative or ""], known), locate
+    is_read = choices.alternative in formula.columns and choices.outside is None  # whose label may be of another type
+    factors = {choices.alternative or "": choices.alternative_labels[choices.rows] if is_read else None}
+    return read_columns(formula, frame, locate, factors, known), locate
 
 
 def _typical_states(formula: Formula, choices: ChoiceData) -> Flags | bool:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from types import MappingProxyType
 from typing import Any, Self
 
 import formulaic
@@ -63,18 +64,23 @@ def term_keys(blocks: Sequence[Block], names: Sequence[str]) -> list[list[str]]:
 
 
 def read_columns(
-    formula: Formula, frame: pd.DataFrame, locate: Locator, factors: Collection[str] = (), known: "Coding | None" = None
+    formula: Formula,
+    frame: pd.DataFrame,
+    locate: Locator,
+    factors: Mapping[str, pd.Categorical | None] = MappingProxyType({}),
+    known: "Coding | None" = None,
 ) -> pd.DataFrame:
     """The formula's columns, each as floats or as a categorical, with NaN where a value is missing.
 
-    `factors` are categorical whatever they hold. With `known`, every column is of the kind that it had there.
+    `factors` are categorical whatever they hold, and may come with their labels, to save reading those again. With
+    `known`, every column is of the kind that it had there.
     """
     columns: dict[str, Any] = {}
     for name in formula.columns:
         column = find_column(frame, name, "used in the formula")
         only_wrapped = all(e.category == name for e in formula.expressions.values() if name in e.columns)
         if name in known.categorical if known else name in factors or only_wrapped or not looks_numeric(column):
-            columns[name] = as_labels(column)
+            columns[name] = as_labels(column if factors.get(name) is None else pd.Series(factors[name], name=name))
             if not (known or only_wrapped or isinstance(column.dtype, pd.CategoricalDtype)):
                 refuse_two_spellings(name, columns[name].categories, f"write C({name})")
             if not (known or isinstance(column.dtype, pd.CategoricalDtype)):

@@ -27,6 +27,7 @@ from econbayes.kernels.jit.simd import (
     lanes,
     mantissa,
     maximum,
+    minimum,
     room_for,
     single,
     total,
@@ -199,7 +200,7 @@ def log_likelihood(panel: Panel, block: int, coef: Floats, work: Workspace, out:
     value = lanes(work.values)[0]
     for k in range(len(coef)):
         value += lanes(panel.chosen)[block, k] * lanes(coef)[k]
-    return value
+    return minimum(0.0, value)  # which rounding could break, under a coefficient so huge that a chain would stick there
 
 
 @kernel

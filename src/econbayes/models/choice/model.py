@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from econbayes.arguments import Missing, check_missing, check_option
-from econbayes.arrays import Array, Flags, Floats, Integers
+from econbayes.arrays import Array, Flags, Floats, Integers, over_runs
 from econbayes.data.choice.attributes import Attribute, find_attributes, products_by_level, typical_products
 from econbayes.data.choice.choices import ChoiceData
 from econbayes.data.choice.design import ChoiceCoding, columns_read, incomplete_rows, usable_tasks
@@ -370,10 +370,10 @@ class ChoiceModel(Model):
         values = np.where(choices.is_unavailable[:, None], 0.0, np.full(3, np.nan))
         for rows, draws in self.probabilities(fit, tasks, unit_data):
             if stage:  # each draw has shocks of its own
-                starts = np.flatnonzero(np.diff(choices.task_of_row[rows], prepend=-1))
+                sizes = choices.task_sizes[np.unique(choices.task_of_row[rows])]
                 sds = stage.shock_sd(fit.posterior["coef"].values) * ~choices.is_outside[rows, None]
                 draws = draws * np.exp(sds * rng.standard_normal(draws.shape))
-                draws /= np.add.reduceat(draws, starts).repeat(np.diff(starts, append=len(rows)), axis=0)
+                draws /= over_runs(np.add, draws, sizes).repeat(sizes, axis=0)
             values[choices.rows[rows]] = np.column_stack([draws.mean(axis=1), *interval(draws, prob)])
         result = pd.DataFrame(values, index=choices.frame.index, columns=["mean", "lower", "upper"])
         return result.assign(**self._row_notes(tasks))

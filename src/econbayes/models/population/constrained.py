@@ -162,12 +162,12 @@ class ConstrainedPopulation(PopulationModel):
                 curves.append((upper - lower) / (2 * half) * (row[0] <= points) * (points <= row[-1]))
         return np.array(curves).T
 
-    def _read_truth(self, given: Mapping[str, Any]) -> dict[str, Floats]:
+    def read_truth(self, given: Mapping[str, Any]) -> dict[str, Floats]:
         dims = {**self.dims(), "weights": ("component",)}
         fixed = read_truth(given, Layout(self.coords(), dims), {*given} - {*_LATENT, "weights"})
         if given and "latent_mean" not in given and (others := [name for name in given if name not in fixed]):
             raise ModelError(f"Under constraints a truth is latent: give {listing(_LATENT)}, not {listing(others)}.")
-        return super()._read_truth({_LATENT.get(name, name): value for name, value in fixed.items()})
+        return super().read_truth({_LATENT.get(name, name): value for name, value in fixed.items()})
 
     def label_parameters(self, parameters: Arrays, unit_ids: Array) -> xr.Dataset:
         described = self.describe({name: parameters[name][None] for name in ("weights", *_LATENT.values())})

@@ -29,6 +29,7 @@ from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.hyperprior import NO_POOL
 from econbayes.models.population.latent_scale import LatentScale, Structure, find_scale
 from econbayes.models.population.normal import PopulationModel
+from econbayes.models.population.simulation import draw_population
 from econbayes.models.population.slopes import Design
 from econbayes.models.population.units import UnitTable
 from econbayes.priors.resolved import ResolvedNormal
@@ -228,7 +229,7 @@ class Hierarchy(Parameters, UnitTable):
         return self.population.log_priors(draws)
 
     def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
-        return self.population.draw(rng, given, self.covariate_matrix)
+        return draw_population(self.population, rng, given, self.covariate_matrix)
 
     def label(self, parameters: Arrays) -> xr.Dataset:
         return self.population.label_parameters(parameters, self.unit_ids)

@@ -1,4 +1,4 @@
-"""The population layer of a hierarchical model, in the user's units: its prior, its labels, and draws from it.
+"""The population layer of a hierarchical model, in the user's units: its prior and its labels.
 
     βᵢ ~ Σ_c weights[c] · N(μ_c + Δ′wᵢ, Σ_c)   for the varying terms;   βᵢ = γ   for the common ones.
 
@@ -23,7 +23,7 @@ from econbayes.inference.sampler import Arrays, Dims, Layout, Quantity, quantiti
 from econbayes.kernels.hierarchical.recording import QUANTILES
 from econbayes.models.population.components import Components
 from econbayes.models.population.hyperprior import FEWEST_TERMS, Hyperprior
-from econbayes.models.truth import check_covariance, covariance_root, read_truth
+from econbayes.models.truth import check_covariance, read_truth
 from econbayes.priors.resolved import (
     Keys,
     ResolvedCovariance,
@@ -269,68 +269,7 @@ class PopulationModel:
             spreads[f"effect of {name}: sd"] = np.where(acts, sd, np.nan)
         return table.join(pd.DataFrame(spreads, index=table.index[self.varying]))
 
-    def draw(self, rng: np.random.Generator, given: Mapping[str, Any], covariates: Floats) -> dict[str, Array]:
-        """A population, and a unit for each row of `covariates`: what is `given`, and the rest from the prior."""
-        fixed = self._read_truth(given)
-        block, size = np.ix_(self.varying, self.varying), len(self.varying)
-        learned, coef, coef_cov = self._draw_priors(rng)
-        scales = coef_cov.draw_scales(rng)
-        cov = np.zeros((self.components, len(self.terms), len(self.terms)))
-        for c in range(self.components):
-            is_given = "component_cov" in fixed
-            cov[c][block] = (
-                fixed["component_cov"][c][block] if is_given else coef_cov.draw(rng, scales, self.is_independent)
-            )
-        roots = covariance_root(cov)
-
-        mean, centre, spreads = fixed.get("component_mean"), self.coef.mean[self.varying], np.ones(size)
-        if mean is None:
-            mean = np.tile(coef.draw(rng), (self.components, 1))
-            if self.spread:
-                centre, spreads = mean[0, self.varying], self.spread.draw_factors(rng)
-            for c, noise in enumerate(rng.standard_normal(mean.shape)):
-                if self.coef.conjugate:
-                    mean[c, self.varying] = centre + (roots[c] @ noise)[self.varying] / np.sqrt(self.conjugacy)
-                elif self.spread:
-                    mean[c, self.varying] = centre + self.spread.root @ (np.sqrt(spreads) * noise[:size])
-                elif c:
-                    mean[c, self.varying] = self.coef.draw(rng)[self.varying]
-        effect = np.zeros((len(self.covariates), len(self.terms)))
-        effect[:, self.varying] = (
-            fixed["covariate_effect"][:, self.varying]
-            if "covariate_effect" in fixed
-            else self.effect.draw(rng).reshape(-1, size)
-        )
-        if self.acts is not None and "covariate_effect" in fixed:
-            effect *= self.acts
-        weights = fixed["weights"] if "weights" in fixed else rng.dirichlet(self.concentration)
-        label = rng.choice(self.components, size=len(covariates), p=weights / weights.sum())
-        unit_coef, noise = mean[label] + covariates @ effect, rng.standard_normal((len(label), len(self.terms)))
-        for c in range(self.components):
-            unit_coef[label == c] += noise[label == c] @ roots[c].T
-        return {
-            "weights": weights,
-            "component_mean": mean,
-            "component_cov": cov,
-            "covariate_effect": effect,
-            "centre": centre,
-            "spreads": spreads,
-            "scales": scales,
-            "unit_component": label,
-            "unit_coef": unit_coef,
-        } | learned
-
-    def _draw_priors(self, rng: np.random.Generator) -> tuple[dict[str, Floats], ResolvedNormal, ResolvedCovariance]:
-        """Whatever the prior learns, and the priors on the means and the covariances given that."""
-        if not self.hyper:
-            return {}, self.coef, self.coef_cov
-        drawn, multipliers = self.hyper.draw(rng, self.coef_cov), np.ones(len(self.terms))
-        if len(drawn["mean_multipliers"]):
-            multipliers[self.varying] = drawn["mean_multipliers"][self.hyper.group]
-        coef = replace(self.coef, root=self.coef.root * np.sqrt(multipliers))
-        return drawn, coef, self.hyper.covariance_given(drawn, self.coef_cov)
-
-    def _read_truth(self, given: Mapping[str, Any]) -> dict[str, Floats]:
+    def read_truth(self, given: Mapping[str, Any]) -> dict[str, Floats]:
         """What a user fixed, as the parameters of components."""
         stated = {name: dims for name, dims in _COMPONENT_DIMS.items() if name in given}
         fixed = read_truth(
