@@ -98,7 +98,7 @@ def test_an_extended_fit_is_the_longer_run(name, tmp_path):
 
 
 def test_a_run_until_convergence_resumes_through_its_thinning_and_extends_to_a_higher_ess(tmp_path, monkeypatch):
-    model, options = MODELS["hierarchical logit"](), {"seed": 1, "ess": 1500, "unit_memory": 1e-4}
+    model, options = MODELS["hierarchical logit"](), {"seed": 1, "ess": 3000, "unit_memory": 1e-4}
     unbroken, advance = model.fit(**options), driver._Sampling._advance
 
     def failing(self, chain, done, count):

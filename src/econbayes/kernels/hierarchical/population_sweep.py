@@ -14,6 +14,8 @@ from econbayes.kernels.hierarchical.relocation import relocate_components
 from econbayes.kernels.hierarchical.units import sum_moments
 from econbayes.kernels.jit.compiling import kernel
 
+_MOST_FOR_MEANS = 0.8  # a larger overshoot speeds them up little, and slows their tails where units have many outcomes
+
 
 @kernel
 def draw_population(shards: Shards, population: Population, prior: PopulationPrior, overshoot: float) -> None:
@@ -21,7 +23,7 @@ def draw_population(shards: Shards, population: Population, prior: PopulationPri
         relocate_components(shards, population, prior)
     moments = sum_moments(shards, population)
     draw_weights(population, prior, moments)
-    draw_means(population, prior, moments, overshoot)
-    draw_covariate_effects(population, prior, moments, overshoot)
+    draw_means(population, prior, moments, min(overshoot, _MOST_FOR_MEANS))
+    draw_covariate_effects(population, prior, moments, min(overshoot, _MOST_FOR_MEANS))
     draw_covariances(population, prior, moments, overshoot)
     draw_hyperparameters(population, prior)

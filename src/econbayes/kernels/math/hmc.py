@@ -59,9 +59,9 @@ def count_leapfrogs(length: float, step: float, most: float) -> int:
 
 
 @kernel
-def jitter(stream: Stream, step: float) -> float:
+def jitter(stream: Stream, step: float, share: float = 0.3) -> float:
     """A step near `step`. A fixed size could resonate, or always be too long for a narrow corner."""
-    return step * (0.7 + 0.6 * draw_uniform(stream))
+    return step * (1 + share * (2 * draw_uniform(stream) - 1))
 
 
 @kernel

@@ -16,7 +16,7 @@ from econbayes.kernels.jit.compiling import boolean, entry_point
 from econbayes.kernels.math.hmc import averaging_share, tuning_gain
 from econbayes.models.hierarchical.chain import HierarchicalChain
 
-OVERSHOOT = 0.93  # more is no quicker, and slows the tails where units have many outcomes
+OVERSHOOT = 0.93  # more is no quicker
 
 
 @entry_point

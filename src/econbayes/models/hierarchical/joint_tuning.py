@@ -11,7 +11,11 @@ _SETTLING = 8  # sweeps before the first joint move, while the units find their 
 _TARGET_ACCEPTANCE = 0.78
 _LONGEST_STEP = 0.5
 _LENGTHS = 3.0, 12.0
-_SCALE_SPEED = 1.5  # the λs are few, so they may swing faster than the rest at little cost in acceptance
+# The population has far fewer coordinates than the units, so it may swing faster at little cost in acceptance.
+_ROOT_SPEED = 1.3
+_SCALE_SPEEDS = 1.3, 3.0  # of a λ that may bounce off zero, which costs acceptance, and of one far from it
+_FAR_FROM_ZERO = 24.0  # in its sds, given the units
+_UNIT_POWER = 0.55  # a little above ½, since the best known directions vary most between units
 
 
 class JointTuner:
@@ -62,15 +66,17 @@ class JointTuner:
         inverse = np.linalg.inv(root)
         of_prior = (inverse**2).sum(axis=0), divisor * ((inverse @ tuning.inverse_frame.T) ** 2).sum(axis=1)
         self._curvatures += share * (np.array([strengths @ root**2 / tuning.n_units, *of_prior]) - self._curvatures)
-        tuning.unit_speed[:] = (1 + self._curvatures[0]) ** -0.5
+        tuning.unit_speed[:] = (1 + self._curvatures[0]) ** -_UNIT_POWER
         masses = strengths[:, None] + np.outer(*self._curvatures[1:]) * (1 + np.eye(size))
-        tuning.root_speed[:] = np.tril(masses**-0.5)
+        tuning.root_speed[:] = _ROOT_SPEED * np.tril(masses**-0.5)
 
         of_scales, rates = information * self._cov, scale_rates(population, prior)
         members = prior.cov.group == np.arange(len(rates))[:, None]
         masses = np.abs(members @ of_scales @ members.T).sum(axis=1) + 2 * rates * divisor
         of_df = 4 / size * bool(len(population.scale_multipliers))  # given W, its scalar has an sd of about 2 / size
-        tuning.scalar_speed[:] = *_SCALE_SPEED * masses**-0.5, of_df
+        distances = np.sqrt(masses * (members @ self._variances) / members.sum(axis=1))
+        speed = np.interp(distances, [_FAR_FROM_ZERO / 3, _FAR_FROM_ZERO], _SCALE_SPEEDS)
+        tuning.scalar_speed[:] = *speed * masses**-0.5, of_df
         return float(np.median(np.diag(of_scales) * self._variances) / tuning.n_units)
 
     def _turn_frame(self, information: Floats) -> Floats:

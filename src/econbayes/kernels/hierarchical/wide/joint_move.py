@@ -46,6 +46,7 @@ from econbayes.kernels.math.linalg import (
 from econbayes.kernels.math.random import fill_normal
 
 _MOST_LEAPFROGS = 256.0
+_JITTER = 0.15  # less than elsewhere, since the energy's error grows so steeply with the step
 _NUDGE = 1e-5  # of the log margin, for its derivative
 _DIVERGED = 100.0
 
@@ -204,7 +205,7 @@ def move_jointly(shards: Shards, population: Population, prior: PopulationPrior,
 
     frame_scale, frame_back, basis_back = gram(tuning.inverse_frame), transpose(tuning.frame), transpose(basis)
     diagonal = _diagonal_of(basis)
-    loadings, step = np.zeros((1, size + n_rows + 1, n_terms)), jitter(stream, tuning.trajectory[0])
+    loadings, step = np.zeros((1, size + n_rows + 1, n_terms)), jitter(stream, tuning.trajectory[0], _JITTER)
     kick_length, drift_length = leapfrog_lengths(step)
     n_leapfrogs, log_ratio = count_leapfrogs(tuning.trajectory[1], tuning.trajectory[0], _MOST_LEAPFROGS), 0.0
     for leapfrog in range(n_leapfrogs + 1):

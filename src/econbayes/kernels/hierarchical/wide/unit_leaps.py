@@ -10,7 +10,7 @@ from econbayes.kernels.hierarchical.shifting import END, START, UNDER_WAY
 from econbayes.kernels.hierarchical.unit_moves import LONGEST_STEP
 from econbayes.kernels.hierarchical.units import BLOCKS_AT_ONCE, fill_residuals, standardise
 from econbayes.kernels.jit.compiling import boolean
-from econbayes.kernels.jit.simd import blank, double, lanes, scratch, scratch_singles, total, where
+from econbayes.kernels.jit.simd import blank, double, lanes, scratch, scratch_singles, single, total, where
 from econbayes.kernels.likelihoods.panels import log_likelihood, rough_gradient
 from econbayes.kernels.math.hmc import leapfrog_lengths
 from econbayes.kernels.math.lane_products import add_outer_products, in_singles, multiply, nonzero_spans
@@ -53,12 +53,13 @@ def leap_units(shard: Shard, loadings: Floats, step: float, stage: int) -> Float
         count = min(at_once, len(units.coef) - first)
         for block in range(first, first + count):
             rough, is_unit = rough_features[block - first], label[block] >= 0.0
+            present = where(is_unit, single(1.0), 0.0)
             kick_length, drift_length = leapfrog_lengths(lanes(shard.tuning.step)[block] * (step / LONGEST_STEP))
             kick_length *= 1.0 if stage == UNDER_WAY else 0.5
             drift_length *= 1.0 * (stage != START)
             for j in range(size):
                 features[block, j] = z = features[block, j] + drift_length * speed[j] * momentum[block, j]
-                lanes(rough)[j] = where(is_unit, z, 0.0)
+                lanes(rough)[j] = single(z) * present
             for j in range(size, n_features):
                 lanes(rough)[j] = features[block, j]
             if stage == UNDER_WAY:
