@@ -16,7 +16,7 @@ from econbayes.errors import ModelError, listing
 
 _ROWS_AT_ONCE = 1024
 _MANY_COLUMNS = 16
-_MOST_INVERSE = 10.0  # of an entry of the inverse root, for columns of length 1
+_MOST_INVERSE = 100.0  # of an entry of the inverse root, for columns of length 1
 _FAR = 20.0  # typical distances from the median
 _INFLATION = 2.0  # by which far values must multiply their column's sd, as a merely skewed column's do not
 _SCREENED_ROWS = 512
