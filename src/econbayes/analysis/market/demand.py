@@ -166,7 +166,7 @@ class Demand:
         """The means of Pⱼ and of bₖ Pⱼ (1{j = k} − Pₖ), with bₖ the derivative of k's utility by its price."""
         size, n_draws = len(self.product_set.labels), self.respondents.n_draws
         total, shares = np.zeros((len(self.respondents.weights), n_draws, size, size)), np.zeros(1)
-        for piece in self.pieces(size // 3 + 1):  # fewer units would not repay a pass over the total
+        for piece in self.pieces(size // 6 + 1):  # fewer units would not repay a pass over the total
             chances = piece.probabilities(self.product_set.design)
             shares, pulls = shares + piece.units.part_of_mean(chances), piece.utility(slope)
             pulls *= chances
