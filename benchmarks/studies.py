@@ -75,6 +75,23 @@ def shelf(rng, products, households, trips):
     return _answered(rng, frame, "product + log_price + display", *_population([products], 4, [(-2.5, 1), (0.6, 0.4)]))
 
 
+def best_worst(rng, items, people, questions):
+    """A MaxDiff of five items a question, with three strong factors. A person sees all items before any again."""
+    mean, root = _population([items], 3, [])
+    worths = np.pad(mean + rng.normal(size=(people, root.shape[1])) @ root.T, [(0, 0), (1, 0)])
+    decks = [rng.permuted(np.tile(np.arange(items), (people, 1)), axis=1) for _ in range(-(-5 * questions // items))]
+    best = _rows(people, questions, 5).assign(item=np.hstack(decks)[:, : 5 * questions].ravel(), worst=False)
+
+    def answered(frame, sign, size):
+        utility = (sign * worths[frame["id"], frame["item"]] + rng.gumbel(size=len(frame))).reshape(-1, size)
+        return frame.assign(chosen=(utility == utility.max(axis=1, keepdims=True)).ravel())
+
+    best = answered(best, 1, 5)
+    worst = answered(best[~best["chosen"]].assign(task=lambda rows: rows["task"] + questions, worst=True), -1, 4)
+    frame = pd.concat([best, worst], ignore_index=True).assign(item=lambda rows: _factor(rows["item"], items))
+    return Study("item", eb.ChoiceData(frame, **ROLES, worst="worst"), mean, np.linalg.norm(root, axis=1))
+
+
 LEVELS = {
     20: [5, 4, 4, 4, 3, 3, 2, 2],
     30: [8, 6, 5, 4, 4, 4, 3, 2, 2],

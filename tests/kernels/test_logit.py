@@ -2,7 +2,7 @@ import numba
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from econbayes.kernels.jit.simd import WIDTH, lanes
 from econbayes.kernels.likelihoods import logit
@@ -57,7 +57,7 @@ def both_ways(seed, n_units, most_tasks, n_terms, size, levels=1, n_long=0, on_s
     return ours, (value[:, None], gradient, gradient, np.tril(information))
 
 
-@given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 9), st.integers(1, 7), st.sampled_from([1, 3, 20]))
+@given(st.integers(0, 10**6), st.integers(1, 40), st.integers(1, 9), st.integers(1, 7), st.sampled_from([1, 3, 20, 50]))
 def test_likelihood_force_and_information_match_numpy(seed, n_units, most_tasks, n_terms, levels):
     for ours, exact, tolerance in zip(
         *both_ways(seed, n_units, most_tasks, n_terms, 1, levels), [1e-12, 1e-4, 2e-3, 1e-4], strict=True
@@ -65,7 +65,9 @@ def test_likelihood_force_and_information_match_numpy(seed, n_units, most_tasks,
         np.testing.assert_allclose(ours, exact, atol=tolerance, rtol=1e-13)
 
 
-@given(st.integers(0, 10**6), st.integers(1, 35), st.integers(1, 4), st.sampled_from([1, 20]), st.sampled_from([1, 40]))
+@given(
+    st.integers(0, 10**6), st.integers(1, 35), st.integers(1, 4), st.sampled_from([1, 20, 50]), st.sampled_from([1, 40])
+)
 def test_the_same_holds_where_long_units_spill_into_other_lanes(seed, n_units, n_long, levels, size):
     ours, exact = both_ways(seed, n_units, 4, 2, size, levels, n_long)
     np.testing.assert_allclose(ours[0], exact[0], atol=1e-12, rtol=1e-12)
@@ -121,13 +123,26 @@ def test_one_very_long_unit_costs_only_its_own_rows():
     assert panel.slot_rows[-1] * WIDTH < 1.02 * n_rejected.sum()
 
 
-def test_a_long_list_of_items_is_packed_in_bytes_without_most_of_its_zeros():
+def test_a_long_list_of_items_is_packed_without_its_zeros():
     shown = np.eye(200)[:, 1:][np.random.default_rng(0).integers(200, size=(320, 5))]
     differences = (shown[:, 1:] - shown[:, :1]).reshape(1280, 199)
     panel, _ = pack_choices(differences, np.eye(199) - 0.004, np.full(320, 4), np.arange(320) // 10)
     assert panel.numbers.values.size == 0
-    assert panel.codes.values.nbytes < 1280 * 199 * 0.6
+    assert len(panel.lookups.places) < 1.02 * 1280
+    assert panel.codes.values.size == 0
     assert len(panel.to_terms.values) == 2 * 199
+
+
+def test_the_same_holds_where_a_row_has_several_rare_dummies():
+    rng = np.random.default_rng(0)
+    differences = rng.choice([-1.0, 0, 1], (600, 90), p=[0.01, 0.97, 0.02])
+    panel, lane_layout = pack_choices(differences, np.eye(90), np.ones(600, int), np.arange(600) // 20)
+    assert len(panel.lookups.places) > 600
+    coef = rng.normal(size=(30, 90))
+    value, gradient = (lane_layout.from_lanes(part) for part in evaluate(panel, lane_layout.to_lanes(coef))[:2])
+    rows = differences.reshape(30, 20, 90)
+    np.testing.assert_allclose(value[:, 0], -np.logaddexp(0, utility := (rows @ coef[..., None])[..., 0]).sum(axis=1))
+    np.testing.assert_allclose(gradient, -(expit(utility)[..., None] * rows).sum(axis=1), atol=1e-4)
 
 
 def test_huge_utilities_and_thousands_of_tasks_neither_overflow_nor_underflow():

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numba
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import econbayes as eb
 from econbayes.data.io import parquet
@@ -16,11 +16,11 @@ from econbayes.inference.sampler import Start, run_sweeps
 from econbayes.kernels.hierarchical import normal_moves, recording, shifting, unit_moves, units
 from econbayes.kernels.hierarchical.common import unit_shifts
 from econbayes.kernels.hierarchical.operations import OPERATIONS
-from econbayes.kernels.hierarchical.wide import unit_leaps
+from econbayes.kernels.hierarchical.wide import stretch, unit_leaps
 from econbayes.kernels.jit.simd import WIDTH
 from econbayes.kernels.math.random import draw_gamma, fill_normal, fill_uniform
 from econbayes.models.hierarchical.shards import HeldShard, Request
-from econbayes.models.population import hierarchy
+from econbayes.models.population import hierarchy, hyperprior
 
 import support
 
@@ -145,6 +145,14 @@ def wide(executor, monkeypatch):
 
 
 @pytest.fixture
+def factored(executor, monkeypatch):
+    for name, value in ("_MANY_TERMS", 2), ("_TERMS_FOR_FACTORS", 2), ("_MOST_OUTCOMES_A_TERM", 9):
+        monkeypatch.setattr(hierarchy, name, value)
+    monkeypatch.setattr(hyperprior, "FEWEST_TERMS", 1)
+    yield from logit_bench(executor, monkeypatch, 1)
+
+
+@pytest.fixture
 def regression(executor, monkeypatch):
     monkeypatch.setattr(parquet, "_MOST_UNITS_AT_ONCE", 20)
     model = eb.HierarchicalRegression("y ~ x + z", ROWS, "id", 2, "age", common="z", variances="unit")
@@ -216,15 +224,15 @@ def test_labels_are_drawn_by_the_components_densities(logit):
 @pytest.mark.parametrize("kind", ["logit", "wide"])
 def test_each_unit_takes_a_hamiltonian_step(kind, executor, request):
     logit = request.getfixturevalue(kind)
-    shared = np.eye(4)[None] + 0.3 if kind == "wide" else np.zeros((1, 0, 0))
+    shared, turn = (np.eye(4)[None] + 0.3, np.pi / 2) if kind == "wide" else (np.zeros((1, 0, 0)), 2.2)
     before, size, mean = logit.before, logit.size, logit.of_own_component(logit.means())
     precision = logit.population.precision[before.label.astype(int)]
     inverse_root = np.linalg.inv(
         np.linalg.cholesky(precision + (shared if shared.size else before.information)[:, :size, :size])
     )
     *momentum, jitter, uniform = logit.random(size, 2)
-    count = np.clip(2.2 / before.by_block["tuning_step"].mean(axis=1) + 0.5, 1, 8).astype(int)[logit.block]
-    step = np.minimum(before.step, 1.1 * 2.2 / count) * (0.8 + 0.4 * jitter)
+    count = np.clip(turn / before.by_block["tuning_step"].mean(axis=1) + 0.5, 1, 8).astype(int)[logit.block]
+    step = np.minimum(before.step, 1.1 * turn / count) * (0.8 + 0.4 * jitter)
 
     def log_density(coef):
         return logit.log_likelihood(coef) - ((gap := coef[:, :size] - mean) * times(precision, gap)).sum(axis=1) / 2
@@ -301,29 +309,59 @@ def test_the_products_of_the_units_gradients_are_summed(wide):
 
 
 @statement(unit_leaps.release_units, unit_leaps.leap_units)
-def test_units_leap_with_their_population(wide):
-    before, population, size, rng = wide.before, wide.population, wide.size, np.random.default_rng(0)
-    root, speed = rng.normal(0, 0.1, (size, size)) + 0.5 * np.eye(size), np.array([0.7, 0.9])
-    loadings = np.vstack([np.pad(root, [(0, 0), (0, 2)]), population.shared, np.pad(speed, (0, 2))])
-    loadings[size, :size] = population.mean[0]
-    z, momentum = (before.coef[:, :size] - wide.means()[0]) @ np.linalg.inv(root), wide.random(size, 0).T
-    angle = (0.3 * before.step / 0.8)[:, None]
-    wide.perform(unit_leaps.release_units, population, np.linalg.inv(root)[None])
+@pytest.mark.parametrize("kind", ["wide", "factored"])
+def test_units_leap_with_their_population(kind, executor, request):
+    wide, rng = request.getfixturevalue(kind), np.random.default_rng(0)
+    before, population, size, n_own = wide.before, wide.population, wide.size, len(wide.population.factors)
+    assert n_own == size * (kind == "factored")
+    own, dense = np.diag([0.4, 0.6])[:n_own], rng.normal(0, 0.1, (size, size)) + 0.5 * np.eye(size)
+    speed, lightness = rng.uniform(0.6, 1, n_own + size), np.r_[[1.3, 0.8][:n_own], np.ones(size)]
+    root = np.vstack([own, dense])
+    to_standard = np.vstack([np.linalg.pinv(root), linalg.null_space(root.T).T])
+    rows = np.pad(np.vstack([root, population.mean, population.shared[1:, :size]]), [(0, 0), (0, 2)])
+    rows[len(root), size:] = population.shared[0, size:]
+    noise, momentum = np.split(wide.random(2 * n_own + size, 0).T, [n_own], axis=1)
+    z, angle = (
+        np.hstack([before.coef[:, :size] - wide.means()[0], noise]) @ to_standard,
+        (0.3 * before.step / 0.8)[:, None],
+    )
+    wide.perform(unit_leaps.release_units, population, to_standard[None])
     for stage in shifting.START, shifting.UNDER_WAY, shifting.END:
         if stage != shifting.START:
-            z = z + np.sin(angle) * speed * momentum
-            loadings[:-1] += rng.normal(0, 0.02, (size + 2, 4))
+            z = z + np.sin(angle) * speed * lightness * momentum
+            rows += rng.normal(0, 0.02, rows.shape) * np.vstack([np.eye(n_own, 4), np.ones((size + 2, 4))])
         features = np.hstack([z, wide.regressors])
-        gradient, started = derivative(wide.log_likelihood, coef := features @ loadings[:-1]), momentum
+        gradient, started = derivative(wide.log_likelihood, coef := features @ rows), momentum
         share = 2 if stage == shifting.UNDER_WAY else 1
-        momentum = momentum + share * np.tan(angle / 2) * speed * (gradient @ loadings[:size].T - z)
+        momentum = momentum + share * np.tan(angle / 2) * speed * (gradient @ rows[: len(root)].T - z)
+        extra = np.diag(rows[:n_own]), speed[:n_own], lightness[:n_own], speed[n_own:]
+        loadings = np.vstack([rows[n_own:], *(np.pad(row, (0, 4 - len(row))) for row in extra)])
         (sums,) = wide.perform(unit_leaps.leap_units, loadings[None], 0.3, stage)
-        np.testing.assert_allclose(sums[:-1], features.T @ gradient, **SINGLE)
+        np.testing.assert_allclose(sums[: -len(extra)], (features.T @ gradient)[n_own:], **SINGLE)
+        np.testing.assert_allclose(sums[unit_leaps.OWN, :n_own], np.diag(z.T @ gradient)[:n_own], **SINGLE)
+        np.testing.assert_allclose(sums[unit_leaps.OWN_SQUARES, :n_own], (momentum**2).sum(axis=0)[:n_own], **SINGLE)
         if stage != shifting.UNDER_WAY:
             squares = (z**2 + (started if stage == shifting.START else momentum) ** 2).sum()
             assert sums[-1, 0] == pytest.approx(wide.log_likelihood(coef).sum() - squares / 2, abs=2e-3)
     wide.perform(shifting.commit_trial, np.ones((1, 1, 1)))
     np.testing.assert_allclose(wide.state().coef, coef, **SINGLE)
+
+
+@statement(stretch.stretch_units)
+@pytest.mark.parametrize("logs", [(0.0, 0.0), (0.2, -0.1)])
+def test_units_are_stretched_with_their_means_and_their_deviations(wide, logs):
+    means = np.hstack([wide.means()[0], wide.before.coef[:, wide.size :]])
+
+    def stretched(logs):
+        return np.exp(logs[:, :1]) * means + np.exp(logs[:, 1:]) * (wide.before.coef - means)
+
+    scores = derivative(lambda at: wide.log_likelihood(stretched(at)), logs := np.tile(logs, (40, 1)))
+    expected = np.tril((scores := np.column_stack([scores, np.ones(40)])).T @ scores)
+    expected[2, 2] = wide.log_likelihood(stretched(logs)).sum()
+    np.testing.assert_allclose(wide.perform(stretch.stretch_units, wide.population, *logs[0])[0], expected, **SINGLE)
+    if logs.any():
+        wide.perform(shifting.commit_trial, np.ones((1, 1, 1)))
+    np.testing.assert_allclose(wide.state().coef, stretched(logs), atol=1e-9)
 
 
 def recorded(bench, operation):

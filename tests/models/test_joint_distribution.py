@@ -6,10 +6,12 @@ import pytest
 
 import econbayes as eb
 from econbayes import priors
-from econbayes.inference.sampler import run_sweeps
+from econbayes.inference.executors.threads import ThreadExecutor
+from econbayes.inference.sampler import Start, run_sweeps
 from econbayes.kernels.hierarchical import hyperprior, interweaving, population, relocation, unit_moves
 from econbayes.kernels.hierarchical.units import sum_moments
 from econbayes.kernels.hierarchical.wide.joint_move import move_jointly
+from econbayes.kernels.hierarchical.wide.stretch import stretch
 from econbayes.models.choice.class_sampler import Peaks
 from econbayes.models.laplace import Laplace
 
@@ -18,7 +20,7 @@ from joint import joint_test
 
 SIZES = [1500, pytest.param(10_000, marks=pytest.mark.slow)]
 MOVES = ["jump", "units", "labels", "gibbs", "components", "scales", "shared"]
-LEARNED = ["df", "mean_multipliers", "scale_multipliers"]
+LEARNED = ["df", "mean_multipliers", "scale_multipliers", "factors"]
 
 
 def small_choices(units=6, outside=None, gaps=False):
@@ -215,20 +217,35 @@ def test_a_prior_that_learns_keeps_the_joint_distribution(case, replications, fe
 
 
 @numba.njit(error_model="numpy")
-def repeat_joint_move(shard, state, prior, tuning):
+def repeat_wide_move(is_joint, shard, state, prior, tuning):
     unit_moves.evaluate_stale_units(shard)
+    accepted = 0.0
     for _ in range(8):
-        move_jointly(shard, state, prior, tuning)
+        accepted += move_jointly(shard, state, prior, tuning) if is_joint else stretch(shard, state, prior)
+    return accepted / 8
 
 
-def only_jointly(break_prior=lambda prior: prior):
-    return lambda chain: repeat_joint_move(
-        support.shard_of(chain), chain._population, break_prior(chain._coordinates.prior), chain._tuner.tuning
+def only_wide(move, break_prior=lambda prior: prior):
+    """With masses that follow the own tastes' sds, which a warm-up on so few data would not choose."""
+    return lambda chain: repeat_wide_move(
+        move == "joint",
+        support.shard_of(chain),
+        chain._population,
+        break_prior(chain._coordinates.prior),
+        chain._tuner.tuning._replace(following=np.ones(1)),
     )
 
 
 WIDE = {
     "default": hierarchical("brand + price", units=18),
+    "factors": hierarchical("brand + price", units=18),
+    "factors with a sign, covariates and a common term": hierarchical(
+        "x + brand + price",
+        covariates="income",
+        common="x",
+        signs={"price": "-"},
+        prior={"coef": priors.Normal(0.3, sd=0.6), "covariate_effect": priors.Normal(0.01, sd=0.04)},
+    ),
     "inverse-Wishart": hierarchical(prior=TIGHT | WISHART),
     "half-t with a sign, covariates and a common term": hierarchical(
         "x + brand + price",
@@ -246,19 +263,34 @@ WIDE = {
 
 @pytest.mark.parametrize("replications", [800, pytest.param(10_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", WIDE)
-def test_the_sweep_for_many_terms_keeps_the_joint_distribution(case, replications, few_terms_are_many):
+def test_the_sweep_for_many_terms_keeps_the_joint_distribution(case, replications, few_terms_are_many, monkeypatch):
     def doubled_rates(prior):
         cov = prior.cov._replace(rate=2 * prior.cov.rate)
         return prior._replace(cov=cov, mean_precision=2 * prior.mean_precision)
 
+    monkeypatch.setattr("econbayes.models.population.hierarchy._TERMS_FOR_FACTORS", 2 if "factors" in case else 99)
     model = WIDE[case]()
     assert model.hierarchy.shares_metric
-    transitions = {"sweep": run_sweeps, "joint": only_jointly(), "broken": only_jointly(doubled_rates)}
+    assert bool(model.hierarchy.population.n_factors) == ("factors" in case)
+    transitions = {"sweep": run_sweeps, "joint": only_wide("joint"), "broken": only_wide("joint", doubled_rates)}
+    transitions |= {} if case == "inverse-Wishart" else {"stretch": only_wide("stretch")}
     tables = joint_test(model, transitions, replications, 1, hierarchical_statistics, warmup=12)
     assert not support.passes(tables.pop("broken"))
     for name, table in tables.items():
         assert support.passes(table), f"{name}:\n{table.sort_values('z', key=abs).tail()}"
         assert table["moved"][["log_determinant[0]", "log_likelihood"]].min() > 0.5, name
+
+
+@pytest.mark.parametrize("case", WIDE)
+def test_the_joint_move_keeps_its_energy_in_small_steps(case, few_terms_are_many, monkeypatch):
+    """So its gradients are right, which the joint distribution does not depend on."""
+    monkeypatch.setattr("econbayes.models.population.hierarchy._TERMS_FOR_FACTORS", 2 if "factors" in case else 99)
+    model, rng = WIDE[case](), np.random.default_rng(2)
+    simulated = model.with_simulated_outcomes(model.draw_parameters(rng, {}), rng)
+    (chain,) = simulated.start_chains(Start([np.random.SeedSequence(1)], 30, ThreadExecutor()))
+    run_sweeps(chain, 30)
+    chain._tuner.tuning.trajectory[:] = 0.002, 0.5
+    assert np.median([only_wide("joint")(chain) for _ in range(9)]) > 0.998
 
 
 @pytest.mark.parametrize("replications", SIZES)

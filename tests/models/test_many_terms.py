@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from studies import LEVELS, conjoint
+from studies import LEVELS, best_worst, conjoint
 
 import econbayes as eb
 from econbayes import priors
@@ -18,6 +18,12 @@ BRIEF = {"chains": 2, "warmup": 14, "seed": 1, "progress": False}
 @pytest.fixture(scope="module")
 def study():
     return conjoint(np.random.default_rng(0), LEVELS[20], 100, 10)
+
+
+@pytest.fixture(params=["inverse-Wishart", "factors"])
+def either_form(request, monkeypatch):
+    if request.param == "factors":
+        monkeypatch.setattr(hierarchy, "_TERMS_FOR_FACTORS", 2)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +51,8 @@ def test_the_two_sweeps_find_the_same_posterior(study, fit, monkeypatch):
     assert_same_means(fit, model.fit(draws=2000, seed=2, progress=False))
 
 
-def test_the_prior_ignores_units_and_base_levels(study, fit):
+def test_the_prior_ignores_units_and_base_levels(study, either_form):
+    fit = study.model().fit(seed=1, progress=False)
     formula = study.formula.replace("x0", "C(x0, contr.treatment('level 03'))").replace("price", "I(100 * price)")
     other = eb.HierarchicalLogit(formula, study.choices).fit(seed=2, progress=False)
     for name in "coef", "coef_sd":
@@ -68,14 +75,14 @@ def test_only_a_default_prior_of_enough_terms_learns(study, options, learned):
     assert study.model(**options).facts().get("The prior learns") == learned
 
 
-def test_a_run_goes_on_from_its_file_as_if_it_had_never_stopped(study, tmp_path):
+def test_a_run_goes_on_from_its_file_as_if_it_had_never_stopped(study, tmp_path, either_form):
     model = study.model(signs={"price": "-"}, common="x7")
     model.fit(draws=6, **BRIEF).save(tmp_path / "fit.nc")
     extended, whole = eb.load(tmp_path / "fit.nc").extend(draws=4, progress=False), model.fit(draws=10, **BRIEF)
     assert extended.posterior.equals(whole.posterior)
 
 
-def test_shards_give_the_same_draws_with_any_number_of_threads(study, monkeypatch):
+def test_shards_give_the_same_draws_with_any_number_of_threads(study, monkeypatch, either_form):
     monkeypatch.setattr(parquet, "_MOST_UNITS_AT_ONCE", 50)
     one, four = (study.model().fit(draws=5, threads=threads, **BRIEF) for threads in (1, 4))
     assert one.model.sampler().footprint.n_shards == 2
@@ -87,3 +94,34 @@ def test_shards_give_the_same_draws_with_any_number_of_threads(study, monkeypatc
 def test_a_warm_up_too_short_to_tune_the_joint_move_still_moves_the_population(study, warmup):
     draws = study.model().fit(**BRIEF | {"warmup": warmup}, draws=5).posterior["coef_sd"]
     assert (draws.diff("draw") != 0).all()
+
+
+@pytest.mark.parametrize("warmup", [0, 3])
+def test_such_a_warm_up_still_moves_the_factors(study, warmup, monkeypatch):
+    monkeypatch.setattr(hierarchy, "_TERMS_FOR_FACTORS", 2)
+    cov = study.model().fit(**BRIEF | {"warmup": warmup}, draws=20).posterior["coef_cov"].values
+    assert np.ptp(cov[..., 0, -1] / np.sqrt(cov[..., 0, 0] * cov[..., -1, -1]), axis=1).min() > 1e-3
+
+
+def test_own_tastes_do_not_vanish_beside_strong_factors_where_each_item_is_shown_once():
+    """One inverse-Wishart holds such factors only by shrinking the rest."""
+    truth = best_worst(np.random.default_rng(0), 60, 800, 12)
+    fit = truth.model().fit(chains=1, draws=250, seed=1, progress=False)
+    assert "factors of taste" in str(fit.model)
+    assert 0.75 < (fit.posterior["coef_sd"] / truth.sd).mean() < 1.33
+
+
+@pytest.mark.parametrize(
+    ("options", "has_factors"),
+    [
+        ({}, True),
+        ({"prior": {"coef": priors.Normal(0, sd=3)}, "signs": {"price": "-"}}, True),
+        ({"prior": {"coef_cov": priors.HalfT(3, 1)}}, False),
+        ({"common": "x0 + x1"}, False),
+        ({"components": 2}, False),
+        ({"correlated": False}, False),
+    ],
+)
+def test_only_the_default_prior_of_one_normal_of_very_many_terms_has_factors(options, has_factors):
+    model = conjoint(np.random.default_rng(0), LEVELS[70], 30, 8).model(**options)
+    assert ("factors of taste" in str(model)) == has_factors

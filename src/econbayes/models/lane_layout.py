@@ -79,9 +79,10 @@ def pack_choices(
 
     row = np.arange(len(differences)) + np.repeat(slot_rows[slot] - (np.cumsum(n_rejected) - n_rejected), n_rejected)
     rows, is_chosen = in_product_order(differences, n_rejected, transform)
-    packed = pack_rows(rows, transform, row, np.repeat(lane, n_rejected), slot_rows[-1], is_chosen)
+    packed = pack_rows(rows, transform, row, np.repeat(lane, n_rejected), slot_rows[block_slots], is_chosen)
     chosen = np.zeros((len(n_tasks), transform.shape[1]))
     np.add.at(chosen, np.repeat(unit_of_task, n_rejected)[is_chosen], packed.marked)
+    chosen = lane_layout.to_lanes(chosen)
     n_entries, n_bytes = (
         len(packed.codes.columns) + len(packed.numbers.columns),
         packed.codes.values.nbytes + packed.numbers.values.nbytes,
@@ -89,11 +90,12 @@ def pack_choices(
     panel = Panel(
         codes=packed.codes,
         numbers=packed.numbers,
+        lookups=packed.lookups,
         to_columns=sparse_matrix(packed.weights.T),
         to_terms=sparse_matrix(packed.weights),
         leads=packed.leads,
-        chosen=lane_layout.to_lanes(chosen),
-        rough_chosen=lane_layout.to_lanes(chosen).astype(np.float32),
+        chosen=chosen,
+        rough_chosen=chosen.astype(np.float32),
         slot_rows=slot_rows,
         block_slots=block_slots,
         owners=owners,

@@ -6,13 +6,21 @@ import numpy as np
 
 from econbayes.arrays import Array, Flags, Floats, Integers, Singles
 from econbayes.kernels.jit.simd import WIDTH, aligned_zeros
-from econbayes.kernels.likelihoods.packed_rows import ROW_GROUP, PackedRows, SparseMatrix
+from econbayes.kernels.likelihoods.packed_rows import (
+    ABSENT_CODE,
+    N_RESERVED,
+    NIL_CODE,
+    ROW_GROUP,
+    Lookups,
+    PackedRows,
+    SparseMatrix,
+)
 
 _MANY_LEVELS = 12
 _ROUNDING = 1e-12
 _SAMPLE = 256  # tasks
 _FAR = 30.0  # standard units
-_NO_LEAD = 1
+_LOOKUPS_AN_ENTRY = 4  # cost about as much as one entry of a group
 
 
 class Packed(NamedTuple):
@@ -20,6 +28,7 @@ class Packed(NamedTuple):
 
     codes: PackedRows
     numbers: PackedRows
+    lookups: Lookups
     leads: Integers
     weights: Floats
     marked: Floats  # the marked rows, as they were rounded
@@ -65,33 +74,63 @@ def _product_order(differences: Floats, n_rejected: Integers) -> Floats:
     return order
 
 
-def pack_rows(matrix: Floats, transform: Floats, row: Integers, lane: Integers, n_rows: int, marked: Flags) -> Packed:
-    """With each row of the matrix at its `row` and `lane`."""
+def pack_rows(
+    matrix: Floats, transform: Floats, row: Integers, lane: Integers, block_rows: Integers, marked: Flags
+) -> Packed:
+    """With each row of the matrix at its `row` and `lane`. A block has its first row, first spilled row and end."""
+    n_rows = block_rows[-1, -1]
     codes, numbers, weights = _split_columns(matrix, transform)
     rounded = np.hstack([codes[marked], numbers[marked]]) @ weights
-    weights[: codes.shape[1]] /= 2
-    dense = np.zeros((n_rows, WIDTH, 2 + codes.shape[1]), np.int8)
-    dense[..., 0], dense[row, lane, 0], dense[row, lane, 2:] = 1, 0, codes
+    weights = np.pad(weights, [(N_RESERVED, 0), (0, 0)])
+    dense = np.zeros((n_rows, WIDTH, N_RESERVED + codes.shape[1]), np.int8)
+    dense[..., ABSENT_CODE], dense[row, lane, ABSENT_CODE], dense[row, lane, N_RESERVED:] = 1, 0, codes
     leads = _take_leads(dense)
+    lookups, is_rare = _take_lookups(dense, np.isin(np.arange(dense.shape[2]), leads), block_rows, len(weights))
+    weights[np.flatnonzero(~is_rare)] /= 2
     entries, *places = _entries(dense, 0)
     bits = (2 * entries).astype(np.float32).view(np.uint32)  # only the highest byte of ±2 is not zero
     words = bits[:, 0] | bits[:, 1] >> 8 | bits[:, 2] >> 16 | bits[:, 3] >> 24
     dense_numbers = np.zeros((n_rows, WIDTH, numbers.shape[1]), np.float32)
     dense_numbers[row, lane] = numbers
     packed = _packed(words[:, None], *places), _packed(*_entries(dense_numbers, dense.shape[2]))
-    return Packed(*packed, leads, np.pad(weights, [(2, 0), (0, 0)]), rounded)
+    return Packed(*packed, lookups, leads, weights, rounded)
 
 
 def _take_leads(codes: Array) -> Integers:
     """From each row of (row, lane, column), the rarest code that is 1 in all lanes that have the row, if that pays."""
-    is_one = (codes == 1) | (codes[..., :1] == 1)
+    is_one = (codes == 1) | (codes[..., [ABSENT_CODE]] == 1)
     is_lead, rarity = is_one.all(axis=1), 1 / (1 + np.count_nonzero(codes.any(axis=1), axis=0))
-    leads = np.where(is_lead.any(axis=1), (is_lead * rarity).argmax(axis=1), _NO_LEAD)
-    leads[codes[..., 0].all(axis=1)] = 0
-    if (leads > _NO_LEAD).mean() < 0.5:
+    leads = np.where(is_lead.any(axis=1), (is_lead * rarity).argmax(axis=1), NIL_CODE)
+    leads[codes[..., ABSENT_CODE].all(axis=1)] = ABSENT_CODE
+    if (leads >= N_RESERVED).mean() < 0.5:
         return np.zeros(0, np.int64)
     codes[np.arange(len(codes)), :, leads] = 0
     return leads.astype(np.int64)
+
+
+def _take_lookups(codes: Array, is_lead: Flags, block_rows: Integers, n_columns: int) -> tuple[Lookups, Flags]:
+    """From (row, lane, column), the columns that are so rare that this pays. Also which those are."""
+    # A chosen level is in every row of its task, and counts once at first, so that a factor's levels stay together.
+    is_used = np.asarray(codes.reshape(-1, ROW_GROUP, *codes.shape[1:]).any(axis=1))
+    affordable = _LOOKUPS_AN_ENTRY * is_used.any(axis=1).sum(axis=0)
+    is_rare = (is_used.sum(axis=(0, 1)) < affordable) & ~is_lead & (np.arange(codes.shape[2]) >= N_RESERVED)
+    is_rare &= np.count_nonzero(codes[..., is_rare]) < affordable[is_rare].sum()
+    rare = np.flatnonzero(is_rare)
+    row, lane, at = np.nonzero(codes[..., rare])
+    is_minus = codes[row, lane, rare[at]] < 0
+    codes[..., rare] = 0
+    # The nth 1 of a row's lane is paired with its nth −1.
+    cell = (row * WIDTH + lane) * 2 + is_minus
+    order = np.argsort(cell, kind="stable")
+    rank = np.arange(len(cell)) - np.searchsorted(cell[order], cell[order])
+    keys, first, pair = np.unique((row[order] * len(rare) + rank) * WIDTH + lane[order], True, True)
+    places = np.full((len(keys), 3), NIL_CODE)
+    places[pair, 1 + is_minus[order]] = rare[at[order]]
+    row = row[order[first]]
+    bounds = block_rows[np.searchsorted(block_rows[:, 2], row, "right")]
+    places += n_columns * (row >= bounds[:, 1])[:, None]
+    places[:, 0] = row - bounds[:, 0]
+    return Lookups((places * WIDTH + keys[:, None] % WIDTH).astype(np.uint32), _starts(row, len(codes))), is_rare
 
 
 def sparse_matrix(matrix: Floats) -> SparseMatrix:

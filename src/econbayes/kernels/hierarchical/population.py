@@ -40,9 +40,10 @@ class Population(NamedTuple):
     shared: Floats  # (1 + covariate, term): the common coefficients in row 0 and Δ in the others; zero elsewhere
     stream: Stream
     df: Floats  # (1): of the inverse-Wishart
-    # These two are empty unless they are learned.
+    # These three are empty unless they are learned.
     mean_multipliers: Floats  # (group): of the prior variance of μ, or of the centre
     scale_multipliers: Floats  # (group): of the prior mean of s
+    factors: Floats  # (factor, varying term + 1), as in `wide.factor_form`. With any, they and s make up Σ
 
 
 @by_reference

@@ -25,5 +25,6 @@ def draw_population(shards: Shards, population: Population, prior: PopulationPri
     draw_weights(population, prior, moments)
     draw_means(population, prior, moments, min(overshoot, _MOST_FOR_MEANS))
     draw_covariate_effects(population, prior, moments, min(overshoot, _MOST_FOR_MEANS))
-    draw_covariances(population, prior, moments, overshoot)
+    if not len(population.factors):
+        draw_covariances(population, prior, moments, overshoot)
     draw_hyperparameters(population, prior)

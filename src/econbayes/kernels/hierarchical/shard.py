@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     """Where the units stand during an interweaving move. Nothing in it outlives the move."""
 
     deviations: Floats  # (block, feature, lane): the standardised z, then a one; in the joint move also the covariates
-    momentum: Floats  # (block, varying term, lane): of z, which only the joint move has
+    momentum: Floats  # (block, entry of z, lane): of z, which only the joint move has
     coef: Floats
     likelihood: Likelihood
 

@@ -43,7 +43,7 @@ from econbayes.kernels.jit.simd import (
     where,
 )
 from econbayes.kernels.likelihoods.panels import compute_information, log_likelihood, rough_gradient
-from econbayes.kernels.math.hmc import count_leapfrogs, kick_share, leapfrog_lengths
+from econbayes.kernels.math.hmc import QUARTER_TURN, count_leapfrogs, kick_share, leapfrog_lengths
 from econbayes.kernels.math.lane_linalg import backward, factorise, forward
 from econbayes.kernels.math.lane_products import add_outer_products, in_singles, multiply, nonzero_spans
 from econbayes.kernels.math.linalg import add_matrix, add_normal_gradient, cholesky, invert_lower, transpose
@@ -144,6 +144,7 @@ def move_units(shard: Shard, population: Population, information: Floats, gain: 
     """One Hamiltonian step for every unit, with the metric L L′ = H + Σ⁻¹. Returns the sum of the acceptance rates.
 
     H is each unit's own, unless `information` (1, term, term) gives one for all, who then belong to one component.
+    Their step is a quarter turn, after which the overall scale is freest to move.
     """
     panel, work, units, likelihood, tuning = shard.panel, shard.work, shard.units, shard.likelihood, shard.tuning
     n_terms, size, is_shared = units.coef.shape[1], len(population.centre), information.size > 0
@@ -162,7 +163,7 @@ def move_units(shard: Shard, population: Population, information: Floats, gain: 
     inverse = invert_lower(cholesky(metric))
     lower, upper = in_singles(inverse), in_singles(transpose(inverse))
     lower_spans, upper_spans = nonzero_spans(lower), nonzero_spans(upper)
-    accepted = double(0.0)
+    accepted, turn = double(0.0), QUARTER_TURN if is_shared else _TRAJECTORY
     for block in range(len(units.coef)):
         fill_unit_means(units, block, population, mean)
         if not is_shared:
@@ -177,8 +178,8 @@ def move_units(shard: Shard, population: Population, information: Floats, gain: 
             position[k], gradient[k] = coef[block, k], old_gradient[block, k]
         fill_normal(units.streams[block], normals)
         fill_uniform(units.streams[block], uniforms)
-        n_leapfrogs = count_leapfrogs(_TRAJECTORY, total(steps[block]) / WIDTH, _MOST_LEAPFROGS)
-        angle = minimum(steps[block], 1.1 * _TRAJECTORY / n_leapfrogs) * (0.8 + 0.4 * uniform[0])
+        n_leapfrogs = count_leapfrogs(turn, total(steps[block]) / WIDTH, _MOST_LEAPFROGS)
+        angle = minimum(steps[block], 1.1 * turn / n_leapfrogs) * (0.8 + 0.4 * uniform[0])
         kick_length, drift_length = leapfrog_lengths(angle)
 
         value, log_ratio, rise = old_value[block], 0.0 - old_value[block], 0.0 - old_value[block]

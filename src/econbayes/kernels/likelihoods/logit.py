@@ -34,15 +34,20 @@ from econbayes.kernels.jit.simd import (
     zero_like,
 )
 from econbayes.kernels.likelihoods.packed_rows import (
+    ABSENT_CODE,
     ROW_GROUP,
     Group,
+    Lookups,
     PackedRows,
     SparseMatrix,
+    add_lookups,
     add_products,
+    copy_lookups,
     copy_row,
     lead_products,
     multiply_sparse,
     subtract_leads,
+    subtract_lookups,
     subtract_rows,
 )
 from econbayes.kernels.math.special import quick_log
@@ -59,12 +64,12 @@ class Panel(NamedTuple):
     A block's first slots hold each unit's tasks in its own lane. Where some units have many more than the others, the
     rest of theirs are dealt over all lanes, in *spilled* slots. The rows of each kind are padded to whole groups.
 
-    The columns are the codes and the numbers, and their coefficients are the terms' times `to_columns`. The first two
-    codes belong to no term: one marks the rows that a lane does not have, and the other is a lead that adds nothing.
+    The columns are the codes and the numbers, and their coefficients are the terms' times `to_columns`.
     """
 
     codes: PackedRows
     numbers: PackedRows
+    lookups: Lookups  # codes that are left out of `codes`
     to_columns: SparseMatrix
     to_terms: SparseMatrix  # its transpose
     leads: Integers  # (row): a code that is 2 in all its lanes, and is left out of `codes`; or no entry for any row
@@ -115,28 +120,34 @@ def _gather(panel: Panel, block: int, values: Array, count: int) -> None:
             values[unsigned(k), owner] += values[unsigned(count + k), lane]
 
 
+@inline_kernel
+def _products(panel: Panel, row: int, coef: LaneArray, base: int) -> Group:
+    zero = zero_like(coef[0])
+    start = lead_products(panel.leads, row, coef, base) if len(panel.leads) else (zero, zero, zero, zero)
+    return add_products(panel.numbers, row >> 2, coef, base, add_products(panel.codes, row >> 2, coef, base, start))
+
+
 @kernel
 def _fill_utilities(panel: Panel, block: int, terms: Floats, coef: Array, out: Array) -> None:
     """In the precision of `coef`, which is scratch."""
-    codes, numbers, leads, beta, utility = panel.codes, panel.numbers, panel.leads, lanes(coef), lanes(out)
-    (first, spill, end), count = _rows_of(panel, block), panel.n_columns
+    (first, spill, end), count, beta, utility = _rows_of(panel, block), panel.n_columns, lanes(coef), lanes(out)
     multiply_sparse(terms, panel.to_columns, coef)
-    beta[0] = _ABSENT
+    beta[ABSENT_CODE] = _ABSENT
     for lane in range(WIDTH if spill < end else 0):
         owner = unsigned(panel.owners[block, lane])
         for k in range(count):
             coef[unsigned(count + k), lane] = coef[unsigned(k), owner]
-    zero, row = zero_like(beta[0]), first
+    row = first
     while row < end:
         at, base = row - first, count * (row >= spill)
-        start = lead_products(leads, row, beta, base) if len(leads) else (zero, zero, zero, zero)
-        a, b, c, d = add_products(numbers, row >> 2, beta, base, add_products(codes, row >> 2, beta, base, start))
+        a, b, c, d = _products(panel, row, beta, base)
         utility[at], utility[at + 1] = a, b
-        if room_for(zero) < 2 * ROW_GROUP:  # as in `lane_products`
-            start = lead_products(leads, row, beta, base) if len(leads) else (zero, zero, zero, zero)
-            _, _, c, d = add_products(numbers, row >> 2, beta, base, add_products(codes, row >> 2, beta, base, start))
+        if room_for(a) < 2 * ROW_GROUP:  # as in `lane_products`
+            _, _, c, d = _products(panel, row, beta, base)
         utility[at + 2], utility[at + 3] = c, d
         row += ROW_GROUP
+    if len(panel.lookups.places):
+        add_lookups(panel.lookups, first, end, coef, out)
 
 
 @kernel
@@ -154,6 +165,8 @@ def _fill_gradient(panel: Panel, block: int, work: Workspace, out: Singles) -> N
         subtract_rows(codes, row >> 2, weights, gradient, base, ahead)
         subtract_rows(numbers, row >> 2, weights, gradient, base, ahead)
         row += ROW_GROUP
+    if len(panel.lookups.places):
+        subtract_lookups(panel.lookups, first, end, work.probability, work.gradient)
     if spill < end:
         _gather(panel, block, work.gradient, count)
     multiply_sparse(work.gradient, panel.to_terms, out)
@@ -257,6 +270,7 @@ def compute_information(panel: Panel, block: int, work: Workspace, out: Floats) 
             lanes(work.gradient)[k] = 0.0
         copy_row(panel.codes, first + at, lanes(work.gradient))
         copy_row(panel.numbers, first + at, lanes(work.gradient))
+        copy_lookups(panel.lookups, first + at, panel.n_columns, work.gradient)
         if len(panel.leads):
             lanes(work.gradient)[panel.leads[first + at]] = 2.0
         multiply_sparse(work.gradient, panel.to_terms, rows[at])

@@ -1,17 +1,23 @@
 """The rows of a logit's design, as a sweep reads them: a dummy in a byte, and long runs of zeros not at all.
 
 Reading the rows is most of a gradient. They are held in groups of `ROW_GROUP`, and a group has an entry for each
-column in which any of its rows, in any lane, is not zero.
+column in which any of its rows, in any lane, is not zero. Dummies too rare for that are looked up one by one.
 """
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from econbayes.arrays import Array, Floats, Integers
 from econbayes.kernels.jit.compiling import inline_kernel, kernel, unsigned
 from econbayes.kernels.jit.references import by_reference
-from econbayes.kernels.jit.simd import LaneArray, Lanes, lanes, load_four, prefetch, zero_like
+from econbayes.kernels.jit.simd import WIDTH, LaneArray, Lanes, lanes, load_four, prefetch, zero_like
 
 ROW_GROUP = 4  # rows that share one load of a coefficient
+# The first two codes belong to no term. One marks the rows that a lane does not have, and the other adds nothing.
+ABSENT_CODE, NIL_CODE = 0, 1
+N_RESERVED = 2
 Group = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
@@ -21,6 +27,17 @@ class PackedRows(NamedTuple):
     columns: Integers  # (entry)
     starts: Integers  # group g has the entries from starts[g] up to starts[g + 1]
     stride: int  # 4 for singles, and 1 for words of four dummies, each of which is 0 or ±2
+
+
+@by_reference
+class Lookups(NamedTuple):
+    """Rare dummies, in pairs of one that is 1 and one that is −1 in the same row and lane.
+
+    A place counts numbers, and not vectors, from the block's first row or from the first coefficient.
+    """
+
+    places: NDArray[np.uint32]  # (pair, 3): of the row, and of the two coefficients
+    starts: Integers  # row r has the pairs from starts[r] up to starts[r + 1]
 
 
 @by_reference
@@ -77,6 +94,41 @@ def subtract_leads(leads: Integers, row: int, weights: Group, gradient: LaneArra
 def _leads_at(leads: Integers, row: int, base: int) -> tuple[int, int, int, int]:
     a, b, c, d = leads[unsigned(row)], leads[unsigned(row + 1)], leads[unsigned(row + 2)], leads[unsigned(row + 3)]
     return base + a, base + b, base + c, base + d
+
+
+@kernel
+def add_lookups(lookups: Lookups, first: int, end: int, coef: Array, products: Array) -> None:
+    """Add the rows of one block times the coefficients."""
+    places, source, target = lookups.places.ravel(), coef.ravel(), products.ravel()
+    for pair in range(unsigned(lookups.starts[first]), unsigned(lookups.starts[end])):
+        row, plus, minus = _places_of(places, pair)
+        target[row] += source[plus] - source[minus]
+
+
+@kernel
+def subtract_lookups(lookups: Lookups, first: int, end: int, weights: Array, gradient: Array) -> None:
+    """Subtract the rows of one block times their weights."""
+    places, source, target = lookups.places.ravel(), weights.ravel(), gradient.ravel()
+    for pair in range(unsigned(lookups.starts[first]), unsigned(lookups.starts[end])):
+        row, plus, minus = _places_of(places, pair)
+        weight = source[row]
+        target[plus] -= weight
+        target[minus] += weight
+
+
+@inline_kernel
+def _places_of(places: Array, pair: int) -> tuple[int, int, int]:
+    at = unsigned(3) * pair
+    return places[at], places[at + unsigned(1)], places[at + unsigned(2)]
+
+
+@inline_kernel
+def copy_lookups(lookups: Lookups, row: int, n_columns: int, out: Array) -> None:
+    """As `copy_row`."""
+    for pair in range(lookups.starts[row], lookups.starts[row + 1]):
+        for side in range(1, 3):
+            place = np.int64(lookups.places[pair, side])
+            out[place // WIDTH % n_columns, place % WIDTH] = 3 - 2 * side
 
 
 @inline_kernel

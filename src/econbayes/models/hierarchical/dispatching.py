@@ -76,7 +76,7 @@ def dispatch_to(executor: Executor, chain: int, population: Population, n_extra:
 
     callback = _CALLBACK(answer)
     address = ctypes.cast(callback, ctypes.c_void_p).value or 0
-    values = len(population.weights) * (sum(population.shared.shape) + n_extra) ** 2
+    values = len(population.weights) * (sum(population.shared.shape) + len(population.factors) + n_extra + 2) ** 2
     dispatcher = Dispatcher(address, np.zeros(8), np.zeros(3, np.int64), np.zeros(values))
     try:
         yield dispatcher

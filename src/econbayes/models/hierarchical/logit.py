@@ -34,6 +34,7 @@ class HierarchicalLogit(HierarchicalChoiceModel):
     7. The common coefficients and Δ, by a third.
 
     With one normal, many terms and few tasks a unit, one trajectory of all units and the population replaces 5 to 7.
+    Where the overall scale is loose, 2 and 4 are first repeated, with a stretch of all coefficients between them.
 
     Args:
         formula: A right side, such as "brand + price". There is no intercept, and a factor loses one level.

@@ -87,7 +87,7 @@ class HeldShard:
 
         shard_seed = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, self._number))
         dtype = np.float64 if is_normal else np.float32  # a regression's approximation is exact
-        n_own = 0 if shares_metric else terms
+        n_own, n_standard = 0 if shares_metric else terms, size + len(population.factors)
         self.chains[chain] = Shard(
             panel,
             work,
@@ -99,8 +99,8 @@ class HeldShard:
                 np.full((blocks, WIDTH), LONGEST_STEP / 2),
             ),
             Trial(
-                aligned_zeros((blocks, size + (len(population.shared) if shares_metric else 1))),
-                aligned_zeros((blocks, size * shares_metric)),
+                aligned_zeros((blocks, n_standard + (len(population.shared) if shares_metric else 1))),
+                aligned_zeros((blocks, n_standard * shares_metric)),
                 aligned_zeros((blocks, terms)),
                 blank_likelihood(),
             ),

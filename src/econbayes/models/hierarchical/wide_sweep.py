@@ -10,12 +10,13 @@ from econbayes.kernels.hierarchical.population_sweep import draw_population
 from econbayes.kernels.hierarchical.sweep import Recorder, record_sweep
 from econbayes.kernels.hierarchical.unit_moves import evaluate_stale_units, move_units, sum_score_products
 from econbayes.kernels.hierarchical.wide.joint_move import JointTuning, move_jointly
+from econbayes.kernels.hierarchical.wide.stretch import stretch
 from econbayes.kernels.jit.compiling import entry_point
 from econbayes.kernels.math.hmc import tuning_gain
 from econbayes.kernels.math.linalg import add_matrix
 from econbayes.models.hierarchical.chain import HierarchicalChain
 from econbayes.models.hierarchical.hmc_sweep import OVERSHOOT, HmcUnitsChain
-from econbayes.models.hierarchical.joint_tuning import JointTuner
+from econbayes.models.hierarchical.joint_tuning import FactorTuner, WishartTuner
 from econbayes.models.population.coordinates import Coordinates
 
 
@@ -35,8 +36,12 @@ def run_sweeps(
     for sweep in range(first, first + len(out.keep)):
         average = np.zeros((1, *tuning.information.shape))
         add_matrix(average[0], tuning.information, 1 / tuning.n_units)
-        out.rates[1] = move_units(shards, population, average, tuning_gain(sweep, warmup))
-        draw_population(shards, population, prior, OVERSHOOT)
+        n_stretches = int(tuning.stretches[0])
+        for _ in range(max(n_stretches, 1)):
+            out.rates[1] = move_units(shards, population, average, tuning_gain(sweep, warmup))
+            if n_stretches:
+                stretch(shards, population, prior)
+            draw_population(shards, population, prior, OVERSHOOT)
         if tuning.trajectory[1] > 0:
             out.rates[2] = move_jointly(shards, population, prior, tuning)
         if share > 0:
@@ -49,7 +54,8 @@ def run_sweeps(
 class WideChain(HierarchicalChain):
     def __init__(self, start: Start, number: int, coordinates: Coordinates) -> None:
         super().__init__(start, number, coordinates)
-        self._tuner = JointTuner(self._population, coordinates.prior, self.n_units)
+        tuner = FactorTuner if len(self._population.factors) else WishartTuner
+        self._tuner = tuner(self._population, coordinates.prior, self.n_units)
 
     def _tuning_state(self) -> dict[str, dict[str, Array]]:
         return {"joint": self._tuner.state()}

@@ -27,7 +27,7 @@ from econbayes.models.population.common_terms import MOST_VARYING
 from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.mode_search import Modes, ModeSearch
 from econbayes.models.population.normal import PopulationModel, prior_names, quartiles_of
-from econbayes.models.population.simulation import draw_population
+from econbayes.models.population.simulation import simulate_population
 from econbayes.models.row_model import Predictor, RowModel
 from econbayes.priors.resolved import (
     ResolvedCovariance,
@@ -241,7 +241,7 @@ class NormalMixture(RowModel):
             name: value.rename(outcome="term") if "outcome" in getattr(value, "dims", ()) else value
             for name, value in truth.items()
         }
-        return draw_population(self._population, rng, truth, np.zeros((len(self.rows), 0)))
+        return simulate_population(self._population, rng, truth, np.zeros((len(self.rows), 0)))
 
     def label_parameters(self, parameters: Arrays) -> xr.Dataset:
         labelled = self.layout.label(parameters, {name: self.layout.posterior[name] for name in _COMPONENTS})

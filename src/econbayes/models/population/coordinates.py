@@ -1,6 +1,5 @@
 """The population layer in standard coordinates, as the kernels need it, and the way back to the user's."""
 
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,11 @@ from econbayes.kernels.hierarchical.population import Pools, Population, Populat
 from econbayes.kernels.hierarchical.recording import QUANTILES, PopulationDraws, UserMapping
 from econbayes.kernels.math.covariance import covariance_prior, typical_scales
 from econbayes.kernels.math.random import new_streams
+from econbayes.models.population.hyperprior import factor_covariance
 from econbayes.models.population.normal import PopulationModel
 
-_LEARNED = ("df", "mean_multipliers", "scale_multipliers")
+_LEARNED = ("df", "mean_multipliers", "scale_multipliers", "factors")
+_FIRST_STRENGTH = 0.2  # of every factor, since one that the data do not need fades sooner than one that they need grows
 
 
 class Coordinates:
@@ -69,7 +70,10 @@ class Coordinates:
             effect_prior = model.effect.standard(np.kron(self.to_covariates, self._varying).astype(float))
             shared_mean[effects], shared_precision[np.ix_(effects, effects)] = effect_prior
         cov = covariance_prior(*model.coef_cov.standard(self._varying))
-        none = np.zeros(0, np.int64)
+        hyper, none = model.hyper, np.zeros(0, np.int64)
+        pools = Pools(hyper.group, hyper.mean_pool, hyper.scale_pool, hyper.most_df) if hyper else None
+        if model.n_factors:  # whose moves count on it
+            cov = cov._replace(basis=np.diag(np.diag(cov.basis)))
         return PopulationPrior(
             concentration=model.concentration.astype(float),
             mean_precision=model.spread.precision(self._varying)
@@ -84,7 +88,7 @@ class Coordinates:
             inverse_basis=np.ascontiguousarray(np.linalg.inv(cov.basis), dtype=float),
             shared_mean=shared_mean,
             shared_precision=shared_precision,
-            hyper=Pools(*astuple(model.hyper)) if model.hyper else Pools(none, none, none, cov.df),
+            hyper=pools or Pools(none, none, none, cov.df),
             is_independent=model.is_independent,
         )
 
@@ -100,18 +104,25 @@ class Coordinates:
         sd = scale * np.exp(rng.uniform(-1.2, 0.2, size))
         shared = np.zeros((1 + len(self.model.covariates), n_terms))
         shared[0, size:] = centre[size:]
+        cov, precision = self.prior.cov, np.diag(sd**-2.0)
+        scales, factors = typical_scales(cov), np.full((self.model.n_factors, size + 1), _FIRST_STRENGTH)
+        if len(factors):
+            factors[:, :size] = rng.standard_normal((len(factors), size))
+            scales *= (scale**2 / 2) / np.diag(factor_covariance(cov.basis.T, cov.df, scales, factors)).mean()
+            precision = np.linalg.inv(factor_covariance(cov.basis.T, cov.df, scales, factors))
         return Population(
             weights=np.full(n_components, 1 / n_components),
             mean=mean,
-            precision=np.tile(np.diag(sd**-2.0), (n_components, 1, 1)),
+            precision=np.tile(precision, (n_components, 1, 1)),
             centre=centre[:size].copy() if self.model.spread else self.prior.centre_mean.copy(),
             spreads=np.ones(size),
-            scales=typical_scales(self.prior.cov),
+            scales=scales,
             shared=shared,
             stream=new_streams(stream_seed, 1)[0],
-            df=np.full(1, self.prior.cov.df),
+            df=np.full(1, cov.df),
             mean_multipliers=np.ones(len(self.prior.hyper.mean_pool)),
             scale_multipliers=np.ones(len(self.prior.hyper.scale_pool)),
+            factors=factors,
         )
 
     def moving_parts(self, population: Population) -> dict[str, Array]:

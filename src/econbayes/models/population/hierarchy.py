@@ -29,12 +29,13 @@ from econbayes.models.population.coordinates import Coordinates
 from econbayes.models.population.hyperprior import NO_POOL
 from econbayes.models.population.latent_scale import LatentScale, Structure, find_scale
 from econbayes.models.population.normal import PopulationModel
-from econbayes.models.population.simulation import draw_population
+from econbayes.models.population.simulation import simulate_population
 from econbayes.models.population.slopes import Design
 from econbayes.models.population.units import UnitTable
 from econbayes.priors.resolved import ResolvedNormal
 
 _MANY_UNITS = 20_000
+_TERMS_FOR_FACTORS = 50  # with fewer, an inverse-Wishart is as accurate and mixes sooner
 _MANY_TERMS = 16
 _FEW_TERMS = 2
 _MOST_OUTCOMES_A_TERM = 2
@@ -157,12 +158,17 @@ class Hierarchy(Parameters, UnitTable):
             self.population = replace(self.population, coef=replace(self.population.coef, mean=self.origin.copy()))
 
     def choose_metric(self, n_outcomes: int) -> None:
-        """Units with many terms and few outcomes each share one metric, and take the sweep of `wide_sweep`."""
+        """Units with many terms and few outcomes each share one metric, and take the sweep of `wide_sweep`.
+
+        Only that sweep can serve a prior with factors, so this is where the default gets them.
+        """
         population, size = self.population, len(self.population.varying)
         is_wide = size >= _MANY_TERMS and n_outcomes <= _MOST_OUTCOMES_A_TERM * size * len(self.unit_ids)
         self.shares_metric = (
             is_wide and population.components == 1 and not (population.conjugacy or population.is_independent)
         )
+        if self.shares_metric and size >= _TERMS_FOR_FACTORS:
+            self.population = population.with_factors(self.transform)
 
     def standard_columns(self) -> tuple[Floats, Floats, Integers]:
         """The maps from the user's columns to the sampler's and to an offset, and which terms are constrained."""
@@ -195,7 +201,7 @@ class Hierarchy(Parameters, UnitTable):
         )
         remedy = f"{'use fewer components, ' * is_mixture}make weakly measured terms common=, or {plain.remedy}"
         if self.shares_metric:  # a sweep is a long trajectory, beside which a judgement costs nothing
-            brief = plain._replace(warmup=100, first_check=250, most_growth=1.3)
+            brief = plain._replace(warmup=120 if self.population.n_factors else 70, first_check=200, most_growth=1.15)
         elif is_mixture:
             brief = plain
         elif n_units > _MANY_UNITS:  # every sweep is dear, and the posterior is nearly normal and soon found
@@ -229,7 +235,7 @@ class Hierarchy(Parameters, UnitTable):
         return self.population.log_priors(draws)
 
     def draw(self, rng: np.random.Generator, given: Mapping[str, Any], n_units: int) -> Arrays:
-        return draw_population(self.population, rng, given, self.covariate_matrix)
+        return simulate_population(self.population, rng, given, self.covariate_matrix)
 
     def label(self, parameters: Arrays) -> xr.Dataset:
         return self.population.label_parameters(parameters, self.unit_ids)

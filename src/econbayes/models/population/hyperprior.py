@@ -9,6 +9,9 @@ priors on many means push it up, and uniform correlations push it down. Three th
 
 Terms that share a level are a pool. Free coefficients are one, and the logs of constrained ones another. A pool of
 more than `FEWEST_TERMS` has narrower scales, so that its terms add up to a utility of the same size.
+
+An inverse-Wishart holds a few strong factors of taste only by shrinking all else. With very many terms that matters, so
+Σ is then made of factors and own tastes, as in `kernels.hierarchical.wide.factor_form`.
 """
 
 from collections.abc import Mapping
@@ -18,13 +21,23 @@ from typing import Any, Self
 import numpy as np
 
 from econbayes.arrays import Floats, Integers
-from econbayes.kernels.hierarchical.hyperprior import N_POOLS, POOL_DF
+from econbayes.kernels.hierarchical.hyperprior import N_POOLS, POOL_DF, wishart_divisor
+from econbayes.kernels.hierarchical.wide.factor_form import STRENGTH_DF, STRENGTH_SCALES, factor_loadings
 from econbayes.priors.resolved import ResolvedCovariance
 
 FEWEST_TERMS = 12  # fewer say too little of their pool's scale, and would only shrink each other
 _FEWEST_IN_A_MIXTURE = 6  # for the sds, whose fixed prior is tight
 NO_POOL = -1
 _MOST_MARGIN_A_TERM = 20  # at which Σ is as good as diagonal
+_N_FACTORS = 12
+_OWN_VARIANCE = 2.0  # that a term's own tastes are expected to add to an index
+
+
+def factor_covariance(root: Floats, df: float, scales: Floats, factors: Floats) -> Floats:
+    """Σ in the form of `kernels.hierarchical.wide.factor_form`, where `root` is B′."""
+    own = root * np.sqrt(scales / wishart_divisor(df - len(root) + 1, len(root)))
+    both = np.hstack([own, own @ factor_loadings(factors).T])
+    return both @ both.T
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,7 @@ class Hyperprior:
     mean_pool: Integers  # (group); empty where the user stated that prior
     scale_pool: Integers
     most_df: float  # of the inverse-Wishart
+    n_factors: int = 0  # with any, they take the inverse-Wishart's place, and its df stays at the most
 
     @classmethod
     def resolve(
@@ -63,7 +77,19 @@ class Hyperprior:
         for name, pool in ("mean_multipliers", self.mean_pool), ("scale_multipliers", self.scale_pool):
             multipliers = rng.chisquare(1, N_POOLS)[pool] * POOL_DF / rng.chisquare(POOL_DF, len(pool))
             drawn[name] = np.where(pool == NO_POOL, 1, multipliers)
+        if self.n_factors:
+            strengths = rng.choice(STRENGTH_SCALES) * rng.standard_t(STRENGTH_DF, self.n_factors)
+            drawn["factors"] = np.column_stack([rng.standard_normal((self.n_factors, size)), strengths])
         return drawn
+
+    def with_factors(self, transform: Floats) -> tuple[Self, ResolvedCovariance]:
+        """And the prior of the own tastes, which is the same for each term of the formula, whatever its columns.
+
+        A wider one would draw the scale upwards where the data can hardly tell those tastes from chance.
+        """
+        size, root = len(self.group), transform * np.sqrt(_OWN_VARIANCE / np.bincount(self.group)[self.group])
+        own = ResolvedCovariance.half_t(self.most_df - size + 1, root, self.group)
+        return replace(self, n_factors=min(_N_FACTORS, size)), own
 
     def covariance_given(self, drawn: Mapping[str, Floats], cov: ResolvedCovariance) -> ResolvedCovariance:
         if not len(self.scale_pool):
@@ -79,9 +105,10 @@ class Hyperprior:
     def describe(self) -> str:
         parts = ["the scale of the means"] * bool(len(self.mean_pool))
         parts += ["the scale of the sds"] * bool(len(self.scale_pool))
-        parts += ["the strength of the correlations"] * bool(
-            len(self.scale_pool) and self.most_df > _MOST_MARGIN_A_TERM * len(self.group)
-        )
+        if self.n_factors:
+            parts.append(f"the strengths of {self.n_factors} factors of taste")
+        elif len(self.scale_pool) and self.most_df > _MOST_MARGIN_A_TERM * len(self.group):
+            parts.append("the strength of the correlations")
         return ", ".join(parts)
 
     def to_record(self) -> dict[str, Any]:
@@ -92,4 +119,4 @@ class Hyperprior:
         group, mean_pool, scale_pool = (
             np.array(record[name], np.int64) for name in ("group", "mean_pool", "scale_pool")
         )
-        return cls(group, mean_pool, scale_pool, record["most_df"])
+        return cls(group, mean_pool, scale_pool, record["most_df"], record.get("n_factors", 0))

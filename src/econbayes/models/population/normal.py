@@ -152,6 +152,13 @@ class PopulationModel:
         result.check("coef", "coef_cov", stated_mean="coef" in stated)
         return result
 
+    def with_factors(self, transform: Floats) -> Self:
+        """Unless the prior on the covariance was stated."""
+        if not self.hyper or not len(self.hyper.scale_pool):
+            return self
+        hyper, coef_cov = self.hyper.with_factors(transform[np.ix_(self.varying, self.varying)])
+        return replace(self, hyper=hyper, coef_cov=coef_cov)
+
     def with_effects_on(self, acts: Flags) -> Self:
         """The sampler holds the other effects at nil by their prior, and they are recorded as zeros."""
         if not (allowed := acts[:, self.varying]).any(axis=1).all():
@@ -192,6 +199,10 @@ class PopulationModel:
     @property
     def components(self) -> int:
         return len(self.concentration)
+
+    @property
+    def n_factors(self) -> int:
+        return self.hyper.n_factors if self.hyper else 0
 
     @property
     def has_wild_tails(self) -> bool:
@@ -255,7 +266,7 @@ class PopulationModel:
         sd_name = "coef: sd / coef_sd" if self.coef.conjugate else "coef: sd"
         table = pd.DataFrame({"coef: mean": self.coef.mean + 0.0, sd_name: self.coef.sd}, index=self.terms)
         family, scale = self.coef_cov.describe()
-        spreads = {f"coef_sd: {family} scale": scale}
+        spreads = {"own taste's sd: half-normal scale" if self.n_factors else f"coef_sd: {family} scale": scale}
         if self.spread:
             spreads[f"component_mean: t({self.spread.df:g}) scale"] = np.linalg.norm(self.spread.root, axis=1)
         for name, mean, sd in zip(

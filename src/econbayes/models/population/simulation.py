@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from econbayes.arrays import Array, Floats
+from econbayes.models.population.hyperprior import factor_covariance
 from econbayes.models.population.normal import PopulationModel
 from econbayes.models.truth import covariance_root
 from econbayes.priors.resolved import ResolvedCovariance, ResolvedNormal
 
 
-def draw_population(
+def simulate_population(
     model: PopulationModel, rng: np.random.Generator, given: Mapping[str, Any], covariates: Floats
 ) -> dict[str, Array]:
     """A population, and a unit for each row of `covariates`: what is `given`, and the rest from the prior."""
@@ -22,10 +23,12 @@ def draw_population(
     scales = coef_cov.draw_scales(rng)
     cov = np.zeros((model.components, len(model.terms), len(model.terms)))
     for c in range(model.components):
-        is_given = "component_cov" in fixed
-        cov[c][block] = (
-            fixed["component_cov"][c][block] if is_given else coef_cov.draw(rng, scales, model.is_independent)
-        )
+        if "component_cov" in fixed:
+            cov[c][block] = fixed["component_cov"][c][block]
+        elif "factors" in learned:
+            cov[c][block] = factor_covariance(coef_cov.root, coef_cov.df, scales, learned["factors"])
+        else:
+            cov[c][block] = coef_cov.draw(rng, scales, model.is_independent)
     roots = covariance_root(cov)
 
     mean, centre, spreads = fixed.get("component_mean"), model.coef.mean[model.varying], np.ones(size)

@@ -1,1 +1,1 @@
-"""The move that takes the place of interweaving where units have many terms and few outcomes each."""
+"""The moves that take the place of interweaving where units have many terms and few outcomes each."""

@@ -2,12 +2,9 @@
 
 With many terms and few outcomes a unit, the units and the covariance hold each other in place, and steps that take
 turns are a random walk of tens or hundreds of sweeps. A trajectory on which both move crosses that distance in its
-square root. The coordinates are those in which the posterior is nearest to independent normals:
-
-    βᵢ = μ + Δ′wᵢ + B′ diag(λ) R′ W zᵢ,     zᵢ ~ N(0, I),     R′ W W′ R ~ inverse-Wishart(df, c I),     λ² = s / c.
-
-B and s are those of the covariance's prior, and c is `wishart_divisor`. W is lower triangular. R is a fixed frame, in
-which the typical covariance and the units' information are both diagonal, so that a diagonal metric serves.
+square root. The coordinates are those in which the posterior is nearest to independent normals: the units' deviations
+are standardised, and Σ is held as a *root* and each group's λ = √(s / c). B and s are those of the covariance's prior,
+and c is `wishart_divisor`. The root is the W of `wishart_form`, or the `factors` of `factor_form`.
 """
 
 import math
@@ -16,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from econbayes.arrays import Floats
-from econbayes.kernels.hierarchical.hyperprior import log_density_of_margin, wishart_divisor
+from econbayes.kernels.hierarchical.hyperprior import wishart_divisor
 from econbayes.kernels.hierarchical.interweaving import (
     add_shared_prior,
     commit_shared,
@@ -28,18 +25,33 @@ from econbayes.kernels.hierarchical.interweaving import (
 )
 from econbayes.kernels.hierarchical.operations import Shards
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior, scale_rates
-from econbayes.kernels.hierarchical.wide.unit_leaps import leap_units, release_units
+from econbayes.kernels.hierarchical.wide.factor_form import (
+    factor_gradient,
+    factor_loadings,
+    factor_precision,
+    scores_map,
+)
+from econbayes.kernels.hierarchical.wide.unit_leaps import (
+    DENSITY,
+    N_EXTRA,
+    OWN,
+    OWN_LIGHTNESS,
+    OWN_SPEED,
+    OWN_SQUARES,
+    SPEED,
+    leap_units,
+    release_units,
+)
+from econbayes.kernels.hierarchical.wide.wishart_form import add_wishart_prior, precision_root, wishart_root
 from econbayes.kernels.jit.compiling import kernel
 from econbayes.kernels.jit.references import by_reference
 from econbayes.kernels.math.hmc import acceptance, count_leapfrogs, jitter, kick_share, leapfrog_lengths
 from econbayes.kernels.math.linalg import (
     add_matrix,
-    cholesky,
     copy_matrix,
     cross_product,
     gram,
     inner,
-    invert_lower,
     product,
     transpose,
 )
@@ -47,7 +59,6 @@ from econbayes.kernels.math.random import fill_normal
 
 _MOST_LEAPFROGS = 256.0
 _JITTER = 0.15  # less than elsewhere, since the energy's error grows so steeply with the step
-_NUDGE = 1e-5  # of the log margin, for its derivative
 _DIVERGED = 100.0
 
 
@@ -57,12 +68,14 @@ class JointTuning(NamedTuple):
 
     n_units: int
     information: Floats  # (term, term): summed over the units
-    frame: Floats  # R, with a determinant of ±1
+    frame: Floats  # R, with a determinant of ±1; empty where there are factors
     inverse_frame: Floats
-    root_speed: Floats  # of W; zero above the diagonal
+    root_speed: Floats  # zero above the diagonal of W
     scalar_speed: Floats  # zero for df if that is fixed
-    unit_speed: Floats  # of z
+    unit_speed: Floats  # of z, and then of any factor scores
+    following: Floats  # (1): the power in `_own_masses`
     trajectory: Floats  # its step, and its length
+    stretches: Floats  # (1): how many come before it, rounded down
 
 
 @kernel
@@ -112,26 +125,80 @@ def _whitener(scalars: Floats, prior: PopulationPrior, tuning: JointTuning) -> F
 
 
 @kernel
+def _own_sds(scalars: Floats, prior: PopulationPrior) -> Floats:
+    """λ B, where B is diagonal."""
+    sds = _term_scales(scalars, prior)
+    for k in range(len(sds)):
+        sds[k] *= prior.cov.basis[k, k]
+    return sds
+
+
+@kernel
+def _own_masses(own_sds: Floats, tuning: JointTuning) -> tuple[Floats, Floats]:
+    """What the mass of each own taste is multiplied by, and the derivative of its log by the log of the sd.
+
+    Under a fixed mass, a larger sd makes all those tastes swing faster, and the energy for that holds the sd in place.
+    A mass that follows the curvature frees it.
+    """
+    masses, slopes, power = np.empty(len(own_sds)), np.empty(len(own_sds)), tuning.following[0]
+    for k in range(len(own_sds)):
+        signal = own_sds[k] ** 2 * tuning.information[k, k] / tuning.n_units
+        masses[k], slopes[k] = (1 + signal) ** power, 2 * power * signal / (1 + signal)
+    return masses, slopes
+
+
+@kernel
+def _follow_masses(
+    lightness: Floats,
+    first_masses: Floats,
+    squares: Floats,
+    scalars: Floats,
+    prior: PopulationPrior,
+    tuning: JointTuning,
+    step: float,
+) -> tuple[Floats, float]:
+    """Write the own tastes' first masses over those halfway through a drift, given their momenta's summed squares.
+
+    Returns the gradient of the momenta's log density on the scalars, and that log density less a standard normal's.
+    """
+    masses, slopes = _own_masses(_own_sds(scalars, prior)[: len(first_masses)], tuning)
+    gradient, excess, (kick_length, drift_length) = np.zeros(len(scalars)), 0.0, leapfrog_lengths(step)
+    for k in range(len(masses)):
+        lightness[k], group = first_masses[k] / masses[k], prior.cov.group[k]
+        kinetic = lightness[k] * squares[k] * drift_length / kick_length  # it acts for as long as the drift does
+        gradient[group] += (kinetic - tuning.n_units) * slopes[k] / (2 * scalars[group])
+        excess += ((1 - lightness[k]) * squares[k] + tuning.n_units * math.log(lightness[k])) / 2
+    return gradient, excess
+
+
+@kernel
 def _release(
     shards: Shards, population: Population, prior: PopulationPrior, tuning: JointTuning
 ) -> tuple[Floats, Floats]:
-    """Take the units to their z. Returns the population's scalars and W."""
+    """Standardise the units. Returns the population's scalars and its root."""
     size, scalars = len(population.centre), np.zeros(len(prior.cov.rate) + 1)
     margin = population.df[0] - size + 1
     for k in range(size if len(prior.cov.rate) else 0):
         scalars[prior.cov.group[k]] = math.sqrt(population.scales[k] / wishart_divisor(margin, size))
     scalars[-1] = math.log(margin)
-    whitener = _whitener(scalars, prior, tuning)
-    root = cholesky(gram(product(invert_lower(cholesky(population.precision[0])), whitener)))
-    release_units(shards, population, product(whitener, transpose(invert_lower(root))).reshape(1, size, size))
+    if len(population.factors):
+        root, to_standard = population.factors.copy(), scores_map(population.factors, _own_sds(scalars, prior))
+    else:
+        whitener = _whitener(scalars, prior, tuning)
+        root = wishart_root(population.precision[0], whitener)
+        to_standard = precision_root(root, whitener)
+    release_units(shards, population, to_standard.reshape(1, *to_standard.shape))
     return scalars, root
 
 
 @kernel
 def _commit(population: Population, prior: PopulationPrior, tuning: JointTuning, scalars: Floats, root: Floats) -> None:
-    size, margin = len(root), math.exp(scalars[-1])
-    inverse = product(invert_lower(root), transpose(_whitener(scalars, prior, tuning)))
-    copy_matrix(population.precision[0], gram(inverse))
+    size, margin = len(population.centre), math.exp(scalars[-1])
+    if len(population.factors):
+        copy_matrix(population.factors, root)
+        copy_matrix(population.precision[0], factor_precision(root, _own_sds(scalars, prior)))
+    else:
+        copy_matrix(population.precision[0], gram(transpose(precision_root(root, _whitener(scalars, prior, tuning)))))
     for k in range(size if len(prior.cov.rate) else 0):
         population.scales[k] = scalars[prior.cov.group[k]] ** 2 * wishart_divisor(margin, size)
     if tuning.scalar_speed[-1] > 0:
@@ -139,27 +206,26 @@ def _commit(population: Population, prior: PopulationPrior, tuning: JointTuning,
 
 
 @kernel
-def _add_prior(
-    on_root: Floats, on_scalars: Floats, root: Floats, scalars: Floats, rates: Floats, frame_scale: Floats
-) -> float:
-    """Add the gradients on W, the λs and the log margin, and return the log density. `rates` are at a margin of 1."""
-    size, margin = len(root), math.exp(scalars[-1])
-    divisor, inverse = wishart_divisor(margin, size), invert_lower(root)
-    by_column = transpose(inverse)
-    relative = cross_product(by_column, transpose(cross_product(by_column, frame_scale)))
-    add_matrix(on_root, cross_product(inverse, relative), divisor)
-    density = volume = trace = squares = 0.0
-    for j in range(size):
-        on_root[j, j] -= (margin + size + j) / root[j, j]
-        logarithm = math.log(root[j, j])
-        volume, trace, density = volume + 2 * logarithm, trace + relative[j, j], density - (j + 1) * logarithm
+def _scale_gradient(on_terms: Floats, dense: Floats, on_own: Floats, prior: PopulationPrior) -> Floats:
+    """The likelihood's on the scalars, from that on dense · diag(λ) and that on any own tastes' sds."""
+    size, gradient = dense.shape[1], np.zeros(len(prior.cov.rate) + 1)
+    on_scales = np.zeros(size)
+    for j in range(len(dense)):
+        for k in range(size):
+            on_scales[k] += on_terms[j, k] * dense[j, k]
+    for k in range(size if len(prior.cov.rate) else 0):
+        gradient[prior.cov.group[k]] += on_scales[k] + on_own[k] * prior.cov.basis[k, k]
+    return gradient
+
+
+@kernel
+def _add_scale_prior(on_scalars: Floats, scalars: Floats, rates: Floats, weight: float) -> float:
+    """Add the gradient on the λs of a log density that is −weight · Σ rate λ², and return that sum."""
+    squares = 0.0
     for group in range(len(rates)):
-        on_scalars[group] -= 2 * rates[group] * divisor / margin * scalars[group]
+        on_scalars[group] -= 2 * weight * rates[group] * scalars[group]
         squares += rates[group] * scalars[group] * scalars[group]
-    here = log_density_of_margin(margin, size, 1.0, volume, trace, len(rates), squares)
-    nudged = log_density_of_margin(margin * math.exp(_NUDGE), size, 1.0, volume, trace, len(rates), squares)
-    on_scalars[-1] += (nudged - here) / _NUDGE
-    return density + here
+    return squares
 
 
 @kernel
@@ -191,59 +257,71 @@ def _kinetic(first: Floats, second: Floats, third: Floats) -> float:
 
 @kernel
 def move_jointly(shards: Shards, population: Population, prior: PopulationPrior, tuning: JointTuning) -> float:
-    """Returns the acceptance rate."""
+    """Returns an estimate of the acceptance rate, with less noise than the chance of this proposal has."""
     stream, basis, (n_rows, n_terms) = population.stream, prior.cov.basis, population.shared.shape
     scalars, root = _release(shards, population, prior, tuning)
-    size, rates, margins = len(root), scale_rates(population, prior), np.zeros(2)
+    size, n_dense, n_own = len(basis), len(root), len(tuning.unit_speed) - len(root)
+    rates, margins = scale_rates(population, prior), np.zeros(2)
     margins[0], margins[1] = math.log(prior.cov.df - size + 1), math.log(prior.hyper.most_df - size + 1)
     for group in range(len(rates)):
-        rates[group] *= math.exp(scalars[-1])
+        rates[group] *= math.exp(scalars[-1])  # as at a margin of 1
     shift, metrics = np.zeros((n_rows, n_terms)), shared_metrics(population, prior, tuning.information)
     momenta = np.zeros(root.shape), np.zeros(shift.shape), np.zeros((1, len(scalars)))
     for momentum in momenta:
         fill_normal(stream, momentum)
 
     frame_scale, frame_back, basis_back = gram(tuning.inverse_frame), transpose(tuning.frame), transpose(basis)
-    diagonal = _diagonal_of(basis)
-    loadings, step = np.zeros((1, size + n_rows + 1, n_terms)), jitter(stream, tuning.trajectory[0], _JITTER)
+    diagonal, loadings = _diagonal_of(basis), np.zeros((1, n_dense + n_rows + N_EXTRA, n_terms))
+    first_masses = _own_masses(_own_sds(scalars, prior)[:n_own], tuning)[0]
+    for k in range(n_own):
+        loadings[0, OWN_SPEED, k] = tuning.unit_speed[k] / math.sqrt(first_masses[k])
+    for j in range(n_dense):
+        loadings[0, SPEED, j] = tuning.unit_speed[n_own + j]
+    step = jitter(stream, tuning.trajectory[0], _JITTER)
     kick_length, drift_length = leapfrog_lengths(step)
     n_leapfrogs, log_ratio = count_leapfrogs(tuning.trajectory[1], tuning.trajectory[0], _MOST_LEAPFROGS), 0.0
     for leapfrog in range(n_leapfrogs + 1):
-        framed, scales = cross_product(root, tuning.frame), _term_scales(scalars, prior)
-        copy_matrix(loadings[0], _times(_scale_columns(framed, scales), basis, diagonal))
-        copy_matrix(loadings[0, size:], population.shared)
-        add_matrix(loadings[0, size:], shift, 1.0)
-        add_matrix(loadings[0, size:], population.mean, 1.0)
-        copy_matrix(loadings[0, -1:], tuning.unit_speed.reshape(1, size))
+        dense = factor_loadings(root) if n_own else cross_product(root, tuning.frame)
+        scales, margin = _term_scales(scalars, prior), math.exp(scalars[-1])
+        copy_matrix(loadings[0], _times(_scale_columns(dense, scales), basis, diagonal))
+        copy_matrix(loadings[0, n_dense:], population.shared)
+        add_matrix(loadings[0, n_dense:], shift, 1.0)
+        add_matrix(loadings[0, n_dense:], population.mean, 1.0)
+        for k in range(n_own):
+            loadings[0, OWN, k] = scales[k] * basis[k, k]
         gradient = leap_units(shards, loadings, step, stage_of(leapfrog, n_leapfrogs))[0]
 
-        on_terms, on_scales, on_scalars = (
-            _times(gradient[:size], basis_back, diagonal),
-            np.zeros(size),
-            np.zeros(len(scalars)),
-        )
-        on_root = cross_product(frame_back, transpose(_scale_columns(on_terms, scales)))
-        for j in range(size):
-            for k in range(size):
-                on_scales[k] += on_terms[j, k] * framed[j, k]
-        for k in range(size if len(rates) else 0):
-            on_scalars[prior.cov.group[k]] += on_scales[k]
-        density = gradient[-1, 0] + _add_prior(on_root, on_scalars, root, scalars, rates, frame_scale)
-        density += add_shared_prior(gradient[size:], shift, population, prior)
+        on_terms = _times(gradient[:n_dense], basis_back, diagonal)
+        on_dense, on_scalars = _scale_columns(on_terms, scales), _scale_gradient(on_terms, dense, gradient[OWN], prior)
+        weight = wishart_divisor(margin, size) / margin
+        squares = _add_scale_prior(on_scalars, scalars, rates, weight)
+        if n_own:
+            on_root, density = factor_gradient(on_dense, root)
+            density -= weight * squares
+        else:
+            on_root = cross_product(frame_back, transpose(on_dense))
+            density, on_scalars[-1] = add_wishart_prior(on_root, root, frame_scale, margin, len(rates), squares)
+        density += gradient[DENSITY, 0] + add_shared_prior(gradient[n_dense:], shift, population, prior)
         if leapfrog == 0:
             log_ratio -= density - _kinetic(*momenta)
         kick, drift = kick_share(leapfrog, n_leapfrogs) * kick_length, drift_length * (leapfrog < n_leapfrogs)
-        for k in range(size):
-            for j in range(k + 1):
+        for k in range(n_dense):
+            for j in range(size + 1 if n_own else k + 1):
                 momenta[0][k, j] += kick * tuning.root_speed[k, j] * on_root[k, j]
                 root[k, j] += drift * tuning.root_speed[k, j] * momenta[0][k, j]
-        kick_shared(momenta[1], metrics, gradient[size:], size, kick)
+        kick_shared(momenta[1], metrics, gradient[n_dense:], size, kick)
         drift_shared(shift, metrics, momenta[1], size, drift)
-        _leap_scalars(scalars, momenta[2][0], on_scalars, tuning.scalar_speed, kick, drift, margins)
+        _leap_scalars(scalars, momenta[2][0], on_scalars, tuning.scalar_speed, kick, drift / 2, margins)
+        on_scalars, excess = _follow_masses(
+            loadings[0, OWN_LIGHTNESS], first_masses, gradient[OWN_SQUARES], scalars, prior, tuning, step
+        )
+        kick = kick_length * (leapfrog < n_leapfrogs)
+        _leap_scalars(scalars, momenta[2][0], on_scalars, tuning.scalar_speed, kick, drift / 2, margins)
         if leapfrog == n_leapfrogs:
-            log_ratio += density - _kinetic(*momenta) if _is_allowed(scalars, prior) else -np.inf
+            log_ratio += density + excess - _kinetic(*momenta) if _is_allowed(scalars, prior) else -np.inf
 
     if decide(shards, population, log_ratio):
         commit_shared(population, shift)
         _commit(population, prior, tuning, scalars, root)
-    return acceptance(log_ratio)
+    chance = acceptance(-abs(log_ratio))  # of this proposal or of its reverse, whichever is the lower
+    return 2 * chance / (1 + chance)
