@@ -78,6 +78,7 @@ def shelf(rng, products, households, trips):
 def best_worst(rng, items, people, questions):
     """A MaxDiff of five items a question, with three strong factors. A person sees all items before any again."""
     mean, root = _population([items], 3, [])
+    root *= np.r_[np.full(items, 1.2), 1.2, 1.6, 2.0]
     worths = np.pad(mean + rng.normal(size=(people, root.shape[1])) @ root.T, [(0, 0), (1, 0)])
     decks = [rng.permuted(np.tile(np.arange(items), (people, 1)), axis=1) for _ in range(-(-5 * questions // items))]
     best = _rows(people, questions, 5).assign(item=np.hstack(decks)[:, : 5 * questions].ravel(), worst=False)

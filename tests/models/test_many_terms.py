@@ -105,10 +105,11 @@ def test_such_a_warm_up_still_moves_the_factors(study, warmup, monkeypatch):
 
 def test_own_tastes_do_not_vanish_beside_strong_factors_where_each_item_is_shown_once():
     """One inverse-Wishart holds such factors only by shrinking the rest."""
-    truth = best_worst(np.random.default_rng(0), 60, 800, 12)
-    fit = truth.model().fit(chains=1, draws=250, seed=1, progress=False)
+    truth = best_worst(np.random.default_rng(0), 45, 800, 9)
+    fit = truth.model().fit(chains=1, draws=500, seed=1, progress=False)
     assert "factors of taste" in str(fit.model)
-    assert 0.75 < (fit.posterior["coef_sd"] / truth.sd).mean() < 1.33
+    ratio = (fit.posterior["coef_sd"] / truth.sd).mean("term")
+    assert ratio.quantile(0.01) < 1 < ratio.quantile(0.99)
 
 
 @pytest.mark.parametrize(
@@ -125,3 +126,7 @@ def test_own_tastes_do_not_vanish_beside_strong_factors_where_each_item_is_shown
 def test_only_the_default_prior_of_one_normal_of_very_many_terms_has_factors(options, has_factors):
     model = conjoint(np.random.default_rng(0), LEVELS[70], 30, 8).model(**options)
     assert ("factors of taste" in str(model)) == has_factors
+
+
+def test_a_shorter_list_whose_items_are_shown_twice_needs_no_factors():
+    assert "factors of taste" not in str(best_worst(np.random.default_rng(0), 45, 30, 18).model())

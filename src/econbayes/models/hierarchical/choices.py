@@ -63,7 +63,7 @@ class HierarchicalChoiceModel(ChoiceModel):
         transform = hierarchy.learn_population(structure, stated, design, root, COEF_SD, origin)
         prior = with_first_stage(hierarchy.population.coef, stage, hierarchy.origin)
         hierarchy.population = replace(hierarchy.population, coef=prior)
-        self.hierarchy.choose_metric(self._stored.counts[0] if self._stored else self.choices.n_tasks)
+        self.hierarchy.choose_metric(*self._tasks_and_rows)
         self._check_separation(root, transform, self.hierarchy.population.coef.flat)
 
     def _learn_in_pieces(self, stored: StoredChoices, covariates: str | None, unit_data: Source | None) -> Floats:
@@ -99,8 +99,12 @@ class HierarchicalChoiceModel(ChoiceModel):
         return find_separation_in_pieces(margins(self._sample(stored)), pieces)
 
     @property
+    def _tasks_and_rows(self) -> Sequence[int]:
+        return self._stored.counts[:2] if self._stored else (self.choices.n_tasks, len(self.choices.rows))
+
+    @property
     def _extent(self) -> Extent:
-        tasks, rows = self._stored.counts[:2] if self._stored else (self.choices.n_tasks, len(self.choices.rows))
+        tasks, rows = self._tasks_and_rows
         dropped = self._stored.counts[2] if self._stored else self.choices.dropped_tasks
         initial = (4 * len(self.unit_ids) + 3 * min(dropped, tasks)) * rows / tasks * self.coding.formula.has_state
         return Extent(self.hierarchy.bounds(self._stored, rows), 4 * (len(self.terms) + 1) * (rows - tasks + initial))

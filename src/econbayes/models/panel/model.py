@@ -208,7 +208,7 @@ class HierarchicalRowModel(RowModel):
     def _learn_family(self, stated: Mapping[str, object]) -> None:
         self.family.resolve(stated, self._outcome_unit)
         if not (len(self.hierarchy.population.common) or self.family.parameters):
-            self.hierarchy.choose_metric(self._n_rows)
+            self.hierarchy.choose_metric(self._n_rows, self._n_rows)
         if "variance" in self.family.prior_keys and "variance" not in stated:
             self._require_changes()
 

@@ -35,7 +35,9 @@ from econbayes.models.population.units import UnitTable
 from econbayes.priors.resolved import ResolvedNormal
 
 _MANY_UNITS = 20_000
-_TERMS_FOR_FACTORS = 50  # with fewer, an inverse-Wishart is as accurate and mixes sooner
+# With fewer terms an inverse-Wishart is as accurate and mixes sooner, unless a unit seldom meets a level again.
+_TERMS_FOR_FACTORS = 50
+_MANY_LEVELS, _ROWS_A_LEVEL = 16, 3
 _MANY_TERMS = 16
 _FEW_TERMS = 2
 _MOST_OUTCOMES_A_TERM = 2
@@ -157,7 +159,7 @@ class Hierarchy(Parameters, UnitTable):
         if not is_stated:
             self.population = replace(self.population, coef=replace(self.population.coef, mean=self.origin.copy()))
 
-    def choose_metric(self, n_outcomes: int) -> None:
+    def choose_metric(self, n_outcomes: int, n_rows: int) -> None:
         """Units with many terms and few outcomes each share one metric, and take the sweep of `wide_sweep`.
 
         Only that sweep can serve a prior with factors, so this is where the default gets them.
@@ -167,7 +169,9 @@ class Hierarchy(Parameters, UnitTable):
         self.shares_metric = (
             is_wide and population.components == 1 and not (population.conjugacy or population.is_independent)
         )
-        if self.shares_metric and size >= _TERMS_FOR_FACTORS:
+        levels = np.bincount(population.coef_cov.group, minlength=1).max()
+        is_sparse = levels >= _MANY_LEVELS and n_rows < _ROWS_A_LEVEL * levels * len(self.unit_ids)
+        if self.shares_metric and (size >= _TERMS_FOR_FACTORS or is_sparse):
             self.population = population.with_factors(self.transform)
 
     def standard_columns(self) -> tuple[Floats, Floats, Integers]:
