@@ -22,7 +22,8 @@ _FACTOR_SPEEDS = 1.1, 2.0  # of a direction, and of a strength
 _SCALE_SPEEDS = 1.3, 3.0  # of a λ that may bounce off zero, which costs acceptance, and of one far from it
 _FAR_FROM_ZERO = 24.0  # in its sds, given the units
 _UNIT_POWER = 0.55  # a little above ½, since the best known directions vary most between units
-_HARDLY_KNOWN = 25.0, 75.0  # loosenesses at which the data begin and end to confound own tastes with chance
+# Over these ranges of the looseness, and of its ratio to the usual one, own tastes come to be confounded with chance.
+_LOOSE, _UNUSUALLY_LOOSE = (11.0, 18.0), (1.4, 2.2)
 _MOST_FOLLOWING = 0.7  # below 1, since a unit's information is uneven
 
 
@@ -70,13 +71,15 @@ class JointTuner(ABC):
         self._overall += share * np.array([gap, (1 - share) * gap**2 - self._overall[1]])
         return float(self._overall[1] * np.diag(self.tuning.information).mean())
 
+    @property
+    def _usual_looseness(self) -> float:
+        """That of a randomised design with so many terms a task. It steadies the rough measure of a warm-up."""
+        return float(1.8 * len(self._cov) * self.tuning.n_units / (np.diag(self.tuning.information).mean() + 1))
+
     def _plan(self, looseness: float) -> float:
         """Set the moves for the overall scale, and return what the trajectory's length is multiplied by."""
-        tuning = self.tuning
-        # Warm-up measures it roughly, so we also go by what randomised designs have: it grows with the terms a task.
-        usual = 1.8 * len(self._cov) * tuning.n_units / (np.diag(tuning.information).mean() + 1)
-        count = np.clip(0.6 * np.sqrt(looseness * usual) - 2.1, 0, _MOST_STRETCHES)
-        tuning.stretches[0] = count if len(self._prior.cov.rate) else 0  # without scales, the prior holds it
+        count = np.clip(0.6 * np.sqrt(looseness * self._usual_looseness) - 2.1, 0, _MOST_STRETCHES)
+        self.tuning.stretches[0] = count if len(self._prior.cov.rate) else 0  # without scales, the prior holds it
         return 1.0
 
     def _fit_metric(self, share: float, cov: Floats) -> float:
@@ -139,7 +142,8 @@ class FactorTuner(JointTuner):
     def _plan(self, looseness: float) -> float:
         """Where the own tastes are hardly known, they are the loose part, and a stretch of all tastes helps little."""
         super()._plan(looseness)
-        doubt = float(np.interp(looseness, _HARDLY_KNOWN, [0, 1]))
+        ratio = looseness / self._usual_looseness
+        doubt = float(np.interp(looseness, _LOOSE, [0, 1]) * np.interp(ratio, _UNUSUALLY_LOOSE, [0, 1]))
         self.tuning.following[0] = doubt * _MOST_FOLLOWING
         self.tuning.stretches[0] *= 1 - 0.7 * doubt
         return 1 + 1.8 * doubt
