@@ -312,7 +312,7 @@ def test_the_products_of_the_units_gradients_are_summed(wide):
 @pytest.mark.parametrize("kind", ["wide", "factored"])
 def test_units_leap_with_their_population(kind, executor, request):
     wide, rng = request.getfixturevalue(kind), np.random.default_rng(0)
-    before, population, size, n_own = wide.before, wide.population, wide.size, len(wide.population.factors)
+    before, population, size, n_own = wide.before, wide.population, wide.size, len(wide.population.factors[1:])
     assert n_own == size * (kind == "factored")
     own, dense = np.diag([0.4, 0.6])[:n_own], rng.normal(0, 0.1, (size, size)) + 0.5 * np.eye(size)
     speed, lightness = rng.uniform(0.6, 1, n_own + size), np.r_[[1.3, 0.8][:n_own], np.ones(size)]

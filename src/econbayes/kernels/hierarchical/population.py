@@ -43,7 +43,7 @@ class Population(NamedTuple):
     # These three are empty unless they are learned.
     mean_multipliers: Floats  # (group): of the prior variance of μ, or of the centre
     scale_multipliers: Floats  # (group): of the prior mean of s
-    factors: Floats  # (factor, varying term + 1), as in `wide.factor_form`. With any, they and s make up Σ
+    factors: Floats  # (factor + 1, varying term + 1), as in `wide.factor_form`. With any, they and s make up Σ
 
 
 @by_reference

@@ -7,7 +7,7 @@ import numpy as np
 from econbayes.arrays import Array, Floats
 from econbayes.kernels.hierarchical.hyperprior import wishart_divisor
 from econbayes.kernels.hierarchical.population import Population, PopulationPrior, scale_rates
-from econbayes.kernels.hierarchical.wide.factor_form import STRENGTH_SCALES, factor_loadings
+from econbayes.kernels.hierarchical.wide.factor_form import STRENGTH_SCALES, WEIGHT_SD, factor_loadings
 from econbayes.kernels.hierarchical.wide.joint_move import JointTuning
 
 _SETTLING = 8  # sweeps before the joint move is tuned, while the units find their data
@@ -18,7 +18,7 @@ _LENGTHS = 3.0, 12.0
 _MOST_STRETCHES = 5
 # The population has far fewer coordinates than the units, so it may swing faster at little cost in acceptance.
 _ROOT_SPEED = 1.3
-_FACTOR_SPEEDS = 1.1, 2.0  # of a direction, and of a strength
+_FACTOR_SPEEDS = 1.1, 2.0  # of a direction, and of a strength or a weight
 _SCALE_SPEEDS = 1.3, 3.0  # of a λ that may bounce off zero, which costs acceptance, and of one far from it
 _FAR_FROM_ZERO = 24.0  # in its sds, given the units
 _UNIT_POWER = 0.55  # a little above ½, since the best known directions vary most between units
@@ -32,7 +32,7 @@ class JointTuner(ABC):
 
     def __init__(self, population: Population, prior: PopulationPrior, n_units: int) -> None:
         self._population, self._prior = population, prior
-        size, n_terms, n_factors = len(population.centre), population.shared.shape[1], len(population.factors)
+        size, n_terms, n_factors = len(population.centre), population.shared.shape[1], len(population.factors[1:])
         self.tuning = JointTuning(
             n_units,
             information=n_units * np.eye(n_terms),
@@ -150,15 +150,23 @@ class FactorTuner(JointTuner):
 
     def _fit_root(self, share: float, information: Floats, cov: Floats, divisor: float) -> None:
         tuning, factors, of_terms = self.tuning, self._population.factors, np.diag(information)
-        loadings, directions = factor_loadings(factors), factors[:, :-1]
+        group, strengths = self._prior.cov.group, factors[:-1, -1]
+        loadings = factor_loadings(factors, group)
+        directions = loadings / strengths[:, None]
         now = np.abs(loadings @ information @ loadings.T).sum(axis=1), np.diag(directions @ information @ directions.T)
-        self._curvatures += share * (np.array([*now, factors[:, -1] ** 2]) - self._curvatures)
+        self._curvatures += share * (np.array([*now, strengths**2]) - self._curvatures)
         of_scores, of_strengths, squares = self._curvatures
         # A factor that the data do not need may grow until they would notice it, which is at about this square.
         unnoticed = 1.5 * np.sqrt(tuning.n_units / len(cov)) / (of_terms.mean() + 1)
         masses = 1 + np.r_[of_terms, of_scores + unnoticed * of_terms.sum()] / tuning.n_units
         tuning.unit_speed[:] = masses**-_UNIT_POWER
         tuning.unit_speed[: len(cov)] *= masses[: len(cov)] ** (tuning.following / 2)  # the move divides by it again
-        tuning.root_speed[:, :-1] = _FACTOR_SPEEDS[0] * (1 + np.outer(squares + unnoticed, of_terms)) ** -0.5
+        shared = np.maximum(np.diag(self._cov) - 1, 0)
+        weights = (np.bincount(group, shared) + squares.sum()) / ((np.bincount(group) + 1) * squares.sum())  # w²
+        tuning.root_speed[:-1, :-1] = (
+            _FACTOR_SPEEDS[0] * (1 + np.outer(squares + unnoticed, of_terms * weights[group])) ** -0.5
+        )
         masses = np.maximum(of_strengths, of_terms.sum()) + 2 / STRENGTH_SCALES[0] ** 2
-        tuning.root_speed[:, -1] = _FACTOR_SPEEDS[1] * masses**-0.5
+        tuning.root_speed[:-1, -1] = _FACTOR_SPEEDS[1] * masses**-0.5
+        masses = 1 + WEIGHT_SD**2 * np.bincount(group, of_terms * (shared + len(squares) * unnoticed))
+        tuning.root_speed[-1, : len(masses)] = _FACTOR_SPEEDS[1] * masses**-0.5

@@ -87,7 +87,7 @@ class HeldShard:
 
         shard_seed = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, self._number))
         dtype = np.float64 if is_normal else np.float32  # a regression's approximation is exact
-        n_own, n_standard = 0 if shares_metric else terms, size + len(population.factors)
+        n_own, n_standard = 0 if shares_metric else terms, size + len(population.factors[1:])
         self.chains[chain] = Shard(
             panel,
             work,

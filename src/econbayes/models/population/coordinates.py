@@ -8,6 +8,7 @@ from econbayes.arrays import Array, Floats
 from econbayes.inference.sampler import Arrays
 from econbayes.kernels.hierarchical.population import Pools, Population, PopulationPrior
 from econbayes.kernels.hierarchical.recording import QUANTILES, PopulationDraws, UserMapping
+from econbayes.kernels.hierarchical.wide.factor_form import factor_loadings
 from econbayes.kernels.math.covariance import covariance_prior, typical_scales
 from econbayes.kernels.math.random import new_streams
 from econbayes.models.population.hyperprior import factor_covariance
@@ -105,11 +106,11 @@ class Coordinates:
         shared = np.zeros((1 + len(self.model.covariates), n_terms))
         shared[0, size:] = centre[size:]
         cov, precision = self.prior.cov, np.diag(sd**-2.0)
-        scales, factors = typical_scales(cov), np.full((self.model.n_factors, size + 1), _FIRST_STRENGTH)
-        if len(factors):
-            factors[:, :size] = rng.standard_normal((len(factors), size))
-            scales *= (scale**2 / 2) / np.diag(factor_covariance(cov.basis.T, cov.df, scales, factors)).mean()
-            precision = np.linalg.inv(factor_covariance(cov.basis.T, cov.df, scales, factors))
+        scales, factors = typical_scales(cov), np.zeros((0, size + 1))
+        if (hyper := self.model.hyper) and hyper.n_factors:
+            loadings = factor_loadings(factors := hyper.draw_factors(rng, _FIRST_STRENGTH), cov.group)
+            scales *= (scale**2 / 2) / np.diag(factor_covariance(cov.basis.T, cov.df, scales, loadings)).mean()
+            precision = np.linalg.inv(factor_covariance(cov.basis.T, cov.df, scales, loadings))
         return Population(
             weights=np.full(n_components, 1 / n_components),
             mean=mean,

@@ -205,7 +205,7 @@ class Hierarchy(Parameters, UnitTable):
         )
         remedy = f"{'use fewer components, ' * is_mixture}make weakly measured terms common=, or {plain.remedy}"
         if self.shares_metric:  # a sweep is a long trajectory, beside which a judgement costs nothing
-            brief = plain._replace(warmup=120 if self.population.n_factors else 70, first_check=200, most_growth=1.15)
+            brief = plain._replace(warmup=120 if self.population.n_factors else 100, first_check=200, most_growth=1.15)
         elif is_mixture:
             brief = plain
         elif n_units > _MANY_UNITS:  # every sweep is dear, and the posterior is nearly normal and soon found

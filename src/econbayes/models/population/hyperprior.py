@@ -22,7 +22,7 @@ import numpy as np
 
 from econbayes.arrays import Floats, Integers
 from econbayes.kernels.hierarchical.hyperprior import N_POOLS, POOL_DF, wishart_divisor
-from econbayes.kernels.hierarchical.wide.factor_form import STRENGTH_DF, STRENGTH_SCALES, factor_loadings
+from econbayes.kernels.hierarchical.wide.factor_form import STRENGTH_DF, STRENGTH_SCALES
 from econbayes.priors.resolved import ResolvedCovariance
 
 FEWEST_TERMS = 12  # fewer say too little of their pool's scale, and would only shrink each other
@@ -33,10 +33,10 @@ _N_FACTORS = 12
 _OWN_VARIANCE = 2.0  # that a term's own tastes are expected to add to an index
 
 
-def factor_covariance(root: Floats, df: float, scales: Floats, factors: Floats) -> Floats:
+def factor_covariance(root: Floats, df: float, scales: Floats, loadings: Floats) -> Floats:
     """Σ in the form of `kernels.hierarchical.wide.factor_form`, where `root` is B′."""
     own = root * np.sqrt(scales / wishart_divisor(df - len(root) + 1, len(root)))
-    both = np.hstack([own, own @ factor_loadings(factors).T])
+    both = np.hstack([own, own @ loadings.T])
     return both @ both.T
 
 
@@ -79,8 +79,13 @@ class Hyperprior:
             drawn[name] = np.where(pool == NO_POOL, 1, multipliers)
         if self.n_factors:
             strengths = rng.choice(STRENGTH_SCALES) * rng.standard_t(STRENGTH_DF, self.n_factors)
-            drawn["factors"] = np.column_stack([rng.standard_normal((self.n_factors, size)), strengths])
+            drawn["factors"] = self.draw_factors(rng, strengths)
         return drawn
+
+    def draw_factors(self, rng: np.random.Generator, strengths: Floats | float) -> Floats:
+        factors = rng.standard_normal((self.n_factors + 1, len(self.group) + 1))
+        factors[:-1, -1], factors[-1, self.group.max() + 1 :] = strengths, 0
+        return factors
 
     def with_factors(self, transform: Floats) -> tuple[Self, ResolvedCovariance]:
         """And the prior of the own tastes, which is the same for each term of the formula, whatever its columns.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from econbayes.arrays import Array, Floats
+from econbayes.kernels.hierarchical.wide.factor_form import factor_loadings
 from econbayes.models.population.hyperprior import factor_covariance
 from econbayes.models.population.normal import PopulationModel
 from econbayes.models.truth import covariance_root
@@ -26,7 +27,8 @@ def simulate_population(
         if "component_cov" in fixed:
             cov[c][block] = fixed["component_cov"][c][block]
         elif "factors" in learned:
-            cov[c][block] = factor_covariance(coef_cov.root, coef_cov.df, scales, learned["factors"])
+            loadings = factor_loadings(learned["factors"], coef_cov.group)
+            cov[c][block] = factor_covariance(coef_cov.root, coef_cov.df, scales, loadings)
         else:
             cov[c][block] = coef_cov.draw(rng, scales, model.is_independent)
     roots = covariance_root(cov)

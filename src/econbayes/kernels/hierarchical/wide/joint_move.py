@@ -182,7 +182,8 @@ def _release(
         scalars[prior.cov.group[k]] = math.sqrt(population.scales[k] / wishart_divisor(margin, size))
     scalars[-1] = math.log(margin)
     if len(population.factors):
-        root, to_standard = population.factors.copy(), scores_map(population.factors, _own_sds(scalars, prior))
+        root = population.factors.copy()
+        to_standard = scores_map(factor_loadings(root, prior.cov.group), _own_sds(scalars, prior))
     else:
         whitener = _whitener(scalars, prior, tuning)
         root = wishart_root(population.precision[0], whitener)
@@ -196,7 +197,8 @@ def _commit(population: Population, prior: PopulationPrior, tuning: JointTuning,
     size, margin = len(population.centre), math.exp(scalars[-1])
     if len(population.factors):
         copy_matrix(population.factors, root)
-        copy_matrix(population.precision[0], factor_precision(root, _own_sds(scalars, prior)))
+        loadings = factor_loadings(root, prior.cov.group)
+        copy_matrix(population.precision[0], factor_precision(loadings, _own_sds(scalars, prior)))
     else:
         copy_matrix(population.precision[0], gram(transpose(precision_root(root, _whitener(scalars, prior, tuning)))))
     for k in range(size if len(prior.cov.rate) else 0):
@@ -260,7 +262,8 @@ def move_jointly(shards: Shards, population: Population, prior: PopulationPrior,
     """Returns an estimate of the acceptance rate, with less noise than the chance of this proposal has."""
     stream, basis, (n_rows, n_terms) = population.stream, prior.cov.basis, population.shared.shape
     scalars, root = _release(shards, population, prior, tuning)
-    size, n_dense, n_own = len(basis), len(root), len(tuning.unit_speed) - len(root)
+    size, n_own = len(basis), len(basis) if len(population.factors) else 0
+    n_dense = len(tuning.unit_speed) - n_own
     rates, margins = scale_rates(population, prior), np.zeros(2)
     margins[0], margins[1] = math.log(prior.cov.df - size + 1), math.log(prior.hyper.most_df - size + 1)
     for group in range(len(rates)):
@@ -281,7 +284,7 @@ def move_jointly(shards: Shards, population: Population, prior: PopulationPrior,
     kick_length, drift_length = leapfrog_lengths(step)
     n_leapfrogs, log_ratio = count_leapfrogs(tuning.trajectory[1], tuning.trajectory[0], _MOST_LEAPFROGS), 0.0
     for leapfrog in range(n_leapfrogs + 1):
-        dense = factor_loadings(root) if n_own else cross_product(root, tuning.frame)
+        dense = factor_loadings(root, prior.cov.group) if n_own else cross_product(root, tuning.frame)
         scales, margin = _term_scales(scalars, prior), math.exp(scalars[-1])
         copy_matrix(loadings[0], _times(_scale_columns(dense, scales), basis, diagonal))
         copy_matrix(loadings[0, n_dense:], population.shared)
@@ -296,7 +299,7 @@ def move_jointly(shards: Shards, population: Population, prior: PopulationPrior,
         weight = wishart_divisor(margin, size) / margin
         squares = _add_scale_prior(on_scalars, scalars, rates, weight)
         if n_own:
-            on_root, density = factor_gradient(on_dense, root)
+            on_root, density = factor_gradient(on_dense, root, prior.cov.group)
             density -= weight * squares
         else:
             on_root = cross_product(frame_back, transpose(on_dense))
@@ -305,7 +308,7 @@ def move_jointly(shards: Shards, population: Population, prior: PopulationPrior,
         if leapfrog == 0:
             log_ratio -= density - _kinetic(*momenta)
         kick, drift = kick_share(leapfrog, n_leapfrogs) * kick_length, drift_length * (leapfrog < n_leapfrogs)
-        for k in range(n_dense):
+        for k in range(len(root)):
             for j in range(size + 1 if n_own else k + 1):
                 momenta[0][k, j] += kick * tuning.root_speed[k, j] * on_root[k, j]
                 root[k, j] += drift * tuning.root_speed[k, j] * momenta[0][k, j]
